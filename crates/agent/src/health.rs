@@ -1,0 +1,100 @@
+//! Whether a unit is up and answers, and its last words if not.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use reqwest::{Certificate, ClientBuilder, Identity};
+use seatrial_base::process::call;
+use seatrial_render::Probe;
+
+const POLL: Duration = Duration::from_millis(50);
+const LOG_LINES: &str = "--lines=25";
+const LONGEST_LOG_LINE: usize = 400;
+
+/// A client that trusts only the PEM file `authority`, and shows the `.crt` and `.key` at `identity`.
+pub(crate) fn client(authority: Option<&str>, identity: Option<&str>) -> ClientBuilder {
+    let authority = authority.and_then(|path| Certificate::from_pem(&std::fs::read(path).ok()?).ok());
+    let builder = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).tls_certs_only(authority);
+    let pem = |stem: &str| {
+        Some([std::fs::read(format!("{stem}.crt")).ok()?, std::fs::read(format!("{stem}.key")).ok()?].concat())
+    };
+    // A file that is missing or damaged shows as a failed handshake.
+    match identity.and_then(pem).and_then(|pem| Identity::from_pem(&pem).ok()) {
+        Some(identity) => builder.identity(identity),
+        None => builder,
+    }
+}
+
+pub(crate) struct Expectation<'a> {
+    pub probe: Option<&'a Probe>,
+    pub within: Duration,
+    /// How long it must then stay up. Some components answer just before they find a fatal mistake.
+    pub steady_for: Duration,
+}
+
+/// Starts or restarts a unit and waits for it. If its process ends, so does the wait.
+pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'_>) -> Result<()> {
+    let outcome = async {
+        let started = tokio::time::timeout(expectation.within, call("systemctl", &[verb, unit])).await;
+        ensure!(started.is_ok_and(|started| started.is_ok()), "did not start");
+        let Some(probe) = expectation.probe else { return Ok(()) };
+        let process = format!("/proc/{}", call("systemctl", &["show", "--value", "-p", "MainPID", unit]).await?.trim());
+        let http = match probe {
+            Probe::Get { authority, identity, .. } => client(authority.as_deref(), identity.as_deref()).build()?,
+            Probe::Port(_) => client(None, None).build()?,
+        };
+        let deadline = Instant::now() + expectation.within;
+        while let Err(error) = ask(probe, &http).await {
+            ensure!(Path::new(&process).exists(), "exited");
+            ensure!(Instant::now() < deadline, "is not healthy after {} s ({error:#})", expectation.within.as_secs());
+            tokio::time::sleep(POLL).await;
+        }
+        tokio::time::sleep(expectation.steady_for).await;
+        ensure!(Path::new(&process).exists(), "exited");
+        Ok(())
+    };
+    match outcome.await {
+        Ok(()) => Ok(()),
+        Err(what) => Err(with_log(unit, &what.to_string()).await),
+    }
+}
+
+async fn ask(probe: &Probe, http: &reqwest::Client) -> Result<()> {
+    match probe {
+        Probe::Port(port) => drop(tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await?),
+        Probe::Get { url, .. } => {
+            let answer = http.get(url).send().await?;
+            if !answer.status().is_success() {
+                let (status, text) = (answer.status(), answer.text().await?);
+                bail!(
+                    "{status} {}",
+                    text.lines().filter(|line| line.starts_with("[-]")).collect::<Vec<_>>().join(", ")
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Fails if a unit has ended badly and is waiting to be started again.
+pub(crate) async fn none_is_failing(units: &[String]) -> Result<()> {
+    let args: Vec<_> = ["show", "-p", "Id,SubState"].into_iter().chain(units.iter().map(String::as_str)).collect();
+    for unit in call("systemctl", &args).await?.split("\n\n") {
+        let value = |key| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+        if matches!(value("SubState="), "auto-restart" | "failed") {
+            return Err(with_log(value("Id=").trim_end_matches(".service"), "exited").await);
+        }
+    }
+    Ok(())
+}
+
+async fn with_log(unit: &str, what: &str) -> anyhow::Error {
+    let _ = call("journalctl", &["--sync"]).await;
+    let log = call("journalctl", &["--unit", unit, LOG_LINES, "--output=cat", "--no-pager"]).await;
+    let log = log.unwrap_or_else(|error| format!("cannot read them: {error}"));
+    let lines: String =
+        log.lines().map(|line| format!("\n  | {}", &line[..line.floor_char_boundary(LONGEST_LOG_LINE)])).collect();
+    anyhow!("{unit} {what}; its last log lines:{lines}")
+}

@@ -1,0 +1,214 @@
+//! Puts one service in place. It runs on the node, so a rollback finishes even if the operator's connection does not.
+
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use seatrial_base::process::call;
+use seatrial_base::{digest, files, mounts};
+use seatrial_render::paths;
+
+use crate::health::{Expectation, bring_up};
+use crate::protocol::{
+    EDITS, FOLDERS, Install, InstallFile, Installed, RECORDS, Record, drop_in_folder, enabling_link,
+};
+
+const FIRST_START: Duration = Duration::from_secs(300);
+const RESTART: Duration = Duration::from_secs(120);
+const STEADY: Duration = Duration::from_secs(2);
+
+/// A service's record, and the files that it last ran well on.
+struct Place {
+    record: PathBuf,
+    previous: PathBuf,
+}
+
+pub(crate) async fn install(request: &Install) -> Result<Installed> {
+    let name = request.name.as_str();
+    files::make_folder(Path::new(RECORDS), 0o700)?;
+    let lock = files::open_private(&Path::new(RECORDS).join(format!("{name}.lock")))?;
+    lock.lock()?;
+    let place = Place::of(name);
+    let old = files::read_json(&place.record)?.unwrap_or_else(|| Record { name: name.into(), ..Record::default() });
+    for file in request.files.iter().filter(|file| !old.files.contains_key(&file.path)) {
+        ensure!(
+            fs::symlink_metadata(&file.path).is_err(),
+            "{} is there already, and seatrial did not put it there",
+            file.path
+        );
+    }
+
+    let unit = paths::unit(name);
+    let has_unit = request.files.iter().any(|file| file.path == unit);
+    let changed: Vec<_> = request.files.iter().filter(|file| !is_in_place(file)).collect();
+    let mut stale: Vec<_> =
+        old.files.keys().filter(|path| request.files.iter().all(|file| file.path != **path)).cloned().collect();
+    stale.extend(drop_ins(name)?);
+    let needs_restart = !old.settled || !stale.is_empty() || changed.iter().any(|file| !file.live);
+    let touched = changed.iter().filter(|file| file.content.is_some()).map(|file| &file.path).chain(&stale);
+    let kept_edits = keep_edits(touched, &old)?;
+    if old.settled && needs_restart {
+        place.remember(&old)?;
+    }
+    let can_roll_back = place.previous.exists();
+
+    // Each path is recorded before it is written, so that no crash leaves a file that nobody owns.
+    let new = Record {
+        name: name.into(),
+        files: request.files.iter().map(|it| (it.path.clone(), it.sha256.clone())).collect(),
+        settled: true,
+    };
+    let both = old.files.clone().into_iter().chain(new.files.clone()).collect();
+    files::write_json(&place.record, &Record { name: name.into(), files: both, settled: !needs_restart }, 0o600)?;
+    if old.files.contains_key(&unit) && !has_unit {
+        retire(name).await?;
+    }
+    changed.iter().try_for_each(|file| put(file).with_context(|| format!("cannot install {}", file.path)))?;
+    stale.iter().try_for_each(|path| files::remove(Path::new(path)))?;
+    let _ = fs::remove_dir(drop_in_folder(name));
+    // systemd loads a unit that it has never seen by itself.
+    if old.files.contains_key(&unit) && needs_restart {
+        call("systemctl", &["daemon-reload"]).await?;
+    }
+
+    if has_unit {
+        enable(name)?;
+        if !can_roll_back {
+            // A first start may wait long for other machines, and a second run must not queue behind it.
+            lock.unlock()?;
+        }
+        let (within, steady_for) = if can_roll_back { (RESTART, STEADY) } else { (FIRST_START, Duration::ZERO) };
+        let expectation = Expectation { probe: request.probe.as_ref(), within, steady_for };
+        if let Err(error) = bring_up(name, if needs_restart { "restart" } else { "start" }, &expectation).await {
+            if !can_roll_back {
+                return Err(error);
+            }
+            return Err(match place.roll_back(&Expectation { steady_for: Duration::ZERO, ..expectation }).await {
+                Ok(()) => anyhow!("{error}\nthe change was rolled back, and {name} runs as before"),
+                Err(second) => anyhow!("{error}\nthe change was rolled back, but then {second:#}"),
+            });
+        }
+    }
+    files::write_json(&place.record, &new, 0o600)?;
+    mounts::remove_folder(&place.previous)?;
+    for unused in old.files.values().filter(|sha256| !new.files.values().any(|kept| kept == *sha256)) {
+        // The installer's link may point at an agent that is not installed, but never at one that was replaced.
+        files::remove(&Path::new(paths::STORE).join(unused))?;
+    }
+    Ok(Installed { kept_edits })
+}
+
+impl Place {
+    fn of(name: &str) -> Self {
+        Self {
+            record: Path::new(RECORDS).join(format!("{name}.json")),
+            previous: Path::new(RECORDS).join(format!("{name}.previous")),
+        }
+    }
+
+    fn remember(&self, record: &Record) -> Result<()> {
+        mounts::remove_folder(&self.previous)?;
+        files::make_folder(&self.previous, 0o700)?;
+        for path in record.files.keys().filter(|path| Path::new(path).exists()) {
+            link_or_copy(Path::new(path), &self.previous.join(digest::of(path)))?;
+        }
+        files::write_json(&self.previous.join("record.json"), record, 0o600)
+    }
+
+    async fn roll_back(&self, expectation: &Expectation<'_>) -> Result<()> {
+        let read = |path: &Path| files::read_json::<Record>(path)?.context("its record is missing");
+        let (failed, previous) = (read(&self.record)?, read(&self.previous.join("record.json"))?);
+        for path in failed.files.keys() {
+            match self.previous.join(digest::of(path)) {
+                copy if copy.exists() => link_or_copy(&copy, Path::new(path))?,
+                _ => files::remove(Path::new(path))?,
+            }
+        }
+        call("systemctl", &["daemon-reload"]).await?;
+        bring_up(&previous.name, "restart", expectation).await?;
+        files::write_json(&self.record, &previous, 0o600)?;
+        mounts::remove_folder(&self.previous)
+    }
+}
+
+fn is_in_place(file: &InstallFile) -> bool {
+    let Ok(found) = fs::metadata(&file.path) else { return false };
+    let stored = fs::metadata(Path::new(paths::STORE).join(&file.sha256));
+    let is_stored_one = stored.is_ok_and(|stored| (stored.dev(), stored.ino()) == (found.dev(), found.ino()));
+    found.mode() & 0o7777 == file.mode
+        && (is_stored_one || digest::of_file(Path::new(&file.path)).is_ok_and(|it| it == file.sha256))
+}
+
+/// What `systemctl edit` leaves behind.
+fn drop_ins(name: &str) -> Result<Vec<String>> {
+    let entries = files::unless_missing(fs::read_dir(drop_in_folder(name)))?.into_iter().flatten().flatten();
+    Ok(entries.map(|entry| entry.path().display().to_string()).filter(|path| path.ends_with(".conf")).collect())
+}
+
+/// Copies those of `paths` that are not as seatrial wrote them.
+fn keep_edits<'p>(paths: impl Iterator<Item = &'p String>, record: &Record) -> Result<Vec<(String, String)>> {
+    let folder = format!("{EDITS}/{}", time::OffsetDateTime::now_utc().unix_timestamp());
+    let mut kept = Vec::new();
+    for path in paths {
+        let Some(content) = files::read(Path::new(path))?.filter(|it| record.files.get(path) != Some(&digest::of(it)))
+        else {
+            continue;
+        };
+        let copy = format!("{folder}{path}");
+        files::make_folder(Path::new(&copy).parent().unwrap_or(Path::new(EDITS)), 0o700)?;
+        files::write(Path::new(&copy), content, 0o600)?;
+        kept.push((path.clone(), copy));
+    }
+    Ok(kept)
+}
+
+fn put(file: &InstallFile) -> Result<()> {
+    let path = Path::new(&file.path);
+    make_parents(path)?;
+    match &file.content {
+        Some(content) => files::write(path, content, file.mode),
+        None => {
+            link_or_copy(&Path::new(paths::STORE).join(&file.sha256), path)?;
+            Ok(fs::set_permissions(path, Permissions::from_mode(file.mode))?)
+        }
+    }
+}
+
+/// Notes each folder that it makes, so that removing the cluster can take it away again.
+fn make_parents(path: &Path) -> Result<()> {
+    let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
+    let Some(parent) = missing.first() else { return Ok(()) };
+    let lines: String = missing.iter().map(|folder| format!("made {}\n", folder.display())).collect();
+    files::open_private(Path::new(FOLDERS))?.write_all(lines.as_bytes())?;
+    files::make_folder(parent, 0o755)
+}
+
+/// Replaces `to` in one step. A link costs no space, but cannot leave its file system.
+fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
+    let beside = to.with_file_name(format!(".seatrial-{}", std::process::id()));
+    fs::hard_link(from, &beside).or_else(|_| fs::copy(from, &beside).map(drop))?;
+    fs::rename(&beside, to)?;
+    // Renaming does nothing where both names are links to one file.
+    files::remove(&beside)
+}
+
+fn enable(name: &str) -> Result<()> {
+    let link = PathBuf::from(enabling_link(name));
+    if !link.is_symlink() {
+        make_parents(&link)?;
+        symlink(paths::unit(name), link)?;
+    }
+    Ok(())
+}
+
+/// Stops a unit and keeps it from starting at boot.
+pub(crate) async fn retire(name: &str) -> Result<()> {
+    if Path::new(&paths::unit(name)).exists() {
+        call("systemctl", &["stop", name]).await.with_context(|| format!("cannot stop {name}"))?;
+        let _ = call("systemctl", &["reset-failed", name]).await;
+    }
+    files::remove(Path::new(&enabling_link(name)))
+}

@@ -1,0 +1,76 @@
+//! What the seatrial binary does on a node: the resident agent, and the one-off jobs that the CLI asks of it.
+
+mod approver;
+mod health;
+mod images;
+mod install;
+mod network;
+mod probes;
+pub mod protocol;
+pub mod proxy;
+mod reload;
+mod ssh_keys;
+mod wipe;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+pub use reload::follow;
+use seatrial_render::{AgentConfig, paths};
+use tokio::net::TcpListener;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Keep the API proxy, the pod routes and the certificate approver going
+    Run,
+    /// Install the service described on standard input, and roll it back if it does not come up
+    Install,
+    /// Remove all that seatrial put on this host
+    Wipe,
+    /// Fail, with its log, if one of the units has died since it was installed
+    Watch { units: Vec<String> },
+    /// Import and pin the bundled images
+    ImportImages,
+    /// Make the keys in a file the ones that seatrial has added to this user's authorized_keys
+    Authorize { keys: PathBuf },
+    /// Wait until a DNS server resolves a name to an address
+    Resolve { server: Ipv4Addr, name: String, address: Ipv4Addr },
+    /// Answer every connection with this machine's name
+    Greet { port: u16 },
+    /// Print what a greeting server says
+    Listen { address: String },
+}
+
+pub async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Run => resident().await,
+        Command::Install => {
+            let request = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
+            println!("{}", serde_json::to_string(&install::install(&request).await?)?);
+            Ok(())
+        }
+        Command::Wipe => wipe::wipe().await,
+        Command::Watch { units } => health::none_is_failing(&units).await,
+        Command::ImportImages => images::import().await,
+        Command::Authorize { keys } => ssh_keys::authorize(&keys),
+        Command::Resolve { server, name, address } => probes::resolve(server, &name, address).await,
+        Command::Greet { port } => probes::greet(port).await,
+        Command::Listen { address } => probes::listen(&address).await,
+    }
+}
+
+async fn resident() -> Result<()> {
+    let config = follow::<AgentConfig>(Path::new(paths::AGENT_CONFIG))?;
+    let first = config.borrow().clone();
+    // The port opens last, so whoever waits for it learns of a network that cannot be set up.
+    network::set_up(&first).await?;
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, paths::API_PROXY_PORT));
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tokio::try_join!(
+        proxy::serve(listener, || config.borrow().api.clone()),
+        network::keep_up(config.clone()),
+        approver::run(config.clone()),
+    )?;
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! A node's share of the pod network: forwarding, a route to each other node's pods, and the way out.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use seatrial_base::files;
+use seatrial_base::process::{call, command, run_with};
+use seatrial_render::AgentConfig;
+use tokio::sync::watch;
+
+/// Marks the routes that are ours.
+const ROUTE_PROTOCOL: &str = "83";
+const ORIGINAL_SYSCTLS: &str = "/var/lib/seatrial/sysctls.json";
+const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
+const SYSCTLS: [&str; 2] = ["/proc/sys/net/ipv4/ip_forward", BRIDGE_FILTER];
+/// kube-proxy sets this one.
+const ROUTE_LOCALNET: &str = "/proc/sys/net/ipv4/conf/all/route_localnet";
+const CHAIN_PREFIXES: [&str; 3] = ["SEATRIAL-", "KUBE-", "CNI-"];
+
+/// A network manager or a firewall that reloads throws out what it does not know.
+const RECHECK: Duration = Duration::from_secs(15);
+
+pub(crate) async fn keep_up(mut config: watch::Receiver<AgentConfig>) -> Result<()> {
+    loop {
+        let _ = tokio::time::timeout(RECHECK, config.changed()).await;
+        let current = config.borrow_and_update().clone();
+        if let Err(error) = set_up(&current).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+}
+
+pub(crate) async fn set_up(config: &AgentConfig) -> Result<()> {
+    if !Path::new(BRIDGE_FILTER).exists() {
+        call("modprobe", &["br_netfilter"]).await.context("cannot load the kernel module br_netfilter")?;
+    }
+    if !Path::new(ORIGINAL_SYSCTLS).exists() {
+        let read = |path: &&'static str| Ok((*path, std::fs::read_to_string(path)?));
+        let originals = SYSCTLS.iter().chain([&ROUTE_LOCALNET]).map(read).collect::<Result<BTreeMap<_, _>>>()?;
+        files::write_json(Path::new(ORIGINAL_SYSCTLS), &originals, 0o644)?;
+    }
+    for path in SYSCTLS {
+        std::fs::write(path, "1").with_context(|| format!("cannot set {path}"))?;
+    }
+    if !config.routed.is_empty() {
+        tokio::try_join!(routes(config), firewall(config))?;
+    }
+    Ok(())
+}
+
+async fn routes(config: &AgentConfig) -> Result<()> {
+    let others = config.nodes.iter().filter(|(name, ..)| *name != config.node);
+    let mut missing: std::collections::BTreeSet<_> =
+        others.map(|(_, address, pods)| format!("{pods} via {address}")).collect();
+    let mut batch = String::new();
+    for line in call("ip", &["-4", "route", "show", "proto", ROUTE_PROTOCOL]).await?.lines() {
+        let route = line.split(' ').take(3).collect::<Vec<_>>().join(" ");
+        if !missing.remove(&route) {
+            let _ = writeln!(batch, "route delete {route} proto {ROUTE_PROTOCOL}");
+        }
+    }
+    batch.extend(missing.iter().map(|route| format!("route replace {route} proto {ROUTE_PROTOCOL}\n")));
+    if !batch.is_empty() {
+        let mut ip = command("ip");
+        run_with(ip.args(["-force", "-batch", "-"]), batch.as_bytes()).await.context("cannot set the pod routes")?;
+    }
+    Ok(())
+}
+
+async fn firewall(config: &AgentConfig) -> Result<()> {
+    let (.., own) = config.nodes.iter().find(|(name, ..)| *name == config.node).context("this node is not listed")?;
+    let inside: String =
+        config.routed.iter().map(|pods| format!("-A SEATRIAL-POSTROUTING -d {pods} -j RETURN\n")).collect();
+    let rules = format!(
+        "*nat\n:SEATRIAL-POSTROUTING - [0:0]\n{inside}-A SEATRIAL-POSTROUTING -s {own} ! -d 224.0.0.0/4 -j MASQUERADE\nCOMMIT\n\
+         *filter\n:SEATRIAL-FORWARD - [0:0]\n-A SEATRIAL-FORWARD -s {own} -j ACCEPT\n-A SEATRIAL-FORWARD -d {own} -j ACCEPT\nCOMMIT\n"
+    );
+    restore("iptables", &rules).await?;
+    for (table, chain) in [("nat", "POSTROUTING"), ("filter", "FORWARD")] {
+        let jump =
+            async |verb| call("iptables", &["-w", "-t", table, verb, chain, "-j", &format!("SEATRIAL-{chain}")]).await;
+        if jump("-C").await.is_err() {
+            jump("-A").await?;
+        }
+    }
+    Ok(())
+}
+
+async fn restore(program: &str, rules: &str) -> Result<()> {
+    let mut restore = command(format!("{program}-restore"));
+    run_with(restore.args(["-w", "--noflush"]), rules.as_bytes()).await.map(drop).context("cannot set firewall rules")
+}
+
+/// Undoes this module's work, and that of kube-proxy, the kubelet and the CNI plugins.
+pub(crate) async fn tear_down() -> Result<()> {
+    call("ip", &["-4", "route", "flush", "proto", ROUTE_PROTOCOL]).await?;
+    if call("ip", &["link", "show", "cni0"]).await.is_ok() {
+        call("ip", &["link", "delete", "cni0"]).await?;
+    }
+    for line in call("ip", &["netns", "list"]).await?.lines().filter(|line| line.starts_with("cni-")) {
+        call("ip", &["netns", "delete", line.split(' ').next().unwrap_or(line)]).await?;
+    }
+    for program in ["iptables", "ip6tables"] {
+        // A host without IPv6 has no such tables, and so none of our rules in them.
+        if let Ok(saved) = call(&format!("{program}-save"), &[]).await {
+            restore(program, &removal_of_our_chains(&saved)).await?;
+        }
+    }
+    for (path, value) in files::read_json::<BTreeMap<String, String>>(Path::new(ORIGINAL_SYSCTLS))?.unwrap_or_default()
+    {
+        files::unless_missing(std::fs::write(&path, value)).with_context(|| format!("cannot restore {path}"))?;
+    }
+    Ok(())
+}
+
+/// Input for `iptables-restore --noflush` that deletes our chains and the jumps to them, and no other rule.
+fn removal_of_our_chains(saved: &str) -> String {
+    let is_ours = |chain: &str| CHAIN_PREFIXES.iter().any(|prefix| chain.starts_with(prefix));
+    let (mut script, mut chains) = (String::from("#\n"), Vec::new());
+    for line in saved.lines() {
+        if let Some(chain) = line.strip_prefix(':').and_then(|rest| rest.split(' ').next()).filter(|it| is_ours(it)) {
+            // Declaring a chain empties it.
+            let _ = writeln!(script, ":{chain} - [0:0]");
+            chains.push(chain);
+        } else if let Some(rule) = line.strip_prefix("-A ").filter(|rule| !is_ours(rule)) {
+            if rule.rsplit_once(" -j ").is_some_and(|(_, target)| is_ours(target)) {
+                let _ = writeln!(script, "-D {rule}");
+            }
+        } else if line.starts_with('*') || line == "COMMIT" {
+            script.extend(chains.drain(..).map(|chain| format!("-X {chain}\n")));
+            let _ = writeln!(script, "{line}");
+        }
+    }
+    script
+}

@@ -1,0 +1,58 @@
+//! The small clients and the server with which `create cluster` and `verify` try the network.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Name, Packet, Question, TYPE};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::time::timeout;
+
+const QUERIES: u16 = 20;
+const QUERY_TIME: Duration = Duration::from_millis(250);
+
+pub(crate) async fn resolve(server: Ipv4Addr, name: &str, address: Ipv4Addr) -> Result<()> {
+    let ask = async |id| {
+        let mut query = Packet::new_query(id);
+        query.questions.push(Question::new(Name::new(name)?, TYPE::A.into(), CLASS::IN.into(), false));
+        // A new port each time, or connection tracking would repeat the fate of the first query.
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
+        socket.connect((server, 53)).await?;
+        socket.send(&query.build_bytes_vec()?).await?;
+        let mut reply = [0; 512];
+        let length = timeout(QUERY_TIME, socket.recv(&mut reply)).await??;
+        let is_right = |data: &RData<'_>| matches!(data, RData::A(record) if record.address == address.to_bits());
+        ensure!(Packet::parse(&reply[..length])?.answers.iter().any(|it| is_right(&it.rdata)), "it is not {address}");
+        Ok(())
+    };
+    for id in 1..QUERIES {
+        if ask(id).await.is_ok() {
+            return Ok(());
+        }
+        tokio::time::sleep(QUERY_TIME / 5).await;
+    }
+    ask(QUERIES).await.with_context(|| format!("DNS at {server} does not resolve {name}"))
+}
+
+pub(crate) async fn greet(port: u16) -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
+    let greeting = format!("{}\n", rustix::system::uname().nodename().to_string_lossy());
+    print!("{greeting}");
+    loop {
+        // A client that hangs up early is no reason to stop.
+        let _ = listener.accept().await?.0.write_all(greeting.as_bytes()).await;
+    }
+}
+
+pub(crate) async fn listen(address: &str) -> Result<()> {
+    let mut greeting = String::new();
+    let hear = async { TcpStream::connect(address).await?.take(1024).read_to_string(&mut greeting).await };
+    timeout(Duration::from_secs(3), hear)
+        .await
+        .with_context(|| format!("no answer from {address}"))?
+        .with_context(|| address.to_owned())?;
+    print!("{greeting}");
+    Ok(())
+}

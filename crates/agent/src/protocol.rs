@@ -1,0 +1,70 @@
+//! What the CLI and the agent on a node tell each other, and what the agent keeps there.
+
+use std::collections::BTreeMap;
+
+use seatrial_render::{Probe, paths};
+use serde::{Deserialize, Serialize};
+
+/// The folders that the components fill. A host's `folders` file says how each was before seatrial came.
+pub const DATA_FOLDERS: [&str; 11] = [
+    "/var/lib/etcd",
+    "/var/lib/kubelet",
+    "/var/lib/containerd",
+    "/var/lib/cni",
+    "/var/log/pods",
+    "/var/log/containers",
+    "/run/containerd",
+    "/run/cni",
+    "/run/nri",
+    "/etc/cni",
+    "/opt/cni",
+];
+
+/// Lines of `absent PATH`, `empty PATH` or `made PATH`.
+pub const FOLDERS: &str = "/var/lib/seatrial/folders";
+/// A [`Record`] per service.
+pub const RECORDS: &str = "/var/lib/seatrial/services";
+/// Copies of files that were edited by hand.
+pub const EDITS: &str = "/var/lib/seatrial/edits";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Install {
+    pub name: String,
+    pub files: Vec<InstallFile>,
+    pub probe: Option<Probe>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InstallFile {
+    pub path: String,
+    pub mode: u32,
+    pub sha256: String,
+    /// `None` for an artifact, which is in the store.
+    pub content: Option<Vec<u8>>,
+    /// A change needs no restart.
+    pub live: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Installed {
+    /// Each file that was edited by hand, and where its copy is.
+    pub kept_edits: Vec<(String, String)>,
+}
+
+/// What a service consists of on this node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    /// Each path that is ours, with the SHA-256 that it was given.
+    pub files: BTreeMap<String, String>,
+    /// The service came up healthy on exactly these files.
+    pub settled: bool,
+}
+
+pub fn drop_in_folder(service: &str) -> String {
+    format!("{}.d", paths::unit(service))
+}
+
+pub fn enabling_link(service: &str) -> String {
+    format!("{}/{service}.service", paths::WANTED_UNITS)
+}

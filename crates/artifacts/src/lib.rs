@@ -1,0 +1,16 @@
+//! "This component, version and architecture, as a verified file", from either source.
+
+mod cache;
+mod catalog;
+mod conda;
+pub mod debian;
+mod download;
+mod images;
+mod index;
+mod lock;
+mod store;
+mod unpack;
+
+pub use cache::{Cache, Entry, Stored};
+pub use lock::Lock;
+pub use store::{Settings, Store};

@@ -1,0 +1,43 @@
+//! Taking the wanted files out of a download. No path of the archive's reaches the disk.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Component, Path};
+
+use anyhow::{Result, bail};
+
+use crate::Entry;
+use crate::catalog::Package;
+
+pub(crate) fn unpack(download: File, url: &str, package: &Package, entry: &mut Entry) -> Result<()> {
+    match url.rsplit('.').next() {
+        Some("conda") => take(rattler_package_streaming::seek::stream_conda_content(download)?, package, entry),
+        Some("bz2") => take(rattler_package_streaming::read::stream_tar_bz2(download), package, entry),
+        Some("gz" | "tgz") => take(tar::Archive::new(flate2::read::GzDecoder::new(download)), package, entry),
+        Some("deb") => {
+            let mut members = ar::Archive::new(download);
+            while let Some(member) = members.next_entry().transpose()? {
+                if member.header().identifier() == b"data.tar.xz" {
+                    return take(tar::Archive::new(liblzma::read::XzDecoder::new(member)), package, entry);
+                }
+            }
+            bail!("it has no data.tar.xz")
+        }
+        _ => entry.add(package.holds[0].file_name(), download),
+    }
+}
+
+fn take(mut archive: tar::Archive<impl Read>, package: &Package, entry: &mut Entry) -> Result<()> {
+    for member in archive.entries()? {
+        let member = member?;
+        let path: std::path::PathBuf = member.path()?.components().filter(|part| *part != Component::CurDir).collect();
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        // A library's real file carries its full version after the name that programs ask for.
+        let is_it = |name: &&str| file == *name || (name.contains(".so.") && file.starts_with(name));
+        let is_in_folder = member.header().entry_type().is_file() && path.parent() == Some(Path::new(&package.folder));
+        if let Some(name) = package.holds.iter().map(|it| it.file_name()).find(is_it).filter(|_| is_in_folder) {
+            entry.add(name, member)?;
+        }
+    }
+    Ok(())
+}

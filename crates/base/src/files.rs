@@ -1,0 +1,86 @@
+//! Writing files so that a crash leaves the old or the new, and `sudo` leaves them to the folder's owner.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Replaces `path` in one step, durably.
+pub fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+    let write = || {
+        let mut file = tempfile::Builder::new().prefix(".seatrial-").tempfile_in(parent(path))?;
+        file.write_all(content.as_ref())?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        inherit_owner(file.path())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        io::Result::Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize, mode: u32) -> Result<()> {
+    write(path, serde_json::to_string_pretty(value)? + "\n", mode)
+}
+
+/// The file's content, or `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    unless_missing(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let parsed = read(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
+    parsed.with_context(|| format!("{} is damaged", path.display()))
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    unless_missing(fs::remove_file(path)).map(drop).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Makes a folder with `mode`, and its missing parents.
+pub fn make_folder(path: &Path, mode: u32) -> Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    make_folder(parent(path), 0o755)?;
+    match fs::DirBuilder::new().mode(mode).create(path) {
+        Err(_) if path.is_dir() => Ok(()),
+        made => made.and_then(|()| inherit_owner(path)).with_context(|| format!("cannot make {}", path.display())),
+    }
+}
+
+/// Opens a private file for appending or locking, making it if need be.
+pub fn open_private(path: &Path) -> Result<File> {
+    let no_links = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
+    let file = File::options().create(true).append(true).read(true).mode(0o600).custom_flags(no_links).open(path);
+    file.and_then(|file| inherit_owner(path).map(|()| file)).with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// When root makes a file in a user's folder, gives it to that user.
+pub fn inherit_owner(path: &Path) -> io::Result<()> {
+    let folder = fs::metadata(parent(path))?;
+    if crate::process::is_root() && folder.uid() != 0 {
+        lchown(path, Some(folder.uid()), Some(folder.gid()))?;
+    }
+    Ok(())
+}
+
+/// Gives a file that root has replaced back to whoever owned the old one.
+pub fn restore_owner(path: &Path, old: &fs::Metadata) -> io::Result<()> {
+    if crate::process::is_root() { lchown(path, Some(old.uid()), Some(old.gid())) } else { Ok(()) }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,26 @@
+//! The vocabulary and plumbing that seatrial's crates share.
+
+mod artifact;
+pub mod digest;
+mod failure;
+pub mod files;
+pub mod mounts;
+pub mod process;
+pub mod progress;
+mod version;
+
+pub use artifact::{Arch, Artifact};
+pub use failure::{Failure, Stage};
+pub use version::Version;
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `` `a`, `b` or `c` ``.
+pub fn one_of<T: std::fmt::Display>(choices: impl IntoIterator<Item = T>) -> String {
+    let mut quoted: Vec<_> = choices.into_iter().map(|choice| format!("`{choice}`")).collect();
+    let last = quoted.pop().unwrap_or_default();
+    if quoted.is_empty() { last } else { format!("{} or {last}", quoted.join(", ")) }
+}

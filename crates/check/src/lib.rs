@@ -1,0 +1,96 @@
+//! The rules that span fields, the resolved [`Spec`] that all later work starts from, and the reports.
+
+mod component;
+pub mod fix;
+pub mod managed;
+pub mod report;
+mod resolve;
+mod rules;
+pub mod spec;
+pub mod unimplemented;
+
+use std::collections::HashMap;
+use std::path::{Path as FilePath, PathBuf};
+use std::sync::Arc;
+
+pub use component::Component;
+pub use rules::credentials::{logins, split_repository};
+pub use rules::hosts::is_node_name;
+pub use rules::processes::names_input_file;
+use seatrial_base::Version;
+use seatrial_config::model::{ArtifactSource, InstallConfig};
+use seatrial_config::{Document, Path, read_config, read_limited};
+pub use spec::Spec;
+
+/// What decides a file's meaning besides its text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// `--artifacts`.
+    pub source: Option<ArtifactSource>,
+    /// The release in `seatrial.lock`.
+    pub locked_version: Option<Version>,
+}
+
+/// A file after the rules that need no binary and no network. The trial and the live checks add to its findings.
+#[derive(Clone)]
+pub struct Checked {
+    pub document: Document,
+    /// `None` if the file could not be read at all.
+    pub input: Option<Input>,
+    /// The position of each `allow` entry that is in force, and the document's handle for it.
+    allowances: Vec<(usize, usize)>,
+}
+
+/// The file's content, mistakes and all.
+#[derive(Clone)]
+pub struct Input {
+    pub config: InstallConfig,
+    pub options: Options,
+    /// Where relative paths start.
+    pub folder: PathBuf,
+    /// The content of each `files` entry that has `from`, and whether only its owner may read the original.
+    copies: HashMap<Path, (Arc<[u8]>, bool)>,
+}
+
+impl Checked {
+    pub fn file(path: &FilePath, options: Options) -> Self {
+        let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
+        match read_limited(path) {
+            Ok(bytes) => Self::text(&name, bytes, options),
+            Err(error) => {
+                let mut document = Document::default();
+                let help = "name the cluster's folder with --dir, or run `seatrial create install-config`";
+                document.unreadable(&name, &error, help);
+                Self { document, input: None, allowances: Vec::new() }
+            }
+        }
+    }
+
+    /// Checks `bytes` as if they were the file `name`.
+    pub fn text(name: &str, bytes: Vec<u8>, options: Options) -> Self {
+        let mut document = Document::default();
+        let folder = FilePath::new(name).parent().unwrap_or(FilePath::new("")).to_owned();
+        let config = read_config(&mut document, name, bytes);
+        let mut input = config.map(|config| Input { config, options, folder, copies: HashMap::new() });
+        let allowances = input.as_mut().map(|input| rules::run(input, &mut document)).unwrap_or_default();
+        Self { document, input, allowances }
+    }
+
+    /// The cluster that the file describes, if the file has no error.
+    pub fn spec(&self) -> Option<Spec> {
+        self.sound_part(&[]).filter(|_| !self.document.has_errors())
+    }
+
+    /// The cluster without the settings that were reported or are `withheld`, so that the rest can be judged.
+    pub fn sound_part(&self, withheld: &[Path]) -> Option<Spec> {
+        let is_out = |path: &Path| self.document.is_in_doubt(path) || withheld.iter().any(|out| path.starts_with(out));
+        resolve::resolve(self.input.as_ref()?, &self.document, &is_out)
+    }
+
+    /// Reports each `allow` entry that overruled nothing. `can_tell` says whether a code's checks have all run.
+    pub fn report_unused_allowances(&mut self, can_tell: impl Fn(seatrial_config::Code) -> bool) {
+        if let Some(input) = &self.input {
+            rules::allow::report_unused(&input.config, &self.allowances, &mut self.document, can_tell);
+        }
+    }
+}

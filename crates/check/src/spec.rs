@@ -1,0 +1,190 @@
+//! A cluster as its file describes it, with every default filled in and every value checked.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use ipnet::Ipv4Net;
+use seatrial_base::{Arch, Version};
+use seatrial_config::model::{ArtifactSource, FreeMap, ImageSource, Networking, Proxy, Taint};
+use seatrial_config::{HIDDEN, Path, Secrets};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Component;
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub name: String,
+    pub platform: Platform,
+    pub version: Version,
+    pub artifacts: ArtifactSettings,
+    pub networking: Networking,
+    /// Further names and addresses for the API's certificate.
+    pub api_names: Vec<String>,
+    pub feature_gates: IndexMap<String, bool>,
+    /// Each pool has the kubelet's.
+    pub components: BTreeMap<Component, Settings>,
+    /// The control plane comes first.
+    pub pools: Vec<Pool>,
+    pub ssh_keys: Vec<String>,
+    pub pull_secret: Option<String>,
+    pub proxy: Option<Proxy>,
+    pub trust_bundle: Option<String>,
+    pub image_sources: Vec<ImageSource>,
+    pub secrets: Secrets,
+}
+
+#[derive(Clone, Debug)]
+pub enum Platform {
+    Local { egress: bool },
+    Ssh(SshSettings),
+    Gcp,
+    IbmCloud,
+    Existing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SshSettings {
+    pub private_key_file: Option<PathBuf>,
+    pub known_hosts_file: Option<PathBuf>,
+    /// `host:port`.
+    pub api_address: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ArtifactSettings {
+    pub source: ArtifactSource,
+    pub mirror: Option<String>,
+    pub agent: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: String,
+    pub path: Path,
+    pub arch: Option<Arch>,
+    pub machines: Vec<Machine>,
+    pub labels: IndexMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub kubelet: Settings,
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// `None` if the host's own name is to be used.
+    pub name: Option<String>,
+    pub login: Option<Login>,
+    pub path: Path,
+}
+
+/// How SSH reaches a host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Login {
+    pub address: String,
+    pub port: Option<u16>,
+    pub user: Option<String>,
+}
+
+/// What the user asks of one component.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub args: IndexMap<String, Vec<String>>,
+    pub env: IndexMap<String, String>,
+    pub files: Vec<UserFile>,
+    pub config: FreeMap,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UserFile {
+    pub path: String,
+    pub content: Arc<[u8]>,
+    pub secret: bool,
+}
+
+impl Platform {
+    /// Its key in the file.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Local { .. } => "local",
+            Self::Ssh(_) => "ssh",
+            Self::Gcp => "gcp",
+            Self::IbmCloud => "ibmcloud",
+            Self::Existing => "existing",
+        }
+    }
+}
+
+impl Spec {
+    pub fn has_workers(&self) -> bool {
+        self.pools[1..].iter().any(|pool| !pool.machines.is_empty())
+    }
+
+    pub fn service_network(&self) -> Ipv4Net {
+        self.networking.service_network[0]
+    }
+
+    pub fn pod_networks(&self) -> Vec<Ipv4Net> {
+        self.networking.cluster_network.iter().map(|network| network.cidr).collect()
+    }
+
+    /// The address of the `kubernetes` Service.
+    pub fn api_service_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_network().network().to_bits() + 1)
+    }
+
+    pub fn dns_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_network().network().to_bits() + 10)
+    }
+
+    /// Differs for two specs that would give different clusters, wherever their folders are.
+    pub fn digest(&self) -> String {
+        let mut portable = self.clone();
+        (portable.artifacts.agent, portable.artifacts.mirror) = (None, None);
+        if let Platform::Ssh(ssh) = &mut portable.platform {
+            (ssh.private_key_file, ssh.known_hosts_file) = (None, None);
+        }
+        seatrial_base::digest::of(format!("{portable:?}"))
+    }
+
+    /// The same with each secret replaced, so that what is rendered from it can be shown.
+    #[must_use]
+    pub fn masked(&self) -> Self {
+        let mut masked = self.clone();
+        let mask = |text: &mut String| {
+            if self.secrets.contains(text) {
+                *text = HIDDEN.into();
+            }
+        };
+        for settings in masked.components.values_mut().chain(masked.pools.iter_mut().map(|pool| &mut pool.kubelet)) {
+            settings.args.values_mut().flatten().chain(settings.env.values_mut()).for_each(mask);
+            settings.config.values_mut().for_each(|value| for_each_text(value, &mask));
+        }
+        if let Some(proxy) = &mut masked.proxy {
+            [&mut proxy.http_proxy, &mut proxy.https_proxy, &mut proxy.no_proxy].into_iter().flatten().for_each(mask);
+        }
+        masked
+    }
+}
+
+fn for_each_text(value: &mut Value, visit: &impl Fn(&mut String)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| for_each_text(item, visit)),
+        Value::Object(map) => map.values_mut().for_each(|item| for_each_text(item, visit)),
+        _ => {}
+    }
+}
+
+/// Lays `over` on `base`. Mappings merge; anything else replaces.
+pub fn merge(base: &mut FreeMap, over: &FreeMap) {
+    for (key, value) in over {
+        match (base.get_mut(key), value) {
+            (Some(Value::Object(base)), Value::Object(over)) => merge(base, over),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}

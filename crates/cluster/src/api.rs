@@ -1,0 +1,165 @@
+//! The Kubernetes API, through whichever of a kubeconfig's contexts answers.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use futures::future::select_ok;
+use http::{Method, Request};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::Value;
+
+/// Long enough to ride out the restart of the only API server.
+const PATIENCE: Duration = Duration::from_secs(60);
+const ONE_TRY: Duration = Duration::from_secs(15);
+const GLANCE: Duration = Duration::from_secs(4);
+/// How much of a head start each context has on the next.
+const PREFERENCE: Duration = Duration::from_millis(150);
+
+pub(crate) struct Api {
+    contexts: Vec<(String, Client)>,
+    current: AtomicUsize,
+}
+
+/// The status code of a request that the server refused.
+pub(crate) fn refusal(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refused>().map(|refused| refused.0)
+}
+
+#[derive(Debug)]
+struct Refused(u16, String);
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+impl Api {
+    pub async fn new(kubeconfig: &str) -> Result<Self> {
+        // The parser's own message would quote the key.
+        let file = Kubeconfig::from_yaml(kubeconfig)
+            .ok()
+            .context("the kubeconfig is damaged; `seatrial apply` writes it again")?;
+        let mut names: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
+        names.sort_by_key(|name| Some(name) != file.current_context.as_ref());
+        let mut contexts = Vec::new();
+        for name in names {
+            let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+            let mut config = Config::from_custom_kubeconfig(file.clone(), &options).await?;
+            (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(GLANCE), false);
+            contexts.push((name, Client::try_from(config)?));
+        }
+        anyhow::ensure!(!contexts.is_empty(), "the kubeconfig has no context");
+        Ok(Self { contexts, current: AtomicUsize::new(0) })
+    }
+
+    /// Finds a context whose server is ready, and goes on with it. Returns its name, and whether it is the first.
+    pub async fn choose(&self) -> Result<(&str, bool)> {
+        let glance = async |at: usize| {
+            tokio::time::sleep(PREFERENCE * at as u32).await;
+            let request = Request::get("/readyz").body(Vec::new())?;
+            tokio::time::timeout(GLANCE, self.contexts[at].1.request_text(request)).await?.map_err(simplify)?;
+            anyhow::Ok(at)
+        };
+        let (at, _) = select_ok((0..self.contexts.len()).map(|at| Box::pin(glance(at))))
+            .await
+            .context("the API does not answer")?;
+        self.current.store(at, Ordering::Relaxed);
+        Ok((&self.contexts[at].0, at == 0))
+    }
+
+    pub fn client(&self) -> Client {
+        self.contexts[self.current.load(Ordering::Relaxed)].1.clone()
+    }
+
+    /// One request to the current server.
+    pub async fn once(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<String> {
+        let request = Request::builder().method(method).uri(path);
+        let request = match body {
+            Some((kind, body)) => {
+                request.header("content-type", format!("application/{kind}")).body(serde_json::to_vec(body)?)
+            }
+            None => request.body(Vec::new()),
+        };
+        tokio::time::timeout(ONE_TRY, self.client().request_text(request?))
+            .await
+            .context("the API does not answer")?
+            .map_err(simplify)
+    }
+
+    /// A request that may be repeated, on another server if this one fails.
+    async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Value> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.once(method.clone(), path, body).await {
+                Err(error)
+                    if refusal(&error).is_none_or(|code| code >= 500 || code == 429) && Instant::now() < deadline =>
+                {
+                    tracing::debug!("{method} {path} is tried again after: {error:#}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    let _ = self.choose().await;
+                }
+                outcome => return Ok(serde_json::from_str(&outcome?)?),
+            }
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
+        unless_missing(self.send(Method::GET, path, None).await)
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
+        let mut list = self.send(Method::GET, path, None).await?;
+        Ok(if let Value::Array(items) = list["items"].take() { items } else { Vec::new() })
+    }
+
+    /// A server-side apply, which also takes away the fields that an earlier one set and this one does not.
+    pub async fn apply(&self, object: &Value) -> Result<Value> {
+        let path =
+            format!("{}?fieldManager=seatrial&force=true&fieldValidation=Strict", seatrial_render::api_path(object));
+        self.send(Method::PATCH, &path, Some(("apply-patch+yaml", object))).await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Option<Value>> {
+        unless_missing(self.send(Method::PATCH, path, Some(("merge-patch+json", patch))).await)
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        unless_missing(self.send(Method::DELETE, path, None).await).map(drop)
+    }
+}
+
+fn unless_missing(outcome: Result<Value>) -> Result<Option<Value>> {
+    match outcome {
+        Err(error) if refusal(&error) == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// kube's errors print their causes twice, and the whole status with them.
+fn simplify(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => {
+            Refused(status.code, status.message.lines().next().unwrap_or_default().into()).into()
+        }
+        other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
+    }
+}
+
+/// Whether a node or pod has the condition `Ready`.
+pub(crate) fn is_ready(object: &Value) -> bool {
+    items(&object["status"]["conditions"])
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+pub(crate) fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

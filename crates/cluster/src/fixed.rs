@@ -1,0 +1,90 @@
+//! What cannot change once a cluster exists.
+
+use std::collections::BTreeMap;
+
+use seatrial_check::{Component, Spec};
+use seatrial_config::{Code, Finding, Path};
+use seatrial_render::{Layout, Role};
+use serde::{Deserialize, Serialize};
+
+const ENCRYPTION: &str = "kubernetes.apiServer.args.encryption-provider-config";
+
+/// Values by their path in the file. Empty until the first apply.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fixed(BTreeMap<String, String>);
+
+impl Fixed {
+    pub fn of(spec: &Spec) -> Self {
+        let networking = &spec.networking;
+        let list = |items: Vec<String>| items.join(", ");
+        let pods = networking.cluster_network.iter().map(|it| format!("{} in subnets of /{}", it.cidr, it.host_prefix));
+        // On hosts of the user's, the machine network only picks the address of a new node.
+        let machines =
+            networking.machine_network.iter().filter(|_| spec.platform.name() != "ssh").map(|it| it.cidr.to_string());
+        let own_encryption = spec.components[&Component::ApiServer].args.contains_key("encryption-provider-config");
+        let values = [
+            ("kubernetes.version", spec.version.to_string()),
+            ("artifacts.source", spec.artifacts.source.to_string()),
+            ("networking.networkType", networking.network_type.to_string()),
+            ("networking.clusterNetwork", list(pods.collect())),
+            ("networking.serviceNetwork", spec.service_network().to_string()),
+            ("networking.machineNetwork", list(machines.collect())),
+            (
+                "networking.clusterNetworkMTU",
+                networking.cluster_network_mtu.map_or("the node's".into(), |mtu| mtu.to_string()),
+            ),
+            // The keys of the one could not read the Secrets of the other.
+            (ENCRYPTION, if own_encryption { "a file of yours" } else { "seatrial's own file" }.into()),
+        ];
+        Self(values.into_iter().map(|(path, value)| (path.into(), value)).collect())
+    }
+
+    pub fn violations(&self, spec: &Spec) -> Vec<Finding> {
+        let now = Self::of(spec);
+        let changed = self.0.iter().filter(|(path, was)| now.0.get(*path).is_some_and(|is| is != *was));
+        changed.map(|(path, was)| cannot_change(&Path::of(path), was)).collect()
+    }
+}
+
+pub(crate) fn cannot_change(path: &Path, was: &str) -> Finding {
+    let message = format!("`{}` cannot change: the cluster was made with {was}", path.last_key());
+    let section = path.prefix(if path.starts_with(&Path::of("networking")) { 1 } else { path.0.len() });
+    Finding::error(Code::CannotChange, path, message, "change it back, or destroy the cluster and create it again")
+        .given(&section)
+}
+
+/// Changes of the layout that no sequence of steps can make. `is_established` says whether etcd has had a quorum.
+pub(crate) fn layout_violations(spec: &Spec, before: &Layout, now: &Layout, is_established: bool) -> Vec<Finding> {
+    let machines = spec.pools.iter().flat_map(|pool| &pool.machines);
+    let mut findings = Vec::new();
+    for (machine, node) in machines.zip(&now.0) {
+        if let Some(old) = before.node(&node.name).filter(|old| old.role != node.role || old.arch != node.arch) {
+            let message = format!(
+                "the node `{}` was made as an {} {}, and cannot become anything else",
+                old.name,
+                old.arch,
+                old.role.name()
+            );
+            findings.push(Finding::error(
+                Code::CannotChange,
+                &machine.path,
+                message,
+                "remove it, apply, and then add it again",
+            ));
+        }
+    }
+    let names = |layout: &Layout| {
+        layout
+            .0
+            .iter()
+            .filter(|it| it.role == Role::ControlPlane)
+            .map(|it| it.name.clone())
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    if !is_established && !before.0.is_empty() && names(before) != names(now) {
+        let message = "the control planes cannot change while the cluster is only half made";
+        let help = "change them back and finish `create cluster` first, or run `destroy cluster`";
+        findings.push(Finding::error(Code::CannotChange, &Path::of("controlPlane"), message, help));
+    }
+    findings
+}

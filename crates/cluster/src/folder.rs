@@ -1,0 +1,96 @@
+//! The cluster folder's layout and its lock.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use seatrial_base::{Failure, Stage, files};
+
+pub(crate) const CONFIG: &str = "install-config.yaml";
+const IGNORED: [&str; 5] = ["/auth/", "/state/", "/manifests/", "*.backup", "*.log"];
+
+#[derive(Clone, Debug)]
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn config(&self) -> PathBuf {
+        self.0.join(CONFIG)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.0.join("auth/kubeconfig")
+    }
+
+    pub(crate) fn lock_file(&self) -> PathBuf {
+        self.0.join("seatrial.lock")
+    }
+
+    pub(crate) fn metadata(&self) -> PathBuf {
+        self.0.join("metadata.json")
+    }
+
+    pub(crate) fn state(&self) -> PathBuf {
+        self.0.join("state")
+    }
+
+    /// Keeps other commands out until the result is dropped or the process dies. Commands that only look can share it.
+    pub fn lock(&self, exclusive: bool) -> Result<File> {
+        let folder = File::open(&self.0).map_err(|error| {
+            Failure::new(Stage::Configuration, format!("cannot open {}: {error}", self.0.display()))
+                .help("name the cluster's folder with --dir")
+        })?;
+        match if exclusive { folder.try_lock() } else { folder.try_lock_shared() } {
+            Ok(()) => Ok(folder),
+            Err(TryLockError::WouldBlock) => {
+                let failure =
+                    Failure::new(Stage::Other, format!("another seatrial command is running in {}", self.0.display()));
+                Err(failure.help("wait for it to end").into())
+            }
+            Err(TryLockError::Error(error)) => Err(error).context("cannot lock the folder"),
+        }
+    }
+
+    /// Makes the private folders, after seeing to it that git leaves them out.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        let path = self.0.join(".gitignore");
+        let mut text = files::read(&path)?.unwrap_or_default();
+        let has =
+            |pattern: &&str| text.split(|&byte| byte == b'\n').any(|line| line.trim_ascii() == pattern.as_bytes());
+        let missing: String =
+            IGNORED.iter().filter(|pattern| !has(pattern)).map(|pattern| format!("{pattern}\n")).collect();
+        if !missing.is_empty() {
+            text.extend(text.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+            files::write(&path, [&text, missing.as_bytes()].concat(), 0o644)?;
+        }
+        ["state", "auth"].iter().try_for_each(|name| files::make_folder(&self.0.join(name), 0o700))
+    }
+
+    pub(crate) fn write_kubeconfig(&self, text: &str) -> Result<()> {
+        if files::read(&self.kubeconfig())?.as_deref() == Some(text.as_bytes()) {
+            return Ok(());
+        }
+        files::write(&self.kubeconfig(), text, 0o600)
+    }
+
+    pub(crate) fn read_kubeconfig(&self) -> Result<String> {
+        let missing = || {
+            let failure = Failure::new(Stage::Other, format!("{} is missing", self.kubeconfig().display()));
+            failure.help("`seatrial apply` makes the cluster and writes it; --dir names the cluster's folder")
+        };
+        Ok(String::from_utf8(files::read(&self.kubeconfig())?.ok_or_else(missing)?)?)
+    }
+
+    /// Removes what belonged to a cluster that is gone. The user's own files stay, wherever they are.
+    pub(crate) fn clear(&self) -> Result<()> {
+        let state = ["journal.jsonl", "ledger.json", crate::saved::STATE].map(|name| self.state().join(name));
+        [self.kubeconfig()].iter().chain(&state).chain([&self.metadata()]).try_for_each(|path| files::remove(path))?;
+        ["state", "auth"].iter().for_each(|name| drop(std::fs::remove_dir(self.0.join(name))));
+        Ok(())
+    }
+
+    /// The folder whose cluster a file describes. Only an `install-config.yaml` has one.
+    pub fn of_file(file: &Path) -> Option<Self> {
+        let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        (file.file_name()? == CONFIG).then(|| Self(parent.into()))
+    }
+}

@@ -1,0 +1,137 @@
+//! Every resource of a cluster, and what waits for what.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use seatrial_base::{Failure, Stage};
+use seatrial_engine::{Id, Resource};
+use seatrial_node::etcd::{Admission, Quorum, Seat, Vote};
+use seatrial_node::{Artifacts, Installation, Machine, ServiceResource, Staging, api_id, service_id};
+use seatrial_render::keys::INSTALLER;
+use seatrial_render::{Blueprint, Node, Role, kubeconfig, objects};
+
+use crate::Cluster;
+use crate::api::Api;
+use crate::node_object::NodeObject;
+use crate::objects::{ApiGate, Object};
+
+pub(crate) struct Graph {
+    pub resources: Vec<Arc<dyn Resource>>,
+    pub machines: Vec<Arc<Machine>>,
+    pub api: Arc<Api>,
+}
+
+impl Graph {
+    pub async fn build(cluster: &Cluster, blueprint: Blueprint, artifacts: Artifacts) -> Result<Self> {
+        let Cluster { platform, spec, layout, context, .. } = cluster;
+        let everyone = layout.with_leaving(&cluster.state.layout);
+        let endpoints = platform.endpoints(&spec.name, &everyone);
+        let api = Arc::new(Api::new(&kubeconfig(&blueprint.keys, blueprint.keys.leaf(INSTALLER), &endpoints)).await?);
+        let (resources, blueprint, artifacts) =
+            (platform.resources(&blueprint), Arc::new(blueprint), Arc::new(artifacts));
+        let machine = |node: &Node| {
+            let (shell, facts) = (platform.shell(node), platform.likely_facts());
+            Arc::new(Machine::new(
+                node.clone(),
+                shell,
+                facts,
+                blueprint.clone(),
+                artifacts.clone(),
+                context.progress.clone(),
+            ))
+        };
+        let mut graph = Self { resources, machines: layout.0.iter().map(machine).collect(), api };
+        let joiners = graph.add_control_plane(cluster, &everyone.control_planes().cloned().collect::<Vec<_>>())?;
+        for machine in graph.machines.clone() {
+            graph.add_node(&machine, &cluster.metadata.cluster_id, joiners.contains(&machine.node.name));
+            graph.add(NodeObject::new(graph.api.clone(), spec, &machine.node));
+        }
+        for body in objects(spec) {
+            graph.add(Object::new(graph.api.clone(), body));
+        }
+        Ok(graph)
+    }
+
+    fn add(&mut self, resource: impl Resource + 'static) {
+        self.resources.push(Arc::new(resource));
+    }
+
+    /// Adds etcd's membership and the API. Returns the control planes that join a cluster which exists.
+    fn add_control_plane(&mut self, cluster: &Cluster, all: &[Node]) -> Result<Vec<String>> {
+        let is_established = cluster.ledger.was_applied(&api_id());
+        let joins = |node: &Node| is_established && cluster.visit.newcomers.contains(&node.name);
+        let with_shell = |node: &Node| (node.clone(), cluster.platform.shell(node));
+        let quorum = Quorum(all.iter().filter(|node| !joins(node)).map(with_shell).collect());
+        if quorum.0.is_empty() {
+            let failure = Failure::new(Stage::Infrastructure, "no control plane has the cluster's data any more");
+            return Err(failure.help("run `seatrial destroy cluster`, and create it again").into());
+        }
+        let staying: Vec<_> = cluster.layout.control_planes().cloned().collect();
+        let leaving: Vec<_> = quorum.0.iter().filter(|(node, _)| !staying.contains(node)).cloned().collect();
+
+        let mut joiners: Vec<String> = Vec::new();
+        for node in &staying {
+            let admission = match joins(node) {
+                false => Admission::Founding(staying.clone()),
+                true => Admission::Joining {
+                    quorum: quorum.clone(),
+                    leaving: leaving.clone(),
+                    after: joiners.last().map(|it| Vote::id(it)),
+                },
+            };
+            joiners.extend(joins(node).then(|| node.name.clone()));
+            self.add(Seat { node: node.clone(), shell: cluster.platform.shell(node), admission });
+            self.add(Vote { node: node.clone(), quorum: joins(node).then(|| quorum.clone()) });
+        }
+        let servers = staying.iter().filter(|node| !joins(node)).map(|node| service_id(&node.name, "kube-apiserver"));
+        self.add(ApiGate { api: self.api.clone(), servers: servers.collect(), is_established });
+        Ok(joiners)
+    }
+
+    fn add_node(&mut self, machine: &Arc<Machine>, cluster_id: &str, joins: bool) {
+        let name = &machine.node.name;
+        self.add(Installation { machine: machine.clone(), cluster_id: cluster_id.into() });
+        for (index, service) in machine.services().iter().enumerate() {
+            let mut needs = Vec::from_iter(service.needs_api.then(api_id));
+            needs.extend(match service.name {
+                "etcd" => Some(Seat::id(name)),
+                // A learner serves no client.
+                "kube-apiserver" if joins => Some(Vote::id(name)),
+                "kubelet" | "kube-proxy" => Some(NodeObject::id(name)),
+                _ => None,
+            });
+            if !service.artifacts.is_empty() {
+                self.add(Staging { machine: machine.clone(), service: index });
+            }
+            self.add(ServiceResource { machine: machine.clone(), service: index, needs });
+        }
+    }
+
+    /// The copies to these nodes, and all that they need.
+    pub fn staging(&self, nodes: &[String]) -> Vec<Arc<dyn Resource>> {
+        let outlines: Vec<_> = self.resources.iter().map(|resource| resource.outline()).collect();
+        let by_id: std::collections::HashMap<&Id, _> = outlines.iter().map(|outline| (&outline.id, outline)).collect();
+        let mut open: Vec<_> = outlines
+            .iter()
+            .filter(|it| it.id.parts().0 == "staged" && nodes.contains(&it.lane))
+            .map(|it| &it.id)
+            .collect();
+        let mut needed = std::collections::HashSet::new();
+        while let Some(id) = open.pop() {
+            open.extend(by_id[id].prerequisites().filter(|_| !needed.contains(id)));
+            needed.insert(id);
+        }
+        self.resources
+            .iter()
+            .zip(&outlines)
+            .filter(|(_, it)| needed.contains(&it.id))
+            .map(|(it, _)| it.clone())
+            .collect()
+    }
+}
+
+/// A control plane's drain comes before the loss of its vote.
+pub(crate) fn before_node_object(node: &Node) -> Vec<Id> {
+    let vote = (node.role == Role::ControlPlane).then(|| Vote::id(&node.name));
+    vote.into_iter().chain([seatrial_node::installation_id(&node.name)]).collect()
+}

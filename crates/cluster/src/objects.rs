@@ -1,0 +1,99 @@
+//! The API, and the objects that seatrial keeps in it, as resources.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use seatrial_base::Stage;
+use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_node::api_id;
+use seatrial_render::{api_path, yaml};
+use serde_json::Value;
+
+use crate::api::{Api, name_of};
+
+pub(crate) const LANE: &str = "cluster";
+/// Holds the digest of the object as it was applied, which tells a change of ours from an edit.
+const DIGEST: &str = "seatrial/digest";
+const FIELD: &str = "object";
+
+/// That the API answers this computer.
+pub(crate) struct ApiGate {
+    pub api: Arc<Api>,
+    pub servers: Vec<Id>,
+    pub is_established: bool,
+}
+
+#[async_trait]
+impl Resource for ApiGate {
+    fn outline(&self) -> Outline {
+        Outline::new(api_id(), LANE, "API", Stage::Bootstrap).needs(self.servers.iter().cloned())
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        if !self.is_established {
+            return Ok(Found::Absent);
+        }
+        Ok(if self.api.choose().await.is_ok() { Found::present_if(true) } else { Found::Stopped })
+    }
+
+    async fn apply(&self) -> Result<()> {
+        // Objects can be made once the server has made the namespace that they go into.
+        let has_namespace = async || {
+            self.api.choose().await?;
+            self.api.once(http::Method::GET, "/api/v1/namespaces/kube-system", None).await.map(drop)
+        };
+        crate::ready::until(crate::ready::SHORT, has_namespace).await
+    }
+}
+
+pub(crate) struct Object {
+    api: Arc<Api>,
+    body: Value,
+}
+
+impl Object {
+    pub fn new(api: Arc<Api>, body: Value) -> Self {
+        Self { api, body }
+    }
+}
+
+#[async_trait]
+impl Resource for Object {
+    fn outline(&self) -> Outline {
+        let title = format!("{} {}", self.body["kind"].as_str().unwrap_or_default(), name_of(&self.body));
+        Outline::new(Id::new("object", &api_path(&self.body)[1..]), LANE, title, Stage::Install).within(api_id())
+    }
+
+    fn wanted(&self) -> Fields {
+        [(FIELD.into(), Field::text(yaml(&self.body)))].into()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let Some(live) = self.api.get(&api_path(&self.body)).await? else { return Ok(Found::Absent) };
+        let field = match live["metadata"]["annotations"][DIGEST].as_str() {
+            Some(digest) if digest != self.wanted()[FIELD].digest => Field::opaque(digest),
+            _ => Field::text(yaml(&project(&live, &self.body))),
+        };
+        Ok(Found::Present([(FIELD.into(), field)].into()))
+    }
+
+    async fn apply(&self) -> Result<()> {
+        let mut body = self.body.clone();
+        body["metadata"]["annotations"][DIGEST] = self.wanted()[FIELD].digest.as_str().into();
+        self.api.apply(&body).await.map(drop)
+    }
+}
+
+/// Of a live object, the parts that `shape` speaks of. The rest is the server's defaults and others' additions.
+fn project(live: &Value, shape: &Value) -> Value {
+    match (live, shape) {
+        (Value::Object(live), Value::Object(shape)) => {
+            shape.iter().filter_map(|(key, inner)| Some((key.clone(), project(live.get(key)?, inner)))).collect()
+        }
+        (Value::Array(live), Value::Array(shape)) if live.len() >= shape.len() => {
+            live.iter().zip(shape).map(|(a, b)| project(a, b)).collect()
+        }
+        _ => live.clone(),
+    }
+}

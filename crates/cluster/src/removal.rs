@@ -1,0 +1,68 @@
+//! Deleting what the ledger has and the file has not.
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use seatrial_base::progress::Progress;
+use seatrial_base::{Failure, Stage};
+use seatrial_engine::{Ledger, Outline, Remover};
+use seatrial_node::etcd::Quorum;
+use seatrial_node::{Installation, Platform, ServiceResource};
+use seatrial_render::{Layout, Node};
+
+use crate::api::Api;
+
+pub(crate) struct Removal<'a> {
+    pub platform: &'a dyn Platform,
+    pub cluster_id: &'a str,
+    /// With the nodes that go.
+    pub layout: &'a Layout,
+    /// `None` when the whole cluster goes.
+    pub api: Option<&'a Api>,
+    pub forget: &'a [String],
+    pub progress: &'a dyn Progress,
+}
+
+/// Notes what these nodes may have left, in case the ledger was lost or a crash came before its entry.
+pub(crate) fn assume_traces(ledger: &Ledger, platform: &dyn Platform, nodes: &[Node]) {
+    if !nodes.is_empty() {
+        let installations = nodes.iter().map(|node| Installation::outline_of(&node.name));
+        platform.traces(nodes).into_iter().chain(installations).for_each(|outline| ledger.assume(outline));
+    }
+}
+
+fn is_called(node: &Node, word: &str) -> bool {
+    node.name == word || node.login.as_ref().is_some_and(|login| login.address == word)
+}
+
+pub(crate) fn check_forgotten(forget: &[String], leaving: &[Node]) -> Result<(), Failure> {
+    match forget.iter().find(|word| !leaving.iter().any(|node| node.login.is_some() && is_called(node, word))) {
+        Some(word) => Err(Failure::new(Stage::Usage, format!("`{word}` is no host that is being removed"))
+            .help("give its node name or its address")),
+        None => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Remover for Removal<'_> {
+    async fn delete(&self, outline: &Outline) -> Result<()> {
+        let node = || self.layout.node(&outline.lane).with_context(|| format!("the node {} is unknown", outline.lane));
+        let api = || self.api.context("the API is not at hand");
+        match outline.id.parts() {
+            ("installation", _) if self.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) => Ok(()),
+            ("installation", name) => Installation::remove(&self.platform.shell(node()?), self.cluster_id).await.map_err(|error| {
+                let help = format!("it stays in the ledger; run this again once it answers, or pass `--forget {name}` if it is gone for good");
+                Failure::from_error(&error, Stage::Infrastructure).help(help).into()
+            }),
+            ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
+            ("node", name) => crate::drain::remove_node(api()?, name, self.progress).await,
+            ("object", path) => api()?.delete(&format!("/{path}")).await,
+            ("etcd-vote", _) => {
+                let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
+                Quorum(members.collect()).remove(node()?).await
+            }
+            // The API goes with the control planes' data, and a copy with the service that replaces it.
+            ("api" | "staged", _) => Ok(()),
+            _ => self.platform.delete(outline).await,
+        }
+    }
+}

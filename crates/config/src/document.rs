@@ -1,0 +1,275 @@
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use crate::secrets::without_quotations;
+use crate::yaml::{self, Kind, Node};
+use crate::{At, Code, Edit, Finding, Path, Secrets, Severity, Source, Span, Step};
+
+/// Beyond this, more findings help nobody and only cost time.
+const MAX_FINDINGS: usize = 1000;
+
+/// Where a value was written, and the values inside it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin {
+    pub key: Option<Span>,
+    /// `None` for a list or mapping, which is pointed at by its key.
+    pub scalar: Option<Span>,
+    pub start: Span,
+    pub inner: HashMap<Step, Origin>,
+}
+
+/// The files that were read, where each value stands in them, and the findings so far.
+#[derive(Clone, Debug, Default)]
+pub struct Document {
+    pub sources: Vec<Source>,
+    pub secrets: Secrets,
+    pub(crate) origin: Origin,
+    /// Stretches of source that a report must not quote.
+    hidden: BTreeSet<Span>,
+    /// The values that came from `fromFile` or `fromEnv`.
+    referenced: HashMap<Path, String>,
+    doubts: BTreeSet<Path>,
+    findings: Vec<Finding>,
+    allowed: Vec<(Code, String, bool)>,
+}
+
+impl Document {
+    /// Adds a finding, unless it is allowed or echoes an earlier one. An error puts its value in doubt.
+    pub fn report(&mut self, mut finding: Finding) {
+        let echoes = self.is_in_doubt(&finding.path) || finding.given.iter().any(|path| self.has_doubts(path));
+        if echoes || self.findings.len() >= MAX_FINDINGS && finding.severity == Severity::Warning {
+            return;
+        }
+        let matches =
+            |(code, path, _): &&mut (Code, String, bool)| *code == finding.code && finding.path.is_within(path);
+        if let Some((_, _, used)) = self.allowed.iter_mut().find(matches) {
+            *used = true;
+            return;
+        }
+        if finding.severity == Severity::Error && !finding.path.0.is_empty() {
+            self.doubt(&finding.path);
+        }
+        // A message may quote a part of a secret value, which no later redaction would recognise.
+        if let Some(secret) = self.referenced.get(&finding.path) {
+            finding.message = without_quotations(&finding.message, secret);
+            finding.help = without_quotations(&finding.help, secret);
+            finding.replacement = None;
+        }
+        self.push(finding);
+    }
+
+    /// Adds a finding without putting anything in doubt.
+    pub(crate) fn push(&mut self, finding: Finding) {
+        if self.findings.len() < MAX_FINDINGS || !self.has_errors() {
+            self.findings.push(finding);
+        }
+    }
+
+    pub fn doubt(&mut self, path: &Path) {
+        self.doubts.insert(path.clone());
+    }
+
+    /// Whether this value, or one that holds it, was reported.
+    pub fn is_in_doubt(&self, path: &Path) -> bool {
+        !self.doubts.is_empty() && (0..=path.0.len()).any(|length| self.doubts.contains(&path.prefix(length)))
+    }
+
+    /// Like [`Self::is_in_doubt`], and the values inside count too.
+    pub fn has_doubts(&self, path: &Path) -> bool {
+        self.is_in_doubt(path) || self.doubts.range(path..).next().is_some_and(|doubt| doubt.starts_with(path))
+    }
+
+    /// Overrules findings of `code` at or inside `path`. Returns a handle for [`Self::was_used`].
+    pub fn allow(&mut self, code: Code, path: String) -> usize {
+        self.allowed.push((code, path, false));
+        self.allowed.len() - 1
+    }
+
+    pub fn was_used(&self, allowance: usize) -> bool {
+        self.allowed[allowance].2
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.findings.len() >= MAX_FINDINGS
+    }
+
+    /// In the order of the text, each once, though an anchor may bring one mistake to several paths.
+    pub fn findings(&self) -> Vec<&Finding> {
+        let mut findings: Vec<_> = self.findings.iter().collect();
+        findings.sort_by_key(|finding| self.span_of(finding));
+        findings.dedup_by_key(|finding| (self.span_of(finding), finding.code, &finding.message));
+        findings
+    }
+
+    /// Whether the user wrote this path.
+    pub fn has(&self, path: &Path) -> bool {
+        self.origin_of(path).is_some()
+    }
+
+    pub(crate) fn origin_of(&self, path: &Path) -> Option<&Origin> {
+        path.0.iter().try_fold(&self.origin, |origin, step| origin.inner.get(step))
+    }
+
+    /// Where a finding points. A value that was not written is stood in for by the nearest that holds it.
+    pub fn span_of(&self, finding: &Finding) -> Span {
+        self.span_at(&finding.path, finding.at)
+    }
+
+    pub fn span_at(&self, path: &Path, at: At) -> Span {
+        let written = (0..=path.0.len()).rev().find_map(|length| self.origin_of(&path.prefix(length)));
+        let origin = written.unwrap_or(&self.origin);
+        match at {
+            At::Span(span) => span,
+            At::Key => origin.key.or(origin.scalar).unwrap_or(origin.start),
+            At::Value => origin.scalar.filter(|span| span.end > span.start).or(origin.key).unwrap_or(origin.start),
+        }
+    }
+
+    /// Where `key:` first stands inside the text value at `path`, such as a file written in place.
+    pub fn key_inside(&self, path: &Path, key: &str) -> Option<Span> {
+        let span = self.origin_of(path)?.scalar?;
+        let text = &self.sources[span.file as usize].text[span.range()];
+        let stands_alone = |at: &usize| {
+            !text[..*at].ends_with(char::is_alphanumeric)
+                && text[at + key.len()..].trim_start_matches('"').starts_with(':')
+        };
+        let start = span.range().start + text.match_indices(key).map(|(at, _)| at).find(stands_alone)?;
+        Some(Span::new(span.file, start..start + key.len()))
+    }
+
+    /// The change to the text that mends a finding, if it has one right answer.
+    pub fn edit_for(&self, finding: &Finding) -> Option<Edit> {
+        let span = self.span_of(finding);
+        let is_written = matches!(finding.at, At::Span(_)) || self.has(&finding.path);
+        let text = finding.replacement.clone().filter(|_| is_written && !self.is_hidden(span))?;
+        Some(Edit { span, text })
+    }
+
+    pub(crate) fn mark_secret(&mut self, path: &Path, value: &str) {
+        self.secrets.add(value);
+        self.referenced.insert(path.clone(), value.into());
+    }
+
+    /// Whether the value came from `fromFile` or `fromEnv`.
+    pub fn is_referenced(&self, path: &Path) -> bool {
+        self.referenced.contains_key(path)
+    }
+
+    fn hide(&mut self, span: Span) {
+        self.hidden.insert(span);
+    }
+
+    fn is_hidden(&self, span: Span) -> bool {
+        self.hidden.contains(&span)
+    }
+
+    /// A line of a source as a report may show it: of the same length in bytes, with secrets starred out.
+    pub fn quotable_line(&self, file: u32, number: usize) -> String {
+        let source = &self.sources[file as usize];
+        let line = source.line(number);
+        let hidden: Vec<_> = (self.hidden.iter().filter(|span| span.file == file).map(|span| span.range()))
+            .filter(|range| range.start < line.end && line.start < range.end)
+            .collect();
+        let mut quoted = String::new();
+        for (offset, c) in source.text[line.clone()].char_indices() {
+            let at = line.start + offset;
+            let covering = hidden.iter().any(|range| range.contains(&at));
+            if covering && c != ' ' {
+                quoted.extend(std::iter::repeat_n('*', c.len_utf8()));
+            } else {
+                quoted.push(c);
+            }
+        }
+        quoted
+    }
+
+    /// Adds a file and reads its one YAML document. `None` means that it was reported.
+    pub fn parse(&mut self, name: &str, bytes: Vec<u8>) -> Option<Arc<Node>> {
+        let file = self.add_source(name, bytes)?;
+        let parsed = match yaml::parse(&self.sources[file as usize].text, file) {
+            Ok(parsed) => parsed,
+            Err(finding) => {
+                self.unparsed(*finding, file);
+                return None;
+            }
+        };
+        parsed.documents.iter().for_each(|root| self.find_secrets(root, false));
+        parsed.dropped.iter().for_each(|entry| self.find_secrets(&entry.value, is_secret_key(&entry.key)));
+        parsed.findings.into_iter().for_each(|finding| self.push(finding));
+        if let Some(second) = parsed.documents.get(1) {
+            let message = "a second YAML document starts here, but the file must hold only one";
+            let help = "remove the `---` above, or move this document to a file of its own";
+            self.push(Finding::error(Code::Syntax, &Path::default(), message, help).at(second.span));
+            return None;
+        }
+        let empty = || Node::new(Span::new(file, 0..0), Kind::Map(Vec::new()));
+        Some(parsed.documents.into_iter().next().unwrap_or_else(empty))
+    }
+
+    pub(crate) fn add_source(&mut self, name: &str, bytes: Vec<u8>) -> Option<u32> {
+        let file = self.sources.len() as u32;
+        let (text, is_whole) = match String::from_utf8(bytes) {
+            Ok(text) => (text, true),
+            Err(error) => {
+                (String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]).into(), false)
+            }
+        };
+        let end = text.len();
+        self.sources.push(Source::new(name.into(), text));
+        if !is_whole {
+            let finding =
+                Finding::error(Code::Unreadable, &Path::default(), "not UTF-8 text", "save the file as UTF-8");
+            self.unparsed(finding.at(Span::new(file, end..end)), file);
+        }
+        is_whole.then_some(file)
+    }
+
+    /// Reports a file that has no tree. Nobody knows where its secrets are, so if it may have any, none of it is quoted.
+    pub(crate) fn unparsed(&mut self, finding: Finding, file: u32) {
+        let text = &self.sources[file as usize].text;
+        if Secrets::looks_secret(text) || text.to_ascii_lowercase().contains("secret") {
+            self.hide(Span::new(file, 0..text.len()));
+        }
+        self.push(finding);
+    }
+
+    /// Reports a file that could not be opened.
+    pub fn unreadable(&mut self, name: &str, error: &std::io::Error, help: &str) {
+        let too_large = error.kind() == std::io::ErrorKind::FileTooLarge;
+        let (code, help) = if too_large { (Code::TooLarge, "make it smaller") } else { (Code::Unreadable, help) };
+        let span = Span::new(self.sources.len() as u32, 0..0);
+        self.sources.push(Source::new(name.into(), String::new()));
+        self.push(Finding::error(code, &Path::default(), format!("cannot read {name}: {error}"), help).at(span));
+    }
+
+    /// Works on the raw tree, so that a secret stays hidden under a misspelt or misplaced key too.
+    pub(crate) fn find_secrets(&mut self, node: &Node, announced: bool) {
+        match &node.kind {
+            Kind::Scalar { text, .. } => {
+                let is_switch = matches!(text.as_str(), "true" | "false") || node.is_null();
+                if (announced && !is_switch) || Secrets::looks_secret(text) {
+                    self.secrets.add(text);
+                    self.hide(node.span);
+                }
+            }
+            Kind::List(items) => items.iter().for_each(|item| self.find_secrets(item, announced)),
+            Kind::Map(entries) => {
+                // Kubernetes writes an environment as a list of `name` and `value`.
+                let named = node.get("name").and_then(|name| name.text()).is_some_and(Secrets::is_secret_name);
+                for entry in entries.iter().filter(|entry| !matches!(entry.key.as_str(), "fromFile" | "fromEnv")) {
+                    let announced = is_secret_key(&entry.key) || (named && entry.key == "value");
+                    self.find_secrets(&entry.value, announced);
+                }
+            }
+        }
+    }
+}
+
+fn is_secret_key(key: &str) -> bool {
+    Secrets::is_secret_name(key)
+        || (key.starts_with(['p', 'P']) && crate::nearest::certain(key, ["pullSecret"]).is_some())
+}

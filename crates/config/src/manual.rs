@@ -1,0 +1,197 @@
+//! `explain`, the JSON Schema and the reference page, all from the model's types.
+
+use std::fmt::Write;
+
+use seatrial_base::{Failure, Stage, one_of};
+use serde_json::{Map, Value, json};
+
+use crate::nearest::suggest;
+use crate::openshift::{self, Verdict};
+use crate::shape::{Field, INSTALL_CONFIG, Shape};
+use crate::{Code, Path};
+
+const WIDTH: usize = 100;
+
+fn type_name(shape: &Shape) -> String {
+    match shape {
+        Shape::Record(_) | Shape::Free => "object".into(),
+        Shape::Map(inner) => format!("map[string]{}", type_name(inner)),
+        Shape::List(inner) => format!("[]{}", type_name(inner)),
+        Shape::Integer { .. } => "integer".into(),
+        Shape::Boolean => "boolean".into(),
+        _ => "string".into(),
+    }
+}
+
+fn allowed(shape: &Shape) -> Option<String> {
+    match shape {
+        Shape::Choice(choices) => {
+            Some(choices.iter().map(|choice| format!("\"{choice}\"")).collect::<Vec<_>>().join(","))
+        }
+        Shape::Integer { min, max } => Some(format!("{min} to {max}")),
+        _ => None,
+    }
+}
+
+fn details(field: &Field, indent: &str) -> String {
+    let lines = [
+        field.default.as_ref().map(|default| format!("Default: {default}")),
+        allowed(&field.shape).map(|values| format!("Valid Values: {values}")),
+        Some(field.description.clone()),
+        field.example.as_ref().map(|example| format!("Example: {}: {example}", field.name)),
+        Some(format!("On change: {}", field.change)),
+    ];
+    let layout = textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent).break_words(false);
+    let layout = layout.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    lines.into_iter().flatten().map(|line| textwrap::fill(&line, &layout) + "\n").collect()
+}
+
+/// Explains a finding's code, or a field in the layout of `openshift-install explain`.
+pub fn explain(topic: &str) -> Result<String, Failure> {
+    if let Some(code) = Code::named(topic) {
+        let overrule =
+            if code.can_be_allowed() { "An `allow` entry can overrule it." } else { "It cannot be overruled." };
+        return Ok(format!("{topic}\n\n{}\n", textwrap::fill(&format!("{} {overrule}", code.explanation()), WIDTH)));
+    }
+    let names = topic.split('.').map(|name| name.split('[').next().unwrap_or(name));
+    let mut names = names.peekable();
+    names.next_if(|name| name.eq_ignore_ascii_case(&INSTALL_CONFIG.name));
+    let (mut field, mut path) = (&*INSTALL_CONFIG, Path::default());
+    for name in names {
+        path = path.key(name);
+        field = field.shape.field(name).ok_or_else(|| {
+            let known = field.shape.fields().iter().map(|field| field.name.as_str());
+            let codes = Code::ALL.iter().map(|code| code.name()).filter(|_| !topic.contains('.'));
+            let (message, help) = match openshift::field(&path) {
+                Some(Verdict::Unsupported { help, .. }) => ("is OpenShift's, and not supported", (*help).into()),
+                Some(Verdict::Renamed(name) | Verdict::Alias(name)) => ("is another spelling", format!("see `{name}`")),
+                _ if field.shape.fields().is_empty() => {
+                    ("is no field", format!("`{}` has no fields of seatrial's", field.name))
+                }
+                _ => (
+                    "is no field",
+                    suggest(name, known.clone().chain(codes), format!("the fields here are {}", one_of(known))),
+                ),
+            };
+            Failure::new(Stage::Usage, format!("`{path}` {message}")).help(help)
+        })?;
+    }
+    let mut text = format!(
+        "KIND:     InstallConfig\nVERSION:  v1\n\nRESOURCE: <{}>\n{}",
+        type_name(&field.shape),
+        details(field, "  ")
+    );
+    let mut fields: Vec<_> = field.shape.fields().iter().collect();
+    fields.sort_by_key(|field| &field.name);
+    if !fields.is_empty() {
+        text += "\nFIELDS:\n-------";
+    }
+    for field in fields {
+        let required = if field.required { " -required-" } else { "" };
+        let _ =
+            write!(text, "\n    {} <{}>{required}\n{}", field.name, type_name(&field.shape), details(field, "      "));
+    }
+    Ok(text)
+}
+
+/// JSON Schema, for editors.
+pub fn schema() -> Value {
+    let source = |key: &str| json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key], "additionalProperties": false});
+    let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "install-config.yaml"});
+    if let (Some(top), Value::Object(body)) = (schema.as_object_mut(), field_schema(&INSTALL_CONFIG, &Path::default()))
+    {
+        top.extend(body);
+        top.insert("definitions".into(), json!({"secret": {"oneOf": [source("fromFile"), source("fromEnv")]}}));
+    }
+    schema
+}
+
+fn field_schema(field: &Field, path: &Path) -> Value {
+    let mut schema = shape_schema(&field.shape, path);
+    schema["description"] = details(field, "").trim_end().into();
+    schema
+}
+
+fn shape_schema(shape: &Shape, path: &Path) -> Value {
+    let or_secret = |schema: Value| json!({"anyOf": [schema, {"$ref": "#/definitions/secret"}]});
+    match shape {
+        Shape::Record(fields) => {
+            let mut properties: Map<_, _> =
+                fields.iter().map(|it| (it.name.clone(), field_schema(it, &path.key(&it.name)))).collect();
+            for name in openshift::FIELDS.iter().filter_map(|foreign| foreign.suffix.rsplit('.').next()) {
+                let is_pool =
+                    fields.iter().any(|field| matches!(field.name.as_str(), "replicas" | "osDisk" | "diskSizeGB"));
+                match openshift::field(&path.key(name))
+                    .filter(|_| is_pool || path.0.len() < 2 || path.last_key() == "gcp")
+                {
+                    Some(Verdict::Unsupported { accepted, help }) => {
+                        let values = accepted.iter().map(|text| text.parse::<bool>().map_or(json!(text), Value::Bool));
+                        let values: Value = values.chain([Value::Null, json!(""), json!([]), json!({})]).collect();
+                        properties.entry(name).or_insert(json!({"enum": values, "description": format!("OpenShift's. For any other value, {help}.")}));
+                    }
+                    Some(Verdict::Alias(real)) => drop(properties.insert(name.into(), properties[*real].clone())),
+                    _ => {}
+                }
+            }
+            let required: Vec<_> = fields.iter().filter(|field| field.required).map(|field| &field.name).collect();
+            json!({"type": ["object", "null"], "properties": properties, "required": required, "additionalProperties": false})
+        }
+        Shape::Map(inner) => json!({"type": ["object", "null"], "additionalProperties": shape_schema(inner, path)}),
+        Shape::List(inner) => json!({"type": ["array", "null"], "items": shape_schema(inner, path)}),
+        Shape::Free => json!({"type": ["object", "null"]}),
+        Shape::Flag => {
+            json!({"anyOf": [shape_schema(&Shape::Scalar, path), {"type": "array", "items": shape_schema(&Shape::Scalar, path)}]})
+        }
+        Shape::Text | Shape::Scalar => or_secret(json!({"type": ["string", "number", "boolean"]})),
+        Shape::Cidr => or_secret(json!({"type": "string", "pattern": r"^([0-9]+\.){3}[0-9]+/[0-9]+$"})),
+        Shape::Version => or_secret(json!({"type": "string", "pattern": r"^v?[0-9]+\.[0-9]+\.[0-9]+$"})),
+        Shape::Choice(choices) => or_secret(json!({"enum": choices})),
+        Shape::Integer { min, max } => json!({"type": "integer", "minimum": min, "maximum": max}),
+        Shape::Boolean => json!({"type": "boolean"}),
+    }
+}
+
+/// `docs/reference.md`.
+pub fn reference() -> String {
+    let mut page = String::from(
+        "# Reference\n\n<!-- Made from the types in crates/config/src/model by `make reference`. -->\n\n\
+         `seatrial explain PATH` prints the same, with an example for each field. Any text may instead be\n\
+         `{fromFile: PATH}` or `{fromEnv: NAME}`. *On change* says what a new value does to a running cluster.\n",
+    );
+    section(&INSTALL_CONFIG, "", &mut Vec::new(), &mut page);
+    page += "\n## Findings\n\n| Code | Can be allowed | Meaning |\n|---|---|---|\n";
+    for code in Code::ALL {
+        let _ = writeln!(
+            page,
+            "| `{}` | {} | {} |",
+            code.name(),
+            if code.can_be_allowed() { "yes" } else { "no" },
+            code.explanation()
+        );
+    }
+    page
+}
+
+/// A section whose fields were listed before points there.
+fn section(parent: &Field, path: &str, seen: &mut Vec<(Vec<String>, String)>, page: &mut String) {
+    let fields = parent.shape.fields();
+    let _ = write!(page, "\n## {}\n\n", if path.is_empty() { "Top level".into() } else { format!("`{path}`") });
+    let texts: Vec<_> =
+        fields.iter().map(|field| format!("{} {} {}", field.name, field.description, field.change)).collect();
+    if let Some((_, first)) = seen.iter().find(|(known, _)| *known == texts) {
+        let _ = writeln!(page, "The same fields as `{first}`.");
+        return;
+    }
+    seen.push((texts, path.into()));
+    *page += "| Field | Type | Default | On change | Meaning |\n|---|---|---|---|---|\n";
+    for field in fields {
+        let kind = allowed(&field.shape)
+            .map_or(format!("`{}`", type_name(&field.shape)), |it| it.replace(',', ", ").replace('"', "`"));
+        let default = if field.required { "*required*" } else { field.default.as_deref().unwrap_or_default() };
+        let _ = writeln!(page, "| `{}` | {kind} | {default} | {} | {} |", field.name, field.change, field.description);
+    }
+    for field in fields.iter().filter(|field| !field.shape.fields().is_empty()) {
+        let list = if matches!(field.shape, Shape::List(_)) { "[]" } else { "" };
+        section(field, format!("{path}.{}{list}", field.name).trim_start_matches('.'), seen, page);
+    }
+}

@@ -1,0 +1,170 @@
+//! Walks a YAML tree beside a [`Shape`], keeping what fits and reporting the rest.
+
+mod free;
+mod record;
+mod scalar;
+
+use std::path::{Path as FilePath, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::document::Origin;
+use crate::model::InstallConfig;
+use crate::openshift::{self, Verdict};
+use crate::shape::{INSTALL_CONFIG, Shape};
+use crate::yaml::{Entry, Kind, Node};
+use crate::{Code, Document, Finding, Path, Step};
+
+/// Reads an install-config. What was reported is left at its default. `None` means that nothing could be read.
+pub fn read_config(document: &mut Document, name: &str, bytes: Vec<u8>) -> Option<InstallConfig> {
+    let root = document.parse(name, bytes)?;
+    if let Some(finding) = other_platform(&root) {
+        document.push(finding);
+        return None;
+    }
+    let mut reader = Reader::new(document, name);
+    let (value, origin) = reader.read(&root, &INSTALL_CONFIG.shape, &Path::default());
+    reader.finish(origin);
+    match serde_json::from_value(value?) {
+        Ok(config) => Some(config),
+        Err(error) => {
+            let help = "this is a fault in seatrial; please report it";
+            document.push(Finding::error(Code::WrongType, &Path::default(), error.to_string(), help));
+            None
+        }
+    }
+}
+
+/// Reads a mapping that another program defines, such as Helm values, and files its places under `path`.
+pub fn read_values(document: &mut Document, name: &str, root: &Arc<Node>, key: &str) -> Option<Value> {
+    let mut reader = Reader::new(document, name);
+    let (value, origin) = reader.read(root, &Shape::Free, &Path::default().key(key));
+    let mut top = std::mem::take(&mut reader.document.origin);
+    top.inner.insert(Step::Key(key.into()), origin);
+    reader.finish(top);
+    value
+}
+
+/// A file for a platform that we lack gets this one finding: its other mistakes are beside the point.
+fn other_platform(root: &Node) -> Option<Finding> {
+    let [entry] = root.get("platform")?.entries() else { return None };
+    let path = Path::of("platform").key(&entry.key);
+    matches!(openshift::field(&path)?, Verdict::OtherPlatform).then(|| record::other_platform(&path).at(entry.key_span))
+}
+
+struct Reader<'d> {
+    document: &'d mut Document,
+    /// Where relative paths start.
+    folder: PathBuf,
+    /// Reported last, since a misplaced field further down may be the one that is missing.
+    missing: Vec<Finding>,
+    /// Where the misplaced fields belong.
+    strays: Vec<Path>,
+}
+
+impl<'d> Reader<'d> {
+    fn new(document: &'d mut Document, name: &str) -> Self {
+        Self {
+            document,
+            folder: FilePath::new(name).parent().unwrap_or(FilePath::new("")).into(),
+            missing: Vec::new(),
+            strays: Vec::new(),
+        }
+    }
+
+    fn finish(self, origin: Origin) {
+        self.document.origin = origin;
+        for home in &self.strays {
+            let absent = (1..=home.0.len()).map(|length| home.prefix(length)).find(|path| !self.document.has(path));
+            absent.inspect(|path| self.document.doubt(path));
+        }
+        self.missing.into_iter().for_each(|finding| self.document.report(finding));
+    }
+
+    /// The value, unless it is unset or was reported, and where it stands.
+    fn read(&mut self, node: &Node, shape: &Shape, path: &Path) -> (Option<Value>, Origin) {
+        let mut origin = Origin::of(node);
+        let value = match (shape, &node.kind) {
+            (Shape::Record(fields), _) if node.is_null() || matches!(node.kind, Kind::Map(_)) => {
+                Some(self.record(node, fields, path, &mut origin))
+            }
+            (Shape::Map(inner), Kind::Map(entries)) => Some(self.map(entries, inner, path, &mut origin)),
+            (Shape::List(inner), Kind::List(items)) => Some(self.list(items, inner, path, &mut origin)),
+            (Shape::Flag, Kind::List(items)) => Some(self.list(items, &Shape::Scalar, path, &mut origin)),
+            (Shape::Flag, _) => self.scalar(node, &Shape::Scalar, path).map(|text| Value::Array(vec![text])),
+            (Shape::Free, Kind::Map(_)) => self.free(node, path, &mut origin),
+            (Shape::Record(_) | Shape::Map(_) | Shape::List(_) | Shape::Free, _) => self.wrong_type(node, shape, path),
+            _ => self.scalar(node, shape, path),
+        };
+        (value, origin)
+    }
+
+    fn map(&mut self, entries: &[Entry], shape: &Shape, path: &Path, origin: &mut Origin) -> Value {
+        let mut map = Map::new();
+        for entry in entries {
+            let (value, inner) = self.read(&entry.value, shape, &path.key(&entry.key));
+            origin.add_entry(&entry.key, entry, inner);
+            map.extend(value.map(|value| (entry.key.clone(), value)));
+        }
+        map.into()
+    }
+
+    fn list(&mut self, items: &[Arc<Node>], shape: &Shape, path: &Path, origin: &mut Origin) -> Value {
+        let mut list = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            let (value, inner) = self.read(item, shape, &path.index(index));
+            origin.inner.insert(Step::Index(index), inner);
+            // A stand-in keeps the later items at their positions.
+            list.push(value.unwrap_or_else(|| stand_in(shape)));
+        }
+        list.into()
+    }
+
+    fn wrong_type(&mut self, node: &Node, shape: &Shape, path: &Path) -> Option<Value> {
+        let found = match &node.kind {
+            _ if node.is_null() => "nothing",
+            Kind::Scalar { .. } => "a single value",
+            Kind::List(_) => "a list",
+            Kind::Map(_) => "a mapping",
+        };
+        let (wanted, help) = match shape {
+            Shape::Record(_) | Shape::Map(_) | Shape::Free => {
+                ("a mapping", "write `key: value` lines, indented below it")
+            }
+            Shape::List(_) => ("a list", "start each item with `- `, or write `[a, b]`"),
+            Shape::Integer { .. } => ("a whole number", "write a number"),
+            Shape::Boolean => ("true or false", "write `true` or `false`"),
+            _ if node.is_null() => ("text", "give it a value; for empty text write `\"\"`"),
+            _ => ("text", "put it in quotes, or write `{fromFile: PATH}` or `{fromEnv: NAME}`"),
+        };
+        let subject = if path.0.is_empty() { "the file".into() } else { format!("`{path}`") };
+        self.fail(node, Finding::error(Code::WrongType, path, format!("{subject} must be {wanted}, not {found}"), help))
+    }
+
+    /// Reports a finding at a value.
+    fn fail<T>(&mut self, node: &Node, finding: Finding) -> Option<T> {
+        let is_visible = node.text().is_some() && node.span.end > node.span.start;
+        self.document.report(if is_visible { finding.at(node.span) } else { finding });
+        None
+    }
+}
+
+fn stand_in(shape: &Shape) -> Value {
+    match shape {
+        Shape::Record(_) | Shape::Map(_) | Shape::Free => Map::new().into(),
+        Shape::Cidr => "0.0.0.0/32".into(),
+        _ => "".into(),
+    }
+}
+
+impl Origin {
+    fn of(node: &Node) -> Self {
+        let start = node.entries().first().map_or(node.span, |entry| entry.key_span);
+        Self { scalar: node.text().map(|_| node.span), start, ..Self::default() }
+    }
+
+    fn add_entry(&mut self, name: &str, entry: &Entry, inner: Self) {
+        self.inner.insert(Step::Key(name.into()), Self { key: Some(entry.key_span), ..inner });
+    }
+}

@@ -1,0 +1,76 @@
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub const HIDDEN: &str = "(hidden)";
+
+/// A shorter secret is hidden only where it is quoted, or messages would lose their own words.
+const SHORTEST_LOOSE_MATCH: usize = 4;
+
+const SECRET_WORDS: &str = "secrets?|passw(or)?d|token|credentials?|(api|access|private|client)[-_]?key(-data)?|auths?";
+
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("({SECRET_WORDS})$")));
+static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    let assigned = r#"["']?[ \t]*[:=][ \t]*[^ \t\r\n]"#;
+    pattern(&format!(r"PRIVATE KEY|://[^/ \t\r\n]*:[^ \t\r\n]*@|({SECRET_WORDS}){assigned}"))
+});
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(&format!("(?i){source}")).expect("the pattern is valid")
+}
+
+/// `message` without the pieces in backticks that come from `secret`.
+pub(crate) fn without_quotations(message: &str, secret: &str) -> String {
+    let is_quotation = |position: usize, piece: &str| position % 2 == 1 && !piece.is_empty() && secret.contains(piece);
+    let message = message.replace(&format!("`{secret}`"), HIDDEN);
+    let pieces = message.split('`').enumerate().map(|(at, piece)| if is_quotation(at, piece) { HIDDEN } else { piece });
+    pieces.collect::<Vec<_>>().join("`")
+}
+
+/// Values that must appear in no output.
+#[derive(Clone, Debug, Default)]
+pub struct Secrets(BTreeSet<String>);
+
+impl Secrets {
+    /// Whether a key such as `AWS_SECRET_ACCESS_KEY` announces a secret.
+    pub fn is_secret_name(key: &str) -> bool {
+        SECRET_NAME.is_match(key)
+    }
+
+    /// Whether text holds a private key, a URL with a password, or an assignment to a secret name.
+    pub fn looks_secret(text: &str) -> bool {
+        SECRET_TEXT.is_match(text)
+    }
+
+    pub fn add(&mut self, value: &str) {
+        if !value.trim().is_empty() {
+            self.0.insert(value.into());
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.iter().cloned());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, value: &str) -> bool {
+        self.0.contains(value)
+    }
+
+    /// `text` without any secret, in its own spelling or with the escapes that logs use.
+    pub fn redact(&self, text: &str) -> String {
+        let mut longest_first: Vec<_> = self.0.iter().map(|secret| secret.trim()).collect();
+        longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        longest_first.into_iter().fold(text.to_owned(), |text, secret| {
+            if secret.len() < SHORTEST_LOOSE_MATCH {
+                return ['`', '"'].iter().fold(text, |text, q| text.replace(&format!("{q}{secret}{q}"), HIDDEN));
+            }
+            let escaped = serde_json::Value::from(secret).to_string();
+            text.replace(secret, HIDDEN).replace(&escaped[1..escaped.len() - 1], HIDDEN)
+        })
+    }
+}

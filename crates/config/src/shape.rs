@@ -1,0 +1,124 @@
+//! The model's types as data: what the reader walks, and what `explain`, `schema` and the reference print.
+
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
+
+use crate::model::InstallConfig;
+
+pub static INSTALL_CONFIG: LazyLock<Field> = LazyLock::new(|| Field::of::<InstallConfig>("installconfig"));
+
+#[derive(Clone, Debug)]
+pub enum Shape {
+    Record(Vec<Field>),
+    Map(Box<Shape>),
+    List(Box<Shape>),
+    Text,
+    /// Text that may be written as a number or a boolean, and is taken as written.
+    Scalar,
+    /// A [`Shape::Scalar`], or a list of them.
+    Flag,
+    Cidr,
+    Version,
+    Choice(Vec<String>),
+    Integer {
+        min: i64,
+        max: i64,
+    },
+    Boolean,
+    /// A mapping that another program defines.
+    Free,
+}
+
+/// A field and its documentation, from the doc comment's text and its `Default:`, `Example:` and `Change:` lines.
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub name: String,
+    pub shape: Shape,
+    pub required: bool,
+    pub description: String,
+    pub default: Option<String>,
+    pub example: Option<String>,
+    /// What changing the field does to a running cluster. A field inherits it from its section.
+    pub change: String,
+}
+
+impl Shape {
+    /// The fields of a record, or of the records in a list.
+    pub fn fields(&self) -> &[Field] {
+        match self {
+            Self::Record(fields) => fields,
+            Self::List(item) => item.fields(),
+            _ => &[],
+        }
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields().iter().find(|field| field.name == name)
+    }
+
+    fn from_schema(schema: &Value, change: &str) -> Self {
+        // An optional value is "this or null".
+        if let Some(inner) = schema["anyOf"].get(0) {
+            return Self::from_schema(inner, change);
+        }
+        if let Some(choices) = schema["enum"].as_array() {
+            return Self::Choice(choices.iter().filter_map(Value::as_str).map(Into::into).collect());
+        }
+        let kind = schema["type"].as_str().or(schema["type"][0].as_str());
+        let inner = |key: &str| Box::new(Self::from_schema(&schema[key], change));
+        match (kind, schema["format"].as_str()) {
+            (_, Some("scalar")) => Self::Scalar,
+            (_, Some("flag")) => Self::Flag,
+            (_, Some("cidr")) => Self::Cidr,
+            (_, Some("version")) => Self::Version,
+            (Some("string"), _) => Self::Text,
+            (Some("boolean"), _) => Self::Boolean,
+            (Some("integer"), _) => Self::Integer {
+                min: schema["minimum"].as_i64().unwrap_or(0),
+                max: schema["maximum"].as_i64().unwrap_or(i32::MAX.into()),
+            },
+            (Some("array"), _) => Self::List(inner("items")),
+            _ if schema["additionalProperties"].is_object() => Self::Map(inner("additionalProperties")),
+            _ => match schema["properties"].as_object() {
+                Some(fields) => Self::Record(fields.iter().map(|(name, it)| Field::new(name, it, change)).collect()),
+                None => Self::Free,
+            },
+        }
+    }
+}
+
+impl Field {
+    pub fn of<T: JsonSchema>(name: &str) -> Self {
+        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        Self::new(name, settings.into_generator().into_root_schema_for::<T>().as_value(), "")
+    }
+
+    fn new(name: &str, schema: &Value, inherited_change: &str) -> Self {
+        let lines: Vec<_> = schema["description"].as_str().unwrap_or_default().lines().map(str::trim).collect();
+        let tagged = |tag: &str| lines.iter().find_map(|line| line.strip_prefix(tag)).map(|rest| rest.replace('`', ""));
+        let is_tag =
+            |line: &&&str| ["Required.", "Default: ", "Example: ", "Change: "].iter().any(|t| line.starts_with(t));
+        let prose: Vec<_> = lines.iter().filter(|line| !line.is_empty() && !is_tag(line)).copied().collect();
+        let change = tagged("Change: ").unwrap_or_else(|| inherited_change.into());
+        let shape = Shape::from_schema(schema, &change);
+        let coded_default = match &schema["default"] {
+            Value::String(text) if !text.is_empty() => Some(text.clone()),
+            value @ (Value::Bool(_) | Value::Number(_)) => Some(value.to_string()),
+            value @ Value::Array(list) if !list.is_empty() => Some(value.to_string()),
+            _ => None,
+        };
+        let required = lines.contains(&"Required.");
+        Self {
+            name: name.into(),
+            required,
+            description: prose.join(" "),
+            default: tagged("Default: ").or(coded_default).filter(|_| !required),
+            example: tagged("Example: "),
+            change,
+            shape,
+        }
+    }
+}

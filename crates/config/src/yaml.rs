@@ -1,0 +1,241 @@
+//! YAML text as a tree with positions, with aliases and merge keys resolved.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
+
+use crate::{Code, Finding, MAX_BYTES, Path, Span};
+
+pub const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 500_000;
+
+#[derive(Debug)]
+pub struct Node {
+    pub span: Span,
+    pub kind: Kind,
+    size: Size,
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    /// `plain` is true for an unquoted scalar, whose type is open to reading.
+    Scalar {
+        text: String,
+        plain: bool,
+    },
+    List(Vec<Arc<Node>>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub key_span: Span,
+    pub value: Arc<Node>,
+}
+
+/// What a node amounts to once its aliases are expanded.
+#[derive(Clone, Copy, Debug, Default)]
+struct Size {
+    values: u32,
+    bytes: u32,
+    depth: u32,
+}
+
+impl Node {
+    pub fn new(span: Span, kind: Kind) -> Arc<Self> {
+        Arc::new(Self { span, kind, size: Size::default() })
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.kind, Kind::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Kind::Scalar { text, .. } = &self.kind { Some(text) } else { None }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        if let Kind::Map(entries) = &self.kind { entries } else { &[] }
+    }
+
+    pub fn items(&self) -> &[Arc<Self>] {
+        if let Kind::List(items) = &self.kind { items } else { &[] }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Arc<Self>> {
+        self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+    }
+}
+
+/// The documents of a text, and the mistakes that did not stop the reading.
+pub struct Parsed {
+    pub documents: Vec<Arc<Node>>,
+    pub findings: Vec<Finding>,
+    /// Values that lost to a duplicate key. They may still be secret.
+    pub dropped: Vec<Entry>,
+}
+
+type Stop = Box<Finding>;
+
+pub fn parse(text: &str, file: u32) -> Result<Parsed, Stop> {
+    let options = granit_parser::options! { emit_comments: false };
+    let mut events = Parser::new_from_str_with_options(text, options);
+    let parsed = Parsed { documents: Vec::new(), findings: Vec::new(), dropped: Vec::new() };
+    let mut builder = Builder { text, file, open: Vec::new(), anchors: HashMap::new(), total: Size::default(), parsed };
+    while let Some(event) = events.next_event() {
+        let (event, span) = event.map_err(|error| builder.syntax_error(&error))?;
+        builder.take(event, Span::new(file, span.byte_range().unwrap_or_default()))?;
+    }
+    Ok(builder.parsed)
+}
+
+/// A list or mapping whose end has not come yet.
+struct Open {
+    span: Span,
+    is_map: bool,
+    anchor: usize,
+    children: Vec<Arc<Node>>,
+}
+
+struct Builder<'t> {
+    text: &'t str,
+    file: u32,
+    open: Vec<Open>,
+    anchors: HashMap<usize, Arc<Node>>,
+    total: Size,
+    parsed: Parsed,
+}
+
+impl Builder<'_> {
+    fn take(&mut self, event: Event<'_>, span: Span) -> Result<(), Stop> {
+        let is_map = matches!(event, Event::MappingStart(..));
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_text = self.check_tag(tag.as_deref(), span);
+                let size = Size { values: 1, bytes: text.len() as u32, depth: 0 };
+                self.charge(size, span)?;
+                let kind = Kind::Scalar { text: text.into_owned(), plain: style == ScalarStyle::Plain && !is_text };
+                self.add(Arc::new(Node { span, kind, size }), anchor);
+            }
+            Event::Alias(anchor) => {
+                let Some(node) = self.anchors.get(&anchor).cloned() else {
+                    return Err(stop(Code::Syntax, span, "this alias stands inside its own anchor", "write it out"));
+                };
+                self.charge(node.size, span)?;
+                self.add(node, 0);
+            }
+            Event::SequenceStart(_, anchor, tag) | Event::MappingStart(_, anchor, tag) => {
+                self.check_tag(tag.as_deref(), span);
+                self.charge(Size { values: 1, bytes: 0, depth: 1 }, span)?;
+                self.open.push(Open { span, is_map, anchor, children: Vec::new() });
+            }
+            Event::SequenceEnd | Event::MappingEnd => self.close(span),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whether the tag says "text".
+    fn check_tag(&mut self, tag: Option<&Tag>, span: Span) -> bool {
+        let Some(tag) = tag else { return false };
+        let core = tag.core_suffix();
+        if !matches!(core, Some("str" | "int" | "float" | "bool" | "null" | "map" | "seq")) {
+            let message = format!("the YAML tag `{}` is not supported", tag.original());
+            let help = "quote text that starts with `!`; for a value kept elsewhere, use fromFile or fromEnv";
+            self.parsed.findings.push(*stop(Code::Syntax, span, &message, help));
+        }
+        core == Some("str")
+    }
+
+    fn charge(&mut self, size: Size, span: Span) -> Result<(), Stop> {
+        self.total.values += size.values;
+        self.total.bytes += size.bytes;
+        if self.open.len() + size.depth as usize > MAX_DEPTH {
+            return Err(too_deep(span));
+        }
+        if self.total.values as usize > MAX_VALUES || self.total.bytes as usize > 2 * MAX_BYTES {
+            let message = "the file holds more than 500,000 values or 16 MiB once its aliases are expanded";
+            return Err(stop(Code::TooLarge, span, message, "use fewer values, or fewer aliases inside anchors"));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, node: Arc<Node>, anchor: usize) {
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        match self.open.last_mut() {
+            Some(open) => open.children.push(node),
+            None if node.is_null() => {}
+            None => self.parsed.documents.push(node),
+        }
+    }
+
+    fn close(&mut self, end: Span) {
+        let Some(Open { mut span, is_map, anchor, children }) = self.open.pop() else { return };
+        let size = children.iter().fold(Size { values: 1, bytes: 0, depth: 1 }, |sum, child| Size {
+            values: sum.values + child.size.values,
+            bytes: sum.bytes + child.size.bytes,
+            depth: sum.depth.max(child.size.depth + 1),
+        });
+        span.end = end.end.max(span.end);
+        let kind = if is_map { Kind::Map(self.entries(&children)) } else { Kind::List(children) };
+        self.add(Arc::new(Node { span, kind, size }), anchor);
+    }
+
+    /// Pairs keys with values. A mapping's own keys beat merged ones, and an earlier merge beats a later one.
+    fn entries(&mut self, children: &[Arc<Node>]) -> Vec<Entry> {
+        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for [key, value] in children.as_chunks().0 {
+            let Kind::Scalar { text, plain } = &key.kind else {
+                let help = "quote it if it is text; a template such as `{{ name }}` must be filled in first";
+                self.parsed.findings.push(*stop(Code::Syntax, key.span, "a key must be text", help));
+                continue;
+            };
+            let entry = Entry { key: text.clone(), key_span: key.span, value: value.clone() };
+            if *plain && text == "<<" {
+                let sources = if let Kind::List(list) = &value.kind { &list[..] } else { std::slice::from_ref(value) };
+                if !sources.iter().all(|source| matches!(source.kind, Kind::Map(_))) {
+                    let help = "write `<<: *anchor`, where the anchor marks a mapping";
+                    self.parsed.findings.push(*stop(Code::Syntax, key.span, "only mappings can be merged", help));
+                }
+                merged.extend(sources.iter().flat_map(|source| source.entries()));
+            } else if seen.insert(text.as_str()) {
+                entries.push(entry);
+            } else {
+                let message = format!("duplicate key `{text}`: it already stands in this mapping");
+                self.parsed.findings.push(*stop(Code::DuplicateKey, key.span, &message, "join the two into one"));
+                self.parsed.dropped.push(entry);
+            }
+        }
+        entries.extend(merged.into_iter().filter(|entry| seen.insert(&entry.key)).cloned());
+        entries
+    }
+
+    fn syntax_error(&self, error: &ScanError) -> Stop {
+        let at = error.marker().byte_offset().unwrap_or_default().min(self.text.len());
+        let span = Span::new(self.file, at..at);
+        let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+        let indent = &line[..line.len() - line.trim_start().len()];
+        match error.kind() {
+            ErrorKind::RecursionLimitExceeded => too_deep(span),
+            _ if indent.contains('\t') => {
+                stop(Code::Syntax, span, "this line is indented with a tab", "YAML indents with spaces only")
+            }
+            _ => {
+                let help = "check the indentation, brackets and quotes here and in the line above";
+                stop(Code::Syntax, span, &format!("not valid YAML: {}", error.info()), help)
+            }
+        }
+    }
+}
+
+fn too_deep(span: Span) -> Stop {
+    stop(Code::TooLarge, span, "the file is nested deeper than 64 levels", "flatten it")
+}
+
+fn stop(code: Code, span: Span, message: &str, help: &str) -> Stop {
+    Box::new(Finding::error(code, &Path::default(), message, help).at(span))
+}

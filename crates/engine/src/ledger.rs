@@ -1,0 +1,120 @@
+//! What seatrial has made or borrowed: a snapshot, and a journal of what happened since.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use seatrial_base::files;
+use serde::{Deserialize, Serialize};
+
+use crate::{Fields, Id, Outline};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub outline: Outline,
+    /// How it was when it was last applied. `None` until that has succeeded once.
+    pub applied: Option<Fields>,
+}
+
+pub type Entries = BTreeMap<Id, Entry>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Event {
+    Set(Entry),
+    Gone(Id),
+}
+
+pub struct Ledger {
+    snapshot: PathBuf,
+    journal: PathBuf,
+    entries: Mutex<Entries>,
+}
+
+impl Ledger {
+    /// An empty ledger that would be written to `folder`.
+    pub fn new(folder: &Path) -> Self {
+        Self { snapshot: folder.join("ledger.json"), journal: folder.join("journal.jsonl"), entries: Mutex::default() }
+    }
+
+    /// Reads the ledger in `folder`, which need not exist.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let Self { snapshot, journal, .. } = Self::new(folder);
+        let mut entries: Entries = files::read_json(&snapshot)?.unwrap_or_default();
+        let lines = files::read(&journal)?.unwrap_or_default();
+        // A crash can tear a line. Its change had not begun, or will be seen to have happened.
+        for event in lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+            replay(&mut entries, event);
+        }
+        Ok(Self { snapshot, journal, entries: Mutex::new(entries) })
+    }
+
+    pub fn entries(&self) -> Entries {
+        self.lock().clone()
+    }
+
+    pub fn was_applied(&self, id: &Id) -> bool {
+        self.lock().get(id).is_some_and(|entry| entry.applied.is_some())
+    }
+
+    /// Replaces the entries with those of a newer copy, in memory until [`Self::compact`].
+    pub fn adopt(&self, entries: Entries) {
+        *self.lock() = entries;
+    }
+
+    /// Notes, in memory, a resource that may exist though the ledger has lost it.
+    pub fn assume(&self, outline: Outline) {
+        self.lock().entry(outline.id.clone()).or_insert(Entry { outline, applied: None });
+    }
+
+    /// Durably notes a resource before it is made. The first word on its ownership is final.
+    pub(crate) fn intend(&self, outline: &Outline) -> Result<()> {
+        if self.lock().contains_key(&outline.id) {
+            return Ok(());
+        }
+        self.append(Event::Set(Entry { outline: outline.clone(), applied: None }), true)
+    }
+
+    pub(crate) fn confirm(&self, outline: &Outline, fields: Fields) -> Result<()> {
+        let known = self.lock().get(&outline.id).cloned();
+        let ownership = known.as_ref().map_or(outline.ownership, |known| known.outline.ownership);
+        let entry = Entry { outline: Outline { ownership, ..outline.clone() }, applied: Some(fields) };
+        if known.as_ref() == Some(&entry) { Ok(()) } else { self.append(Event::Set(entry), false) }
+    }
+
+    pub fn forget(&self, id: &Id) -> Result<()> {
+        self.append(Event::Gone(id.clone()), false)
+    }
+
+    /// Folds the journal into the snapshot.
+    pub fn compact(&self) -> Result<()> {
+        let entries = self.lock();
+        files::write_json(&self.snapshot, &*entries, 0o600)?;
+        files::remove(&self.journal)
+    }
+
+    fn append(&self, event: Event, durably: bool) -> Result<()> {
+        let mut entries = self.lock();
+        let mut journal = files::open_private(&self.journal)?;
+        // The line starts with its line feed, so that it never joins a torn one.
+        let line = format!("\n{}", serde_json::to_string(&event)?);
+        let written =
+            journal.write_all(line.as_bytes()).and_then(|()| if durably { journal.sync_data() } else { Ok(()) });
+        written.with_context(|| format!("cannot write {}", self.journal.display()))?;
+        replay(&mut entries, event);
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn replay(entries: &mut Entries, event: Event) {
+    match event {
+        Event::Set(entry) => entries.insert(entry.outline.id.clone(), entry),
+        Event::Gone(id) => entries.remove(&id),
+    };
+}

@@ -1,0 +1,128 @@
+//! From what is wanted, what was found and what was last applied, to a list of changes. Pure.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use crate::{Entries, Fields, Found, Id, Outline, Ownership};
+
+/// A wanted resource and what was seen of it.
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub outline: Outline,
+    pub wanted: Fields,
+    /// `None` if it lives in something that is stopped.
+    pub found: Option<Found>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Start,
+    Update,
+    /// Look at it once what it lives in runs, and mend it if need be.
+    Check,
+    Delete,
+    /// Drop a borrowed resource from the ledger.
+    Release,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub id: Id,
+    pub action: Action,
+    #[serde(rename = "place")]
+    pub lane: String,
+    pub title: String,
+    #[serde(rename = "needsApproval")]
+    pub needs_approval: bool,
+    /// What users of the cluster will notice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<String>,
+    pub differences: Vec<Difference>,
+}
+
+/// One field that differs. A text is `None` where the field is absent or must not be shown.
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// It is not as seatrial left it.
+    pub drifted: bool,
+    pub added: bool,
+    pub removed: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Plan {
+    pub changes: Vec<Change>,
+}
+
+impl Plan {
+    pub fn removals(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| matches!(change.action, Action::Delete | Action::Release))
+    }
+}
+
+impl Change {
+    fn new(outline: &Outline, action: Action, differences: Vec<Difference>) -> Self {
+        let Outline { id, lane, title, .. } = outline.clone();
+        let needs_approval = action == Action::Delete && outline.precious;
+        Self { id, action, lane, title, needs_approval, effect: None, differences }
+    }
+}
+
+/// With nothing observed, this is the plan that destroys the cluster.
+pub fn plan(observed: &[Observed], ledger: &Entries) -> Plan {
+    let mut changes: Vec<_> = observed.iter().filter_map(|observed| change(observed, ledger)).collect();
+    let wanted: HashSet<_> = observed.iter().map(|observed| &observed.outline.id).collect();
+    let is_deleted =
+        |id: &Id| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.outline.ownership == Ownership::Made);
+    for outline in ledger.values().map(|entry| &entry.outline).filter(|outline| !wanted.contains(&outline.id)) {
+        if !containers(outline, ledger).any(is_deleted) {
+            let action = if outline.ownership == Ownership::Made { Action::Delete } else { Action::Release };
+            changes.push(Change::new(outline, action, Vec::new()));
+        }
+    }
+    Plan { changes }
+}
+
+/// What a resource lives in, from the inside out.
+pub(crate) fn containers<'l>(outline: &'l Outline, ledger: &'l Entries) -> impl Iterator<Item = &'l Id> {
+    std::iter::successors(outline.within.as_ref(), |id| ledger.get(id)?.outline.within.as_ref()).take(ledger.len())
+}
+
+pub(crate) fn change(Observed { outline, wanted, found }: &Observed, ledger: &Entries) -> Option<Change> {
+    let applied = ledger.get(&outline.id).and_then(|entry| entry.applied.as_ref());
+    let against_last = || applied.map(|applied| differences(wanted, applied, Some(applied))).unwrap_or_default();
+    let (action, differences) = match found {
+        None => (Action::Check, against_last()),
+        Some(Found::Absent) => (Action::Create, Vec::new()),
+        Some(Found::Stopped) => (Action::Start, against_last()),
+        Some(Found::Present(found)) => {
+            (Action::Update, Some(differences(wanted, found, applied)).filter(|it| !it.is_empty())?)
+        }
+    };
+    Some(Change::new(outline, action, differences))
+}
+
+fn differences(wanted: &Fields, found: &Fields, applied: Option<&Fields>) -> Vec<Difference> {
+    let names: BTreeSet<_> = wanted.keys().chain(found.keys()).collect();
+    let difference = |name: &String| {
+        let (after, now, last) = (wanted.get(name), found.get(name), applied.and_then(|applied| applied.get(name)));
+        let [after_digest, now_digest, last_digest] = [after, now, last].map(|field| field.map(|field| &field.digest));
+        // What is on a machine may hold secrets that we no longer know, so the old text comes from the ledger.
+        let before = now.and_then(|now| now.text.clone().or_else(|| last?.text.clone()));
+        (after_digest != now_digest).then(|| Difference {
+            name: name.clone(),
+            before,
+            after: after.and_then(|field| field.text.clone()),
+            drifted: applied.is_some() && now_digest != last_digest,
+            added: now.is_none(),
+            removed: after.is_none(),
+        })
+    };
+    names.into_iter().filter_map(difference).collect()
+}

@@ -1,0 +1,152 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use seatrial_base::{Stage, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::Change;
+
+/// `kind/name`, the same from one run to the next.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id(String);
+
+impl Id {
+    pub fn new(kind: &str, name: &str) -> Self {
+        Self(format!("{kind}/{name}"))
+    }
+
+    /// The kind and the name.
+    pub fn parts(&self) -> (&str, &str) {
+        self.0.split_once('/').unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ownership {
+    Made,
+    /// It was there before, and is never deleted.
+    Borrowed,
+}
+
+/// A resource's place in the graph. The ledger keeps it, so it must be enough to delete the resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    pub id: Id,
+    /// The machine or area under which it is shown.
+    pub lane: String,
+    pub title: String,
+    /// These are made before it and deleted after it.
+    pub needs: Vec<Id>,
+    /// What it lives in: it is needed, must run for this to be seen, and takes this with it when deleted.
+    pub within: Option<Id>,
+    pub ownership: Ownership,
+    /// The exit code if it fails.
+    pub stage: Stage,
+    /// Deleting it takes the user's approval, and happens while nothing else does.
+    pub precious: bool,
+}
+
+impl Outline {
+    pub fn new(id: Id, lane: &str, title: impl Into<String>, stage: Stage) -> Self {
+        let (lane, title) = (lane.into(), title.into());
+        Self { id, lane, title, needs: Vec::new(), within: None, ownership: Ownership::Made, stage, precious: false }
+    }
+
+    #[must_use]
+    pub fn within(self, parent: Id) -> Self {
+        Self { within: Some(parent), ..self }
+    }
+
+    #[must_use]
+    pub fn needs(mut self, others: impl IntoIterator<Item = Id>) -> Self {
+        self.needs.extend(others);
+        self
+    }
+
+    #[must_use]
+    pub fn precious(self) -> Self {
+        Self { precious: true, ..self }
+    }
+
+    #[must_use]
+    pub fn borrowed(self) -> Self {
+        Self { ownership: Ownership::Borrowed, ..self }
+    }
+
+    pub fn prerequisites(&self) -> impl Iterator<Item = &Id> {
+        self.needs.iter().chain(&self.within)
+    }
+}
+
+/// One aspect of a resource. The digest is compared; the text is what a diff may show, so it holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Field {
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Field {
+    pub fn text(text: impl Into<String>) -> Self {
+        let text = text.into();
+        Self { digest: digest::of(&text), text: Some(text) }
+    }
+
+    pub fn opaque(digest: impl Into<String>) -> Self {
+        Self { digest: digest.into(), text: None }
+    }
+}
+
+pub type Fields = BTreeMap<String, Field>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    Absent,
+    /// It exists but does not run, so what lives in it cannot be seen.
+    Stopped,
+    Present(Fields),
+}
+
+impl Found {
+    /// For a resource that has nothing to compare.
+    pub fn present_if(exists: bool) -> Self {
+        if exists { Self::Present(Fields::new()) } else { Self::Absent }
+    }
+}
+
+/// A machine, a service, a Kubernetes object: anything that seatrial makes match the file.
+#[async_trait]
+pub trait Resource: Send + Sync {
+    fn outline(&self) -> Outline;
+
+    /// How it should be. This may sharpen once [`Self::observe`] or [`Self::apply`] has seen the machine.
+    fn wanted(&self) -> Fields {
+        Fields::new()
+    }
+
+    /// Looks, and changes nothing.
+    async fn observe(&self) -> Result<Found>;
+
+    /// Makes it as wanted, from whatever an interrupted run may have left.
+    async fn apply(&self) -> Result<()>;
+
+    /// What users of the cluster would notice of this update. Such updates happen one at a time.
+    fn disruption(&self, _update: &Change) -> Option<String> {
+        None
+    }
+}
+
+/// Deletes resources that only the ledger still knows. One that is already gone counts as deleted.
+#[async_trait]
+pub trait Remover: Send + Sync {
+    async fn delete(&self, outline: &Outline) -> Result<()>;
+}

@@ -1,0 +1,83 @@
+//! The process that holds a cluster's network namespace: a bridge, a router, and the API's port on the host.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use rustix::thread::UnshareFlags;
+use seatrial_base::files;
+use seatrial_render::Balancer;
+
+use crate::NetworkSettings;
+use crate::site::{PID, SETTINGS};
+
+/// Between the gateway and slirp4netns, whose DNS forwarder has the third address.
+pub(crate) const UPLINK_NETWORK: &str = "169.254.77.0/24";
+const UPLINK_DNS: &str = "169.254.77.3";
+pub(crate) const BRIDGE: &str = "machines";
+pub(crate) const BALANCER: &str = "balancer.json";
+
+pub(crate) fn run(folder: &Path) -> Result<()> {
+    let settings: NetworkSettings = files::read_json(&folder.join(SETTINGS))?.context("no settings")?;
+    // The socket stays in the host's namespace, while connections made from here on start in the cluster's.
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, settings.api_port));
+    let listener = listener.with_context(|| format!("cannot listen on port {}", settings.api_port))?;
+    unshare(UnshareFlags::NEWNET)?;
+    set_up(&settings)?;
+    if !folder.join(BALANCER).exists() {
+        files::write_json(&folder.join(BALANCER), &Balancer { servers: Vec::new(), authority: String::new() }, 0o600)?;
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let balancer = seatrial_agent::follow::<Balancer>(&folder.join(BALANCER))?;
+        listener.set_nonblocking(true)?;
+        std::fs::write(folder.join(PID), std::process::id().to_string())?;
+        seatrial_agent::proxy::serve(tokio::net::TcpListener::from_std(listener)?, || balancer.borrow().clone()).await
+    })
+}
+
+fn set_up(NetworkSettings { machines, inner, .. }: &NetworkSettings) -> Result<()> {
+    let address = NetworkSettings::gateway_address(*machines);
+    // These belong to the new namespace. An answer of "unreachable" is never held back, so nobody waits for a time-out.
+    for (name, value) in [("ip_forward", "1"), ("icmp_ratemask", "0")] {
+        std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value)?;
+    }
+    // The link-local range holds a cloud's metadata service, with this computer's credentials.
+    let closed = inner.iter().map(ToString::to_string).chain(["169.254.0.0/16".into()]);
+    let closed: String = closed.map(|network| format!("route add unreachable {network}\n")).collect();
+    // A bridge without an address of its own takes that of a port, and would change it as machines come and go.
+    let links = format!(
+        "link set lo up\nlink add {BRIDGE} address 02:00:00:00:00:01 up type bridge\n\
+         address add {address}/{} dev {BRIDGE}\n{closed}",
+        machines.prefix_len()
+    );
+    feed(Command::new("ip").args(["-batch", "-"]), &links)?;
+    let rules = format!(
+        "table ip seatrial {{
+           chain dns {{
+             type nat hook prerouting priority dstnat
+             ip daddr {address} meta l4proto {{ tcp, udp }} th dport 53 dnat to {UPLINK_DNS}
+           }}
+           chain outside {{
+             type nat hook postrouting priority srcnat
+             oifname \"uplink\" masquerade
+           }}
+         }}\n"
+    );
+    feed(Command::new("nft").args(["-f", "-"]), &rules)
+}
+
+pub(crate) fn unshare(flags: UnshareFlags) -> Result<()> {
+    // SAFETY: only sharing the table of file descriptors is unsafe to give up, and no caller does.
+    unsafe { rustix::thread::unshare_unsafe(flags) }.context("cannot make namespaces")
+}
+
+/// Runs a program on a script. Its complaints go to this process's log.
+pub(crate) fn feed(command: &mut Command, script: &str) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let mut child = command.stdin(Stdio::piped()).spawn().with_context(|| format!("cannot run {program}"))?;
+    child.stdin.take().context("no pipe")?.write_all(script.as_bytes())?;
+    ensure!(child.wait()?.success(), "{program} failed");
+    Ok(())
+}

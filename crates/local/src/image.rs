@@ -1,0 +1,46 @@
+//! The machines' root file system: a small Debian, made once per cache.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use seatrial_artifacts::{Cache, debian};
+use seatrial_base::progress::Progress;
+use seatrial_base::{Arch, digest};
+
+const RECIPE: [&str; 6] = [
+    "--variant=apt",
+    "--format=tar",
+    "--include=systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,ca-certificates,openssh-server,sudo",
+    "--dpkgopt=path-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\npath-exclude=/usr/share/locale/*\npath-exclude=/usr/share/info/*",
+    concat!(
+        r#"--customize-hook=cd "$1" && rm -f etc/ssh/ssh_host_* etc/machine-id var/lib/dbus/machine-id && "#,
+        // sshd starts on the first connection, and only then makes the machine's own keys.
+        r#"mkdir -p etc/systemd/system/ssh.service.d && "#,
+        r#"printf '[Service]\nExecStartPre=\nExecStartPre=/usr/bin/ssh-keygen -A\n' >etc/systemd/system/ssh.service.d/keys.conf && "#,
+        r#"chroot . systemctl --quiet disable ssh.service && chroot . systemctl --quiet enable ssh.socket"#,
+    ),
+    // These would act on the kernel or the disk, which the machines share with the host.
+    concat!(
+        r#"--customize-hook=chroot "$1" systemctl --quiet mask systemd-sysctl.service systemd-binfmt.service "#,
+        "systemd-modules-load.service systemd-pstore.service systemd-random-seed.service dev-hugepages.mount ",
+        "proc-sys-fs-binfmt_misc.automount sys-kernel-config.mount sys-kernel-debug.mount sys-kernel-tracing.mount ",
+        "fstrim.timer apt-daily.timer apt-daily-upgrade.timer getty.target",
+    ),
+];
+
+/// If this process dies, the namespace takes mmdebstrap's children and mounts with it.
+const CONTAINED: [&str; 6] = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
+
+/// The image as a verified tar file. Making it needs root.
+pub async fn image(cache: &Cache, mirror: Option<&str>, progress: &dyn Progress) -> Result<PathBuf> {
+    let key = format!("machines/{}-{}-{}", debian::SUITE, Arch::NATIVE, &digest::of(RECIPE.concat())[..16]);
+    let make = async |mut entry: seatrial_artifacts::Entry| {
+        let task = progress.begin("download", "Debian for the machines", None);
+        let mut command = debian::mmdebstrap(&CONTAINED, Arch::NATIVE, mirror)?;
+        debian::run(command.args(RECIPE).arg(debian::SUITE).arg(entry.scratch())).await?;
+        entry.add_scratch("root.tar")?;
+        task.finish();
+        Ok(entry)
+    };
+    Ok(cache.file(&key, "root.tar", true, make).await.context("cannot make the machines' root file system")?.path)
+}

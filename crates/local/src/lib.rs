@@ -1,0 +1,37 @@
+//! The `local` platform. Each machine is a systemd in its own namespaces, on a bridge in the cluster's own network
+//! namespace. Only processes hold these namespaces, so the host gets no mount, link, route or firewall rule, and
+//! ending the cluster's cgroup ends all of it.
+
+mod boot;
+mod cgroups;
+mod gateway;
+mod image;
+mod platform;
+mod resources;
+mod site;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+pub use platform::{Local, api_port};
+pub use site::{MachineSettings, NetworkSettings, Site};
+
+/// The processes that a local cluster consists of. Each takes its folder.
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Hold the cluster's network, and forward the API's port into it
+    Gateway { folder: PathBuf },
+    /// Make a machine's namespaces and start it
+    Launch { folder: PathBuf },
+    /// Mount a machine's file systems and become its systemd
+    Init { folder: PathBuf },
+}
+
+/// Must be called while the process has one thread, as each thread has its own namespaces.
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Gateway { folder } => gateway::run(&folder),
+        Command::Launch { folder } => boot::launch(&folder),
+        Command::Init { folder } => boot::init(&folder),
+    }
+}

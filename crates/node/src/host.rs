@@ -1,0 +1,95 @@
+use std::fs::File;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use seatrial_base::process;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::OwnedSemaphorePermit;
+
+/// Makes every script behave alike, whatever the login's settings.
+const PRELUDE: &str =
+    "set -eu; umask 022; export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Absent,
+    Stopped,
+    Running,
+}
+
+/// A command that is ready to spawn, and its share of the connection.
+pub struct Session {
+    pub command: Command,
+    pub permit: Option<OwnedSemaphorePermit>,
+}
+
+/// A way to run programs as root on one machine.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// `words` reach the machine as they are. `terminal` asks for one that a person can type into.
+    async fn session(&self, words: &[&str], terminal: bool) -> Result<Session>;
+
+    fn power(&self) -> Result<Power> {
+        Ok(Power::Running)
+    }
+}
+
+/// Runs fixed scripts on a host. Data goes in as arguments or, if it is secret, on standard input.
+#[derive(Clone)]
+pub struct Shell(pub Arc<dyn Host>);
+
+impl Shell {
+    async fn session(&self, script: &str, args: &[&str]) -> Result<Session> {
+        let script = format!("{PRELUDE}{script}");
+        self.0.session(&[&["sh", "-c", &script, "sh"], args].concat(), false).await
+    }
+
+    pub async fn run(&self, script: &str, args: &[&str]) -> Result<String> {
+        self.feed(script, args, &[]).await
+    }
+
+    pub async fn feed(&self, script: &str, args: &[&str], input: &[u8]) -> Result<String> {
+        let mut session = self.session(script, args).await?;
+        process::run_with(&mut session.command, input).await
+    }
+
+    pub async fn stream(&self, script: &str, args: &[&str], input: File) -> Result<String> {
+        let mut session = self.session(script, args).await?;
+        process::run(session.command.stdin(input)).await
+    }
+
+    /// Runs one of the agent's commands.
+    pub async fn agent(&self, args: &[&str], input: &[u8]) -> Result<String> {
+        // Whatever becomes of the connection, an installation goes on to its end or its rollback.
+        let script = r#"trap '' HUP; exec "$@""#;
+        self.feed(script, &[&[seatrial_render::paths::INSTALLER, "agent"], args].concat(), input).await
+    }
+
+    /// Replaces a private file in one step.
+    pub async fn write(&self, path: &str, content: &[u8]) -> Result<()> {
+        let script = r#"umask 077; cat >"$1.$$"; [ "$(wc -c <"$1.$$")" = "$2" ]; sync "$1.$$"; mv "$1.$$" "$1""#;
+        self.feed(script, &[path, &content.len().to_string()], content).await.map(drop)
+    }
+
+    /// Takes the host's lock, or gives `None` if another holds it. It is free again once the child or its connection ends.
+    pub async fn lock(&self) -> Result<Option<Child>> {
+        let mut session =
+            self.session("exec 9</run; flock -w 1 9 || { echo busy; exit; }; echo held; exec cat", &[]).await?;
+        let mut child = session.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut answer = String::new();
+        if let Some(output) = &mut child.stdout {
+            BufReader::new(output).read_line(&mut answer).await?;
+        }
+        match answer.trim() {
+            "held" => Ok(Some(child)),
+            "busy" => Ok(None),
+            _ => bail!(
+                "cannot take the lock: {}",
+                String::from_utf8_lossy(&child.wait_with_output().await?.stderr).trim()
+            ),
+        }
+    }
+}

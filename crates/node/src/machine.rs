@@ -1,0 +1,85 @@
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use seatrial_artifacts::{Store, Stored};
+use seatrial_base::progress::Progress;
+use seatrial_base::{Arch, Artifact};
+use seatrial_render::{Blueprint, Facts, Node, Service};
+use tokio::sync::OnceCell;
+
+use crate::Shell;
+use crate::survey::{self, Survey};
+
+/// The store, and what each artifact that the cluster needs must be.
+pub struct Artifacts {
+    pub store: Arc<Store>,
+    pub described: HashMap<(Artifact, Arch), Stored>,
+}
+
+/// One node, as its resources share it: it is asked for its facts and its files once in a run.
+pub struct Machine {
+    pub node: Node,
+    pub shell: Shell,
+    pub(crate) blueprint: Arc<Blueprint>,
+    pub(crate) artifacts: Arc<Artifacts>,
+    pub(crate) progress: Arc<dyn Progress>,
+    likely_facts: Facts,
+    likely: OnceLock<Vec<Service>>,
+    observed: OnceCell<Vec<Service>>,
+    survey: OnceCell<Survey>,
+}
+
+impl Machine {
+    pub fn new(
+        node: Node,
+        shell: Shell,
+        likely_facts: Facts,
+        blueprint: Arc<Blueprint>,
+        artifacts: Arc<Artifacts>,
+        progress: Arc<dyn Progress>,
+    ) -> Self {
+        let (likely, observed, survey) = Default::default();
+        Self { node, shell, blueprint, artifacts, progress, likely_facts, likely, observed, survey }
+    }
+
+    /// As rendered for the machine's own facts once they are known, and for its likely ones until then.
+    pub fn services(&self) -> &[Service] {
+        self.observed
+            .get()
+            .unwrap_or_else(|| self.likely.get_or_init(|| self.blueprint.services(&self.node, &self.likely_facts)))
+    }
+
+    pub(crate) async fn learn_facts(&self) -> Result<()> {
+        let render =
+            async || anyhow::Ok(self.blueprint.services(&self.node, &survey::facts(&self.shell, &self.node).await?));
+        self.observed.get_or_try_init(render).await.map(drop)
+    }
+
+    /// How the machine was when it was first looked at.
+    pub(crate) async fn survey(&self) -> Result<&Survey> {
+        self.learn_facts().await?;
+        self.survey.get_or_try_init(|| survey::take(self)).await
+    }
+
+    pub(crate) fn was_seen_with(&self, path: &str, digest: &str) -> bool {
+        self.survey.get().and_then(|survey| survey.files.get(path)).is_some_and(|found| found == digest)
+    }
+
+    /// A service's artifacts that the source has, each with its path on the node.
+    pub(crate) fn artifacts_of<'m>(
+        &'m self,
+        service: &'m Service,
+    ) -> impl Iterator<Item = (Artifact, &'m str, &'m Stored)> {
+        let described = |(artifact, path): &'m (Artifact, String)| {
+            Some((*artifact, path.as_str(), self.artifacts.described.get(&(*artifact, self.node.arch))?))
+        };
+        service.artifacts.iter().filter_map(described)
+    }
+
+    /// Fails, with its log, if one of the machine's units keeps dying.
+    pub async fn watch_units(&self) -> Result<()> {
+        let units = self.services().iter().filter(|service| service.process.is_some()).map(|service| service.name);
+        self.shell.agent(&["watch"].into_iter().chain(units).collect::<Vec<_>>(), &[]).await.map(drop)
+    }
+}

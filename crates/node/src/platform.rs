@@ -1,0 +1,74 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use seatrial_check::Spec;
+use seatrial_check::spec::Login;
+use seatrial_config::Finding;
+use seatrial_engine::{Outline, Remover, Resource};
+use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Layout, Node};
+
+use crate::{Owner, Shell};
+
+/// Asks the user a question that has a yes or no.
+pub trait Prompt: Send + Sync {
+    /// `None` if there is no terminal to ask on.
+    fn confirm(&self, question: &str) -> Option<bool>;
+}
+
+/// What a platform learnt of the file's machines without changing anything.
+#[derive(Default)]
+pub struct Reconnaissance {
+    pub findings: Vec<Finding>,
+    /// Of each host that answered.
+    pub identities: HashMap<Login, Identity>,
+    /// The cluster that the hosts belong to already, if it is this folder's or has the file's name.
+    pub owner: Option<Owner>,
+}
+
+/// A platform supplies machines, a network and an API address. All that follows is the same everywhere.
+#[async_trait]
+pub trait Platform: Remover {
+    /// Fails if this process lacks the rights to see or change the machines.
+    fn require_access(&self, _to_change: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// `cluster_id` is the folder's, if it has one.
+    async fn reconnoitre(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Reconnaissance>;
+
+    /// Its own resources, with a [`crate::machine_id`] for each node.
+    fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>>;
+
+    /// What must be deleted for these nodes, should the ledger have lost it.
+    fn traces(&self, nodes: &[Node]) -> Vec<Outline>;
+
+    /// The machines that it can find by the cluster's id alone, for when the folder has lost its state.
+    fn discover(&self) -> Layout {
+        Layout::default()
+    }
+
+    fn shell(&self, node: &Node) -> Shell;
+
+    /// The ways to the API from this computer, the best first.
+    fn endpoints(&self, cluster: &str, layout: &Layout) -> Vec<Endpoint>;
+
+    /// What a machine that has not been seen will probably be like.
+    fn likely_facts(&self) -> Facts {
+        Facts::default()
+    }
+
+    /// Downloads what only this platform needs.
+    async fn prefetch(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether a node's disk goes when the node does.
+    fn deletes_disks(&self) -> bool;
+
+    /// Whether a control plane's etcd files hold this text, for when the API cannot be asked.
+    async fn etcd_mentions(&self, _node: &Node, _text: &str) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,139 @@
+//! A service on a machine, as a resource.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use seatrial_agent::protocol::{Install, InstallFile, Installed, drop_in_folder};
+use seatrial_base::{Stage, digest};
+use seatrial_engine::{Change, Field, Fields, Found, Id, Outline, Resource};
+use seatrial_render::Service;
+
+use crate::staging::ARTIFACT_MODE;
+use crate::survey::file_digest;
+use crate::{Machine, Shell, Staging, installation_id, service_id};
+
+/// The field that differs for a unit that is down.
+pub const STATE: &str = "state";
+const AT_BOOT: &str = "at boot";
+const LAST_CHANGE: &str = "last change";
+const RUNNING: &str = "running";
+const ENABLED: &str = "starts";
+const FINISHED: &str = "finished";
+
+pub struct ServiceResource {
+    pub machine: Arc<Machine>,
+    pub service: usize,
+    /// What it needs beyond its own machine's services.
+    pub needs: Vec<Id>,
+}
+
+impl ServiceResource {
+    fn service(&self) -> &Service {
+        &self.machine.services()[self.service]
+    }
+
+    /// Stops a service that the file no longer asks for, and removes its files.
+    pub async fn remove(shell: &Shell, name: &str) -> Result<()> {
+        shell
+            .agent(&["install"], &serde_json::to_vec(&Install { name: name.into(), ..Install::default() })?)
+            .await
+            .map(drop)
+    }
+}
+
+#[async_trait]
+impl Resource for ServiceResource {
+    fn outline(&self) -> Outline {
+        let (node, service) = (&self.machine.node.name, self.service());
+        let stage = if matches!(service.name, "etcd" | "kube-apiserver") { Stage::Bootstrap } else { Stage::Install };
+        let staged = ["seatrial-agent"].into_iter().chain((!service.artifacts.is_empty()).then_some(service.name));
+        Outline::new(service_id(node, service.name), node, service.name, stage)
+            .within(installation_id(node))
+            .needs(staged.map(|name| Staging::id(node, name)))
+            .needs(service.after.iter().map(|name| service_id(node, name)))
+            .needs(self.needs.iter().cloned())
+    }
+
+    fn wanted(&self) -> Fields {
+        let service = self.service();
+        let files = service.files.iter().map(|file| {
+            (
+                file.path.clone(),
+                Field { digest: file_digest(&digest::of(&file.content), file.mode), text: file.shown.clone() },
+            )
+        });
+        let artifacts = self
+            .machine
+            .artifacts_of(service)
+            .map(|(_, path, it)| (path.into(), Field::opaque(file_digest(&it.sha256, ARTIFACT_MODE))));
+        let unit = [(STATE, RUNNING), (AT_BOOT, ENABLED)].into_iter().filter(|_| service.process.is_some());
+        let states = unit.chain([(LAST_CHANGE, FINISHED)]).map(|(name, text)| (name.into(), Field::text(text)));
+        files.chain(artifacts).chain(states).collect()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let survey = self.machine.survey().await?;
+        let name = self.service().name;
+        let Some(record) = survey.records.get(name) else { return Ok(Found::Absent) };
+        let (wanted, drop_ins) = (self.wanted(), drop_in_folder(name));
+        // A file that is no longer wanted was not looked at, and is taken to be as it was written.
+        let unwanted = record.files.iter().filter(|(path, _)| !wanted.contains_key(*path));
+        let mut found: Fields = unwanted.map(|(path, sha256)| (path.clone(), Field::opaque(sha256))).collect();
+        let seen = survey.files.iter().filter(|(path, _)| wanted.contains_key(*path) || path.starts_with(&drop_ins));
+        found.extend(seen.map(|(path, digest)| (path.clone(), Field::opaque(digest))));
+        let states = [
+            (STATE, if survey.running.contains(name) { RUNNING } else { "not running" }),
+            (AT_BOOT, if survey.enabled.contains(name) { ENABLED } else { "does not start" }),
+            (LAST_CHANGE, if record.settled { FINISHED } else { "unfinished" }),
+        ];
+        found.extend(
+            states
+                .into_iter()
+                .filter(|(key, _)| wanted.contains_key(*key))
+                .map(|(key, text)| (key.into(), Field::text(text))),
+        );
+        Ok(Found::Present(found))
+    }
+
+    async fn apply(&self) -> Result<()> {
+        self.machine.learn_facts().await?;
+        let service = self.service();
+        let files = service.files.iter().map(|file| InstallFile {
+            path: file.path.clone(),
+            mode: file.mode,
+            sha256: digest::of(&file.content),
+            content: Some(file.content.to_vec()),
+            live: file.live,
+        });
+        let artifacts = self.machine.artifacts_of(service).map(|(_, path, stored)| InstallFile {
+            path: path.into(),
+            mode: ARTIFACT_MODE,
+            sha256: stored.sha256.clone(),
+            content: None,
+            live: false,
+        });
+        let request = Install {
+            name: service.name.into(),
+            files: files.chain(artifacts).collect(),
+            probe: service.probe.clone(),
+        };
+        let answer = self.machine.shell.agent(&["install"], &serde_json::to_vec(&request)?).await?;
+        let installed: Installed = serde_json::from_str(&answer).context("the agent's answer is garbled")?;
+        for (path, copy) in installed.kept_edits {
+            self.machine
+                .progress
+                .note(&format!("{}: {path} was edited by hand; the edit is kept as {copy}", self.machine.node.name));
+        }
+        Ok(())
+    }
+
+    fn disruption(&self, update: &Change) -> Option<String> {
+        let service = self.service();
+        let is_live = |name: &str| name == AT_BOOT || service.files.iter().any(|file| file.live && file.path == name);
+        // What is down or never came up serves nobody, and may need its peers to start alongside it.
+        let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
+        let restarts = service.process.is_some() && !is_down && update.differences.iter().any(|it| !is_live(&it.name));
+        restarts.then(|| format!("restarts {}", service.name))
+    }
+}

@@ -1,0 +1,95 @@
+//! Copying one service's artifacts to a machine's store. This disturbs nothing that runs.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use seatrial_base::{Artifact, Stage};
+use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_render::{Service, paths};
+
+use crate::survey::{DIGESTS, file_digest};
+use crate::{Machine, installation_id};
+
+pub(crate) const ARTIFACT_MODE: u32 = 0o755;
+
+/// The file was hashed before it was sent and the transport is reliable, so only a cut remains to be caught.
+const UPLOAD: &str = r#"
+file=$1 size=$2 digests=$3
+mkdir -p "${file%/*}" "$digests"
+trap 'rm -f "$file.$$"' EXIT
+cat >"$file.$$"
+stamp=$(stat -c '%s-%.9Y' "$file.$$")
+[ "${stamp%-*}" = "$size" ] || { echo "the copy was cut short" >&2; exit 1; }
+chmod 755 "$file.$$"
+echo "${file##*/}" >"$digests/$stamp"
+mv "$file.$$" "$file""#;
+
+pub struct Staging {
+    pub machine: Arc<Machine>,
+    pub service: usize,
+}
+
+impl Staging {
+    pub fn id(node: &str, service: &str) -> Id {
+        Id::new("staged", &format!("{node}/{service}"))
+    }
+
+    fn service(&self) -> &Service {
+        &self.machine.services()[self.service]
+    }
+}
+
+fn store_path(sha256: &str) -> String {
+    format!("{}/{sha256}", paths::STORE)
+}
+
+#[async_trait]
+impl Resource for Staging {
+    fn outline(&self) -> Outline {
+        let (node, name) = (&self.machine.node.name, self.service().name);
+        Outline::new(Self::id(node, name), node, format!("copy of {name}"), Stage::Infrastructure)
+            .within(installation_id(node))
+    }
+
+    fn wanted(&self) -> Fields {
+        let artifacts = self.machine.artifacts_of(self.service());
+        artifacts
+            .map(|(it, _, stored)| (it.file_name().into(), Field::opaque(file_digest(&stored.sha256, ARTIFACT_MODE))))
+            .collect()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let survey = self.machine.survey().await?;
+        let found = self.machine.artifacts_of(self.service()).filter_map(|(artifact, _, stored)| {
+            let path = store_path(&stored.sha256);
+            let digest = survey
+                .files
+                .get(&path)
+                .filter(|_| artifact != Artifact::Agent || survey.installer.as_ref() == Some(&path))?;
+            Some((artifact.file_name().into(), Field::opaque(digest)))
+        });
+        let found: Fields = found.collect();
+        // A new release is not there yet, which is no drift.
+        Ok(if found.is_empty() { Found::Absent } else { Found::Present(found) })
+    }
+
+    async fn apply(&self) -> Result<()> {
+        let Machine { shell, node, artifacts, .. } = &*self.machine;
+        for (artifact, _, described) in self.machine.artifacts_of(self.service()) {
+            let path = store_path(&described.sha256);
+            if !self.machine.was_seen_with(&path, &file_digest(&described.sha256, ARTIFACT_MODE)) {
+                let stored = artifacts.store.verified(artifact, node.arch).await?;
+                let sent =
+                    shell.stream(UPLOAD, &[&path, &stored.size.to_string(), DIGESTS], File::open(&stored.path)?).await;
+                sent.with_context(|| format!("cannot copy {}", artifact.file_name()))?;
+            }
+            if artifact == Artifact::Agent {
+                let link = r#"ln -sfn "$1" "$2"; "$2" version >/dev/null"#;
+                shell.run(link, &[&path, paths::INSTALLER]).await.context("seatrial's binary does not run there")?;
+            }
+        }
+        Ok(())
+    }
+}

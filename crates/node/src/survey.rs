@@ -1,0 +1,83 @@
+//! Looking at a machine. It needs no agent there, and changes nothing.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use seatrial_agent::protocol::{RECORDS, Record};
+use seatrial_render::{Facts, Node, paths};
+
+use crate::{Machine, OWNER_FILE, Shell};
+
+const CAP_SYS_RESOURCE: u32 = 24;
+
+/// Digests of large files, by size and time of last change, so that an unchanged binary is not read again.
+pub(crate) const DIGESTS: &str = "/var/lib/seatrial/digests";
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub owner: Option<String>,
+    /// `SHA256 MODE` by path.
+    pub files: HashMap<String, String>,
+    pub records: HashMap<String, Record>,
+    pub running: HashSet<String>,
+    pub enabled: HashSet<String>,
+    pub installer: Option<String>,
+}
+
+pub(crate) fn file_digest(sha256: &str, mode: u32) -> String {
+    format!("{sha256} {mode:o}")
+}
+
+pub(crate) async fn facts(shell: &Shell, node: &Node) -> Result<Facts> {
+    let output = shell.run(include_str!("facts.sh"), &[&node.address.to_string()]).await?;
+    let fact = |key: &str| output.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')).map(str::trim);
+    let capabilities =
+        u64::from_str_radix(fact("capabilities").unwrap_or_default(), 16).context("cannot read init's capabilities")?;
+    Ok(Facts {
+        container: fact("container").is_some(),
+        can_lower_oom_score: capabilities >> CAP_SYS_RESOURCE & 1 == 1 && fact("user-namespace").is_none(),
+        cgroup_v1: fact("cgroup-v2").is_none(),
+        resolv_conf: fact("resolver").map(Into::into),
+        mtu: fact("mtu")
+            .and_then(|mtu| mtu.parse().ok())
+            .with_context(|| format!("no interface has the address {}", node.address))?,
+        login_user: fact("user").unwrap_or("root").into(),
+    })
+}
+
+pub(crate) async fn take(machine: &Machine) -> Result<Survey> {
+    let services = machine.services();
+    let mut wanted = String::new();
+    for service in services {
+        wanted.extend(service.files.iter().map(|file| format!("small {}\n", file.path)));
+        for (_, path, stored) in machine.artifacts_of(service) {
+            wanted += &format!("large {path}\nlarge {}/{}\n", paths::STORE, stored.sha256);
+        }
+    }
+    let units: Vec<_> =
+        services.iter().filter(|service| service.process.is_some()).map(|service| service.name).collect();
+    let args = [&[OWNER_FILE, RECORDS, DIGESTS, paths::INSTALLER], &units[..]].concat();
+    let output = machine.shell.feed(include_str!("survey.sh"), &args, wanted.as_bytes()).await?;
+
+    let (mut survey, mut modes, mut sums) = (Survey::default(), HashMap::new(), Vec::new());
+    let (lines, records) = output.split_once("\nrecords\n").context("the survey was cut short")?;
+    for (kind, rest) in lines.lines().filter_map(|line| line.split_once(' ')) {
+        match (kind, rest.split_once(' ')) {
+            ("owner", _) => survey.owner = Some(rest.into()),
+            ("installer", _) => survey.installer = Some(rest.into()),
+            ("running", _) => drop(survey.running.insert(rest.into())),
+            ("enabled", _) => drop(survey.enabled.insert(rest.into())),
+            ("mode", Some((mode, path))) => drop(modes.insert(path, u32::from_str_radix(mode, 8)?)),
+            (sha256, _) => sums.push((rest.trim_start(), sha256)),
+        }
+    }
+    survey.files = sums
+        .into_iter()
+        .filter_map(|(path, sha256)| Some((path.into(), file_digest(sha256, *modes.get(path)?))))
+        .collect();
+    for record in serde_json::Deserializer::from_str(records).into_iter::<Record>() {
+        let record = record.with_context(|| format!("a file in {RECORDS} is damaged"))?;
+        survey.records.insert(record.name.clone(), record);
+    }
+    Ok(survey)
+}

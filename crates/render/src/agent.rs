@@ -1,0 +1,107 @@
+//! The resident agent's unit and configuration, and the keys that it lets in.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use ipnet::Ipv4Net;
+use seatrial_base::Artifact;
+use seatrial_config::model::NetworkType;
+use serde::{Deserialize, Serialize};
+
+use crate::keys::Authority;
+use crate::unit::Unit;
+use crate::{Blueprint, Context, File, Node, Probe, Process, Role, Service, paths};
+
+/// The agent reads this again whenever it changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentConfig {
+    pub node: String,
+    pub api: Balancer,
+    /// The ranges of a `Routed` pod network, or none.
+    pub routed: Vec<Ipv4Net>,
+    /// Every node, as `[name, address, pod subnet]`.
+    pub nodes: Vec<(String, Ipv4Addr, Ipv4Net)>,
+    /// On a control plane, the kubeconfig with which it approves the kubelets' serving certificates.
+    pub approver: Option<String>,
+}
+
+/// The API servers, in order of preference.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Balancer {
+    pub servers: Vec<SocketAddrV4>,
+    /// The file that holds the cluster's CA certificate.
+    pub authority: String,
+}
+
+impl Blueprint {
+    /// A control plane prefers itself, and workers spread evenly.
+    pub fn balancer(&self, node: Option<&Node>, authority: &str) -> Balancer {
+        let staying = self.layout.control_planes();
+        let leaving = self.leaving.iter().filter(|node| node.role == Role::ControlPlane);
+        let mut servers: Vec<_> =
+            staying.chain(leaving).map(|it| SocketAddrV4::new(it.address, paths::API_PORT)).collect();
+        servers.sort();
+        if let Some(node) = node {
+            let own = servers.iter().position(|server| *server.ip() == node.address);
+            let first = own.unwrap_or(node.address.to_bits() as usize % servers.len().max(1));
+            servers.rotate_left(first);
+        }
+        Balancer { servers, authority: authority.into() }
+    }
+}
+
+impl Context<'_> {
+    pub(crate) fn agent(&self) -> Service {
+        let Blueprint { layout, leaving, keys, .. } = self.blueprint;
+        let mut nodes: Vec<_> =
+            layout.0.iter().chain(leaving).map(|it| (it.name.clone(), it.address, it.pod_subnet)).collect();
+        nodes.sort();
+        let is_routed = self.spec.networking.network_type == NetworkType::Routed;
+        let config = AgentConfig {
+            node: self.node.name.clone(),
+            api: self.blueprint.balancer(Some(self.node), paths::CA),
+            routed: if is_routed { self.spec.pod_networks() } else { Vec::new() },
+            nodes,
+            approver: (self.node.role == Role::ControlPlane).then(|| format!("{}/agent.conf", paths::CONFIG)),
+        };
+        let json = serde_json::to_string_pretty(&config).expect("it has only text keys") + "\n";
+        let mut files = vec![
+            File::certificate(paths::CA, &keys.authority(Authority::Cluster).certificate),
+            File { live: true, ..File::public(paths::AGENT_CONFIG, json) },
+        ];
+        files.extend(config.approver.map(|path| self.kubeconfig(&path, "agent")));
+        let service = Service {
+            name: "seatrial-agent",
+            files,
+            artifacts: vec![(Artifact::Agent, paths::program(Artifact::Agent))],
+            probe: Some(Probe::Port(paths::API_PROXY_PORT)),
+            ..Service::default()
+        };
+        let unit = Unit { description: "seatrial's node agent", lines: &["OOMScoreAdjust=-999"], ..Unit::default() };
+        service.running(agent_process(&["run"]), &unit)
+    }
+
+    /// A unit that adds the keys when it starts and takes them out when it stops, leaving the user's own lines alone.
+    pub(crate) fn ssh_keys(&self) -> Option<Service> {
+        if self.spec.ssh_keys.is_empty() {
+            return None;
+        }
+        let path = format!("{}/authorized_keys", paths::CONFIG);
+        let text = format!("{}\n", self.spec.ssh_keys.join("\n"));
+        let service = Service {
+            name: "seatrial-ssh-keys",
+            files: vec![File::public(&path, text)],
+            after: vec!["seatrial-agent"],
+            ..Service::default()
+        };
+        let stop = format!("ExecStop={} agent authorize /dev/null", paths::program(Artifact::Agent));
+        let lines = [&format!("User={}", self.facts.login_user.replace('%', "%%")), stop.as_str()];
+        let unit = Unit { description: "The SSH keys of install-config.yaml", one_shot: true, lines: &lines };
+        Some(service.running(agent_process(&["authorize", &path]), &unit))
+    }
+}
+
+pub(crate) fn agent_process(args: &[&str]) -> Process {
+    let args = ["agent"].iter().chain(args).map(ToString::to_string).collect();
+    Process { program: paths::program(Artifact::Agent), args, ..Process::default() }
+}

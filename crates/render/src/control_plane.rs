@@ -1,0 +1,244 @@
+//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
+
+use indexmap::IndexMap;
+use seatrial_base::Artifact;
+use seatrial_check::Component;
+use serde_json::json;
+
+use crate::keys::Authority;
+use crate::paths::{self, API_PORT, CA, CONFIG, pki};
+use crate::service::{Defaults, flags};
+use crate::unit::Unit;
+use crate::{Context, File, Probe, Service, yaml};
+
+const HEALTH_PATHS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
+const SHIELDED: &str = "OOMScoreAdjust=-997";
+
+/// The environment that tells a new etcd member who the others are. `members` holds `(name, peer URL)`.
+pub fn etcd_membership(members: &[(String, String)], is_founding: bool) -> IndexMap<String, String> {
+    let members: Vec<_> = members.iter().map(|(name, url)| format!("{name}={url}")).collect();
+    IndexMap::from([
+        ("ETCD_INITIAL_CLUSTER".into(), members.join(",")),
+        ("ETCD_INITIAL_CLUSTER_STATE".into(), if is_founding { "new" } else { "existing" }.into()),
+    ])
+}
+
+impl crate::Node {
+    pub fn etcd_peer_url(&self) -> String {
+        format!("https://{}:2380", self.address)
+    }
+}
+
+impl Context<'_> {
+    pub(crate) fn etcd(&self) -> Service {
+        let client_url = format!("https://{}:2379", self.node.address);
+        let authority = pki("etcd/ca.crt");
+        let mut files =
+            vec![File::certificate(&authority, &self.blueprint.keys.authority(Authority::Etcd).certificate)];
+        files.extend(["etcd/server", "etcd/peer", "etcd/healthcheck-client"].iter().flat_map(|name| self.pair(name)));
+        let flags = flags! {
+            "name": self.node.name,
+            "data-dir": paths::ETCD_DATA,
+            "listen-client-urls": format!("https://127.0.0.1:2379,{client_url}"),
+            "advertise-client-urls": client_url,
+            "listen-peer-urls": self.node.etcd_peer_url(),
+            "initial-advertise-peer-urls": self.node.etcd_peer_url(),
+            "cert-file": pki("etcd/server.crt"),
+            "key-file": pki("etcd/server.key"),
+            "trusted-ca-file": authority,
+            "client-cert-auth": true,
+            "peer-cert-file": pki("etcd/peer.crt"),
+            "peer-key-file": pki("etcd/peer.key"),
+            "peer-trusted-ca-file": authority,
+            "peer-client-cert-auth": true,
+        };
+        // etcd answers clients only once it is part of a quorum. Unlike /health, this also works on a learner.
+        let url = "https://127.0.0.1:2379/version".into();
+        let service = Service {
+            files,
+            artifacts: vec![(Artifact::Etcdctl, paths::program(Artifact::Etcdctl))],
+            probe: Some(Probe::Get { url, authority: Some(authority), identity: Some(pki("etcd/healthcheck-client")) }),
+            ..Service::default()
+        };
+        // Stopping, etcd waits seven seconds for watches that never end, while serving nobody. Its log survives a kill.
+        let lines = [
+            SHIELDED,
+            "TimeoutStopSec=1",
+            "SuccessExitStatus=SIGKILL",
+            &format!("EnvironmentFile={}", paths::ETCD_MEMBERSHIP),
+        ];
+        let unit = Unit { description: "etcd, the cluster's database", lines: &lines, ..Unit::default() };
+        self.component(Component::Etcd, Defaults { service, flags, unit, ..Defaults::default() })
+    }
+
+    pub(crate) fn api_server(&self) -> Service {
+        let keys = &self.blueprint.keys;
+        let mut files = vec![
+            File::certificate(&pki("front-proxy-ca.crt"), &keys.authority(Authority::FrontProxy).certificate),
+            File::secret(&pki("sa.key"), &keys.service_account_key),
+            File::certificate(&pki("sa.pub"), &keys.service_account_public_key),
+        ];
+        let pairs = ["apiserver", "apiserver-kubelet-client", "apiserver-etcd-client", "front-proxy-client"];
+        files.extend(pairs.iter().flat_map(|name| self.pair(name)));
+        let mut flags = flags! {
+            "advertise-address": self.node.address,
+            "secure-port": API_PORT,
+            "service-cluster-ip-range": self.spec.service_network(),
+            // Only its own member: a lost host then stalls no other API server.
+            "etcd-servers": "https://127.0.0.1:2379",
+            "etcd-cafile": pki("etcd/ca.crt"),
+            "etcd-certfile": pki("apiserver-etcd-client.crt"),
+            "etcd-keyfile": pki("apiserver-etcd-client.key"),
+            "tls-cert-file": pki("apiserver.crt"),
+            "tls-private-key-file": pki("apiserver.key"),
+            "client-ca-file": CA,
+            "enable-admission-plugins": "NodeRestriction",
+            "allow-privileged": true,
+            "profiling": false,
+            "kubelet-client-certificate": pki("apiserver-kubelet-client.crt"),
+            "kubelet-client-key": pki("apiserver-kubelet-client.key"),
+            "kubelet-certificate-authority": CA,
+            "kubelet-preferred-address-types": "InternalIP",
+            "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
+            // It cannot read a PKCS#8 EC private key here.
+            "service-account-key-file": pki("sa.pub"),
+            "service-account-signing-key-file": pki("sa.key"),
+            "requestheader-client-ca-file": pki("front-proxy-ca.crt"),
+            "requestheader-allowed-names": "front-proxy-client",
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+            "proxy-client-cert-file": pki("front-proxy-client.crt"),
+            "proxy-client-key-file": pki("front-proxy-client.key"),
+            // Otherwise open watches hold up a restart for a minute.
+            "shutdown-watch-termination-grace-period": "2s",
+        };
+        let args = &self.settings(Component::ApiServer).args;
+        if !args.contains_key("authorization-config") {
+            flags.extend(flags! {"authorization-mode": "Node,RBAC"});
+        }
+        if !args.contains_key("encryption-provider-config") {
+            let file = self.encryption();
+            flags.extend(flags! {"encryption-provider-config": file.path});
+            files.push(file);
+        }
+        let gates = self.anonymous_access(&mut flags, &mut files);
+        flags.extend(self.feature_gate_flag(gates));
+
+        let url = format!("https://127.0.0.1:{API_PORT}/readyz");
+        let probe =
+            Some(Probe::Get { url, authority: Some(CA.into()), identity: Some(pki("apiserver-kubelet-client")) });
+        let service = Service { files, probe, after: vec!["seatrial-agent", "etcd"], ..Service::default() };
+        let unit = Unit { description: "The Kubernetes API server", lines: &[SHIELDED], ..Unit::default() };
+        self.component(Component::ApiServer, Defaults { service, flags, unit, ..Defaults::default() })
+    }
+
+    fn encryption(&self) -> File {
+        let key = json!({"name": "key1", "secret": self.blueprint.keys.encryption_key});
+        let config = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}]}],
+        });
+        File::secret(&format!("{CONFIG}/encryption.yaml"), yaml(&config))
+    }
+
+    /// Lets anonymous requests reach the health endpoints only, and returns the gates that this needs.
+    ///
+    /// That takes the one authentication file, which also excludes the `--oidc-` flags. Where the user needs either,
+    /// anonymous access is off unless the user's own settings speak of it.
+    fn anonymous_access(
+        &self,
+        flags: &mut Vec<(&'static str, String)>,
+        files: &mut Vec<File>,
+    ) -> &'static [&'static str] {
+        let settings = self.settings(Component::ApiServer);
+        let is_theirs =
+            |name: &String| name.starts_with("oidc-") || name == "anonymous-auth" || name == "authentication-config";
+        if settings.args.keys().any(is_theirs) {
+            let named = settings.args.get("authentication-config").and_then(|values| values.last());
+            let file = settings.files.iter().find(|file| Some(&file.path) == named);
+            let parsed = file.and_then(|file| serde_saphyr::from_slice::<serde_json::Value>(&file.content).ok());
+            if parsed.is_none_or(|config| config["anonymous"].is_null()) {
+                flags.extend(flags! {"anonymous-auth": false});
+            }
+            return &[];
+        }
+        let config = json!({
+            "apiVersion": if self.spec.version.minor < 34 { "apiserver.config.k8s.io/v1beta1" } else { "apiserver.config.k8s.io/v1" },
+            "kind": "AuthenticationConfiguration",
+            "anonymous": {"enabled": true, "conditions": HEALTH_PATHS.map(|path| json!({"path": path}))},
+        });
+        let file = File::public(&format!("{CONFIG}/authentication.yaml"), yaml(&config));
+        flags.extend(flags! {"authentication-config": file.path});
+        files.push(file);
+        if self.spec.version.minor < 32 { &["AnonymousAuthConfigurableEndpoints"] } else { &[] }
+    }
+
+    pub(crate) fn controller_manager(&self) -> Service {
+        let component = Component::ControllerManager;
+        let mut defaults = self.api_client(component, "controller-manager", 10257);
+        defaults
+            .service
+            .files
+            .push(File::secret(&pki("ca.key"), &self.blueprint.keys.authority(Authority::Cluster).key));
+        defaults.flags.extend(flags! {
+            "kubeconfig": "/etc/kubernetes/controller-manager.conf",
+            "cluster-name": self.spec.name,
+            "profiling": false,
+            "use-service-account-credentials": true,
+            "service-account-private-key-file": pki("sa.key"),
+            "root-ca-file": CA,
+            "cluster-signing-cert-file": CA,
+            "cluster-signing-key-file": pki("ca.key"),
+            "flex-volume-plugin-dir": crate::worker::VOLUME_PLUGINS,
+            // At the default 20 requests a second, nodes stay tainted for four seconds while the controllers start.
+            // The API server's priority and fairness still bounds what it takes.
+            "kube-api-qps": 200,
+            "kube-api-burst": 400,
+        });
+        defaults.unit.description = "The Kubernetes controller manager";
+        self.component(component, defaults)
+    }
+
+    pub(crate) fn scheduler(&self) -> Service {
+        let mut defaults = self.api_client(Component::Scheduler, "scheduler", 10259);
+        let config = self.config(Component::Scheduler, &json!({"enableProfiling": false}));
+        let file = File::private(&format!("{CONFIG}/kube-scheduler.yaml"), yaml(&config));
+        defaults.flags.extend(flags! {"config": file.path});
+        defaults.service.files.push(file);
+        defaults.unit.description = "The Kubernetes scheduler";
+        self.component(Component::Scheduler, defaults)
+    }
+
+    /// What the controller manager and the scheduler have in common.
+    fn api_client(&self, component: Component, identity: &str, port: u16) -> Defaults<'static> {
+        let kubeconfig = self.kubeconfig(&format!("/etc/kubernetes/{identity}.conf"), identity);
+        let [certificate, key] = self.pair(component.name());
+        let mut flags = flags! {
+            "authentication-kubeconfig": kubeconfig.path,
+            "authorization-kubeconfig": kubeconfig.path,
+            "bind-address": "127.0.0.1",
+            "tls-cert-file": certificate.path,
+            "tls-private-key-file": key.path,
+        };
+        flags.extend(self.feature_gate_flag(&[]));
+        let service = Service {
+            files: vec![kubeconfig, certificate, key],
+            after: vec!["kube-apiserver"],
+            needs_api: true,
+            probe: Some(Probe::Get {
+                url: format!("https://127.0.0.1:{port}/healthz"),
+                authority: Some(CA.into()),
+                identity: None,
+            }),
+            ..Service::default()
+        };
+        Defaults { service, flags, unit: Unit { lines: &[SHIELDED], ..Unit::default() }, ..Defaults::default() }
+    }
+
+    fn feature_gate_flag(&self, own: &[&str]) -> Option<(&'static str, String)> {
+        let gates: Vec<_> = self.feature_gates(own).iter().map(|(gate, on)| format!("{gate}={on}")).collect();
+        (!gates.is_empty()).then(|| ("feature-gates", gates.join(",")))
+    }
+}

@@ -1,0 +1,105 @@
+//! CoreDNS.
+
+use seatrial_base::Artifact;
+use seatrial_check::Spec;
+use serde_json::{Value, json};
+
+use crate::objects::{binding, control_plane_taint, role};
+
+const COREFILE: &str = ".:53 {
+    errors
+    health {
+        lameduck 5s
+    }
+    ready
+    kubernetes cluster.local in-addr.arpa ip6.arpa {
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+    }
+    prometheus :9153
+    forward . /etc/resolv.conf
+    cache 30
+    loop
+    reload
+    loadbalance
+}
+";
+
+pub(crate) fn objects(spec: &Spec) -> Vec<Value> {
+    let labels = json!({"k8s-app": "kube-dns"});
+    let object = |api_version: &str, kind: &str, name: &str, key: &str, body: Value| {
+        let mut object = json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name, "namespace": "kube-system", "labels": labels},
+        });
+        object[key] = body;
+        object
+    };
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["endpoints", "namespaces", "pods", "services"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
+    ]);
+    let nodes: usize = spec.pools.iter().map(|pool| pool.machines.len()).sum();
+    let deployment = json!({
+        "replicas": nodes.min(2),
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod(spec, &labels)},
+    });
+    let service = json!({
+        "clusterIP": spec.dns_address(),
+        "selector": labels,
+        "ports": [
+            {"name": "dns", "port": 53, "protocol": "UDP"},
+            {"name": "dns-tcp", "port": 53, "protocol": "TCP"},
+            {"name": "metrics", "port": 9153, "protocol": "TCP"},
+        ],
+    });
+    let budget =
+        json!({"maxUnavailable": 1, "selector": {"matchLabels": labels}, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+    vec![
+        object("v1", "ServiceAccount", "coredns", "automountServiceAccountToken", true.into()),
+        role("seatrial:coredns", &rules),
+        binding(
+            "seatrial:coredns",
+            "seatrial:coredns",
+            &json!({"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}),
+        ),
+        object("v1", "ConfigMap", "coredns", "data", json!({"Corefile": COREFILE})),
+        object("v1", "Service", "kube-dns", "spec", service),
+        object("apps/v1", "Deployment", "coredns", "spec", deployment),
+        object("policy/v1", "PodDisruptionBudget", "coredns", "spec", budget),
+    ]
+}
+
+fn pod(spec: &Spec, labels: &Value) -> Value {
+    // However the workers are tainted, the control planes can always take it.
+    let taints = [control_plane_taint()].into_iter().chain(spec.pools[0].taints.iter().cloned());
+    let tolerations: Value = taints.map(|taint| json!({"key": taint.key, "operator": "Exists"})).collect();
+    let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
+    json!({
+        "serviceAccountName": "coredns",
+        "priorityClassName": "system-cluster-critical",
+        "dnsPolicy": "Default",
+        "tolerations": tolerations,
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}},
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+            "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}],
+        },
+        "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
+        "containers": [{
+            "name": "coredns",
+            "image": Artifact::CoreDnsImage.image_name(),
+            "imagePullPolicy": "Never",
+            "args": ["-conf", "/etc/coredns/Corefile"],
+            "volumeMounts": [{"name": "config", "mountPath": "/etc/coredns", "readOnly": true}],
+            "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "512Mi"}},
+            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 1, "failureThreshold": 10},
+            "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "initialDelaySeconds": 60, "timeoutSeconds": 5},
+        }],
+    })
+}

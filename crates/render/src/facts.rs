@@ -1,0 +1,28 @@
+/// What was observed on a machine and changes its settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Facts {
+    /// It shares its kernel, disk and swap with a larger machine.
+    pub container: bool,
+    /// Without CAP_SYS_RESOURCE, no process can be shielded from the OOM killer.
+    pub can_lower_oom_score: bool,
+    pub cgroup_v1: bool,
+    /// A resolver file whose servers pods can reach, which rules out loopback.
+    pub resolv_conf: Option<String>,
+    pub mtu: u32,
+    /// Who seatrial logs in as.
+    pub login_user: String,
+}
+
+impl Default for Facts {
+    /// An ordinary server.
+    fn default() -> Self {
+        Self {
+            container: false,
+            can_lower_oom_score: true,
+            cgroup_v1: false,
+            resolv_conf: Some("/etc/resolv.conf".into()),
+            mtu: 1500,
+            login_user: "root".into(),
+        }
+    }
+}

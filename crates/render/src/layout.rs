@@ -1,0 +1,135 @@
+//! Which nodes there are, and the address and pod subnet that each keeps for life.
+
+use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
+use seatrial_base::Arch;
+use seatrial_check::Spec;
+use seatrial_check::spec::{Login, Machine, Pool};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub name: String,
+    pub pool: String,
+    pub role: Role,
+    pub arch: Arch,
+    pub address: Ipv4Addr,
+    pub pod_subnet: Ipv4Net,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
+}
+
+/// What a platform knows of one of the file's machines.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub name: String,
+    /// `None` lets seatrial choose one from the machine network.
+    pub address: Option<Ipv4Addr>,
+    pub arch: Arch,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout(pub Vec<Node>);
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ControlPlane => "control-plane",
+            Self::Worker => "worker",
+        }
+    }
+}
+
+impl Identity {
+    /// All that the file alone says. A host without a name is called after its address.
+    pub fn from_file(pool: &Pool, machine: &Machine) -> Self {
+        let address = machine.login.as_ref().map(|login| login.address.as_str()).unwrap_or_default();
+        let mut from_address = address.to_lowercase().replace(['.', '_'], "-");
+        from_address.truncate(50);
+        let port =
+            machine.login.as_ref().and_then(|login| login.port).map(|port| format!("-{port}")).unwrap_or_default();
+        Self {
+            name: machine.name.clone().unwrap_or_else(|| format!("host-{}{port}", from_address.trim_end_matches('-'))),
+            address: address.parse().ok().filter(|it: &Ipv4Addr| !it.is_loopback() && !it.is_link_local()),
+            arch: pool.arch.unwrap_or(Arch::NATIVE),
+        }
+    }
+}
+
+impl Layout {
+    /// Lays out the file's machines. Nodes of `previous` keep what they have, and nothing of theirs is given away.
+    pub fn plan(spec: &Spec, previous: &Self, identify: impl Fn(&Pool, &Machine) -> Identity) -> Result<Self> {
+        // A range set aside for benchmarks stands in for the unknown addresses of hosts that have not been asked.
+        let stand_in = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+        let network = spec.networking.machine_network.first().map_or(stand_in, |network| network.cidr);
+        let known: HashMap<_, _> = previous.0.iter().map(|node| (node.name.as_str(), node)).collect();
+        let used_addresses: HashSet<_> = previous.0.iter().map(|node| node.address).collect();
+        let used_subnets: HashSet<_> = previous.0.iter().map(|node| node.pod_subnet).collect();
+        // The first address is the gateway's.
+        let mut addresses = network.hosts().skip(1).filter(|address| !used_addresses.contains(address));
+        let ranges = spec.networking.cluster_network.iter().filter_map(|it| it.cidr.subnets(it.host_prefix).ok());
+        let mut subnets = ranges.flatten().filter(|subnet| !used_subnets.contains(subnet));
+
+        let mut nodes = Vec::new();
+        for (position, pool) in spec.pools.iter().enumerate() {
+            for machine in &pool.machines {
+                let Identity { name, address, arch } = identify(pool, machine);
+                let old = known.get(name.as_str());
+                let full = |what| format!("no {what} is free for {name}; remove the old nodes first, then add the new");
+                nodes.push(Node {
+                    pool: pool.name.clone(),
+                    role: if position == 0 { Role::ControlPlane } else { Role::Worker },
+                    address: old
+                        .map(|old| old.address)
+                        .or(address)
+                        .or_else(|| addresses.next())
+                        .with_context(|| full("address"))?,
+                    pod_subnet: old
+                        .map(|old| old.pod_subnet)
+                        .or_else(|| subnets.next())
+                        .with_context(|| full("pod subnet"))?,
+                    login: machine.login.clone(),
+                    name,
+                    arch,
+                });
+            }
+        }
+        Ok(Self(nodes))
+    }
+
+    pub fn provisional(spec: &Spec) -> Result<Self> {
+        Self::plan(spec, &Self::default(), Identity::from_file)
+    }
+
+    /// These nodes, and after them those of `other` that are not among them.
+    #[must_use]
+    pub fn with_leaving(&self, other: &Self) -> Self {
+        let names: HashSet<_> = self.0.iter().map(|node| &node.name).collect();
+        Self(self.0.iter().chain(other.0.iter().filter(|node| !names.contains(&node.name))).cloned().collect())
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.0.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.0.iter().find(|node| node.name == name)
+    }
+}
+
+impl Node {
+    pub fn pool_in<'s>(&self, spec: &'s Spec) -> &'s Pool {
+        spec.pools.iter().find(|pool| pool.name == self.pool).expect("a layout is planned from its spec")
+    }
+}

@@ -1,0 +1,85 @@
+//! Everything that seatrial ships, as a pure function of the spec, the layout, the keys and each machine's facts.
+//!
+//! `apply`, `plan`, `create manifests` and the trial all start from here, so they cannot disagree.
+
+mod agent;
+mod control_plane;
+mod dns;
+mod facts;
+pub mod keys;
+mod kubeconfig;
+mod layout;
+mod objects;
+pub mod paths;
+mod runtime;
+mod service;
+mod unit;
+mod worker;
+
+pub use agent::{AgentConfig, Balancer};
+pub use control_plane::etcd_membership;
+pub use facts::Facts;
+pub use keys::Keyring;
+pub use kubeconfig::{Endpoint, kubeconfig};
+pub use layout::{Identity, Layout, Node, Role};
+pub use objects::{NodeMarks, api_path, node_marks, node_object, objects};
+use seatrial_check::Spec;
+pub use service::{File, Probe, Process, Service};
+
+/// All that decides what is shipped, but for the machines' facts.
+#[derive(Clone)]
+pub struct Blueprint {
+    pub spec: Spec,
+    pub layout: Layout,
+    /// Nodes on their way out, which must stay reachable until they are drained.
+    pub leaving: Vec<Node>,
+    pub keys: Keyring,
+}
+
+impl Blueprint {
+    /// A blueprint for hosts that have not been asked, with keys made for the occasion.
+    pub fn provisional(spec: Spec) -> anyhow::Result<Self> {
+        let layout = Layout::provisional(&spec)?;
+        let mut keys = Keyring::generate()?;
+        keys.provide(&spec, &layout, time::OffsetDateTime::now_utc())?;
+        Ok(Self { spec, layout, leaving: Vec::new(), keys })
+    }
+
+    /// The services of one node, each after those that it needs.
+    pub fn services(&self, node: &Node, facts: &Facts) -> Vec<Service> {
+        let mut services = Context { blueprint: self, spec: &self.spec, node, facts }.services();
+        if !self.spec.secrets.is_empty() {
+            let masked = Context { blueprint: self, spec: &self.spec.masked(), node, facts }.services();
+            let files = services.iter_mut().flat_map(|service| &mut service.files);
+            for (file, masked) in files.zip(masked.into_iter().flat_map(|service| service.files)) {
+                file.shown = masked.shown.map(|text| self.spec.secrets.redact(&text));
+            }
+        }
+        services
+    }
+}
+
+/// What one node's services are rendered from.
+struct Context<'a> {
+    blueprint: &'a Blueprint,
+    /// The blueprint's own, or its masked twin.
+    spec: &'a Spec,
+    node: &'a Node,
+    facts: &'a Facts,
+}
+
+impl Context<'_> {
+    fn services(&self) -> Vec<Service> {
+        let mut services = vec![self.agent()];
+        if self.node.role == Role::ControlPlane {
+            services.extend([self.etcd(), self.api_server(), self.controller_manager(), self.scheduler()]);
+        }
+        services.extend([self.cni(), self.containerd(), runtime::images(), self.kube_proxy(), self.kubelet()]);
+        services.extend(self.ssh_keys());
+        services
+    }
+}
+
+pub fn yaml(value: &serde_json::Value) -> String {
+    serde_saphyr::to_string(value).expect("any JSON value can be written as YAML")
+}

@@ -1,0 +1,119 @@
+//! What seatrial creates through the API.
+
+use std::collections::BTreeMap;
+
+use seatrial_check::Spec;
+use seatrial_config::model::{NetworkType, Taint, TaintEffect, UnenforcedPolicies};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::keys::ADMIN_GROUP;
+use crate::{Node, Role};
+
+pub(crate) const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
+pub(crate) const APPROVER: &str = "seatrial:agent";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The labels and taints that the file gives a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeMarks {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+}
+
+pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
+    let pool = node.pool_in(spec);
+    let role = (format!("node-role.kubernetes.io/{}", node.role.name()), String::new());
+    let mut taints = pool.taints.clone();
+    let reserved = control_plane_taint();
+    if node.role == Role::ControlPlane && spec.has_workers() && taints.iter().all(|taint| taint.key != reserved.key) {
+        taints.push(reserved);
+    }
+    NodeMarks { labels: [role].into_iter().chain(pool.labels.clone()).collect(), taints }
+}
+
+/// A node is created before its kubelet starts, so it is never there without its taints.
+pub fn node_object(spec: &Spec, node: &Node) -> Value {
+    let NodeMarks { labels, taints } = node_marks(spec, node);
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": node.name, "labels": labels},
+        "spec": {"podCIDR": node.pod_subnet, "taints": taints},
+    })
+}
+
+/// Where the API serves one of our objects.
+pub fn api_path(object: &Value) -> String {
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let (version, kind, namespace) = (text("/apiVersion"), text("/kind").to_lowercase(), text("/metadata/namespace"));
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    let root = if version.contains('/') { "apis" } else { "api" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("/{root}/{version}{scope}/{plural}/{}", text("/metadata/name"))
+}
+
+pub(crate) fn control_plane_taint() -> Taint {
+    Taint { key: "node-role.kubernetes.io/control-plane".into(), value: None, effect: TaintEffect::NoSchedule }
+}
+
+/// Every object but the Nodes.
+pub fn objects(spec: &Spec) -> Vec<Value> {
+    let user = |name: &str| json!({"apiGroup": RBAC, "kind": "User", "name": name});
+    let group = |name: &str| json!({"apiGroup": RBAC, "kind": "Group", "name": name});
+    let csr = "certificates.k8s.io";
+    let approver_rules = json!([
+        {"apiGroups": [csr], "resources": ["certificatesigningrequests"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": [csr], "resources": ["certificatesigningrequests/approval"], "verbs": ["patch", "update"]},
+        {"apiGroups": [csr], "resources": ["signers"], "resourceNames": ["kubernetes.io/kubelet-serving"], "verbs": ["approve"]},
+    ]);
+    let renewal = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
+    let mut objects = vec![
+        binding(ADMIN_GROUP, "cluster-admin", &group(ADMIN_GROUP)),
+        binding("seatrial:apiserver-to-kubelet", "system:kubelet-api-admin", &user(KUBELET_CLIENT)),
+        binding("seatrial:kubelet-certificate-renewal", renewal, &group("system:nodes")),
+        role(APPROVER, &approver_rules),
+        binding(APPROVER, APPROVER, &user(APPROVER)),
+    ];
+    objects.extend(crate::dns::objects(spec));
+    if spec.networking.network_type == NetworkType::Routed
+        && spec.networking.unenforced_policies == UnenforcedPolicies::Refuse
+    {
+        objects.extend(policy_refusal());
+    }
+    objects
+}
+
+pub(crate) fn role(name: &str, rules: &Value) -> Value {
+    json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+}
+
+pub(crate) fn binding(name: &str, role: &str, subject: &Value) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": name},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [subject],
+    })
+}
+
+/// A NetworkPolicy that is stored but not enforced would promise a protection that is not there.
+fn policy_refusal() -> [Value; 2] {
+    let name = "seatrial-unenforced-network-policies";
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let message = "this cluster's pod network, Routed, does not enforce NetworkPolicy; to store such objects anyway, \
+        set networking.unenforcedPolicies: Allow in install-config.yaml";
+    let rule = json!({"apiGroups": ["networking.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["networkpolicies"]});
+    [
+        object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": message}]}),
+        ),
+        object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+    ]
+}

@@ -1,0 +1,38 @@
+//! Where things live on a node. Kubernetes' own files are where kubeadm puts them.
+
+pub const BIN: &str = "/opt/seatrial/bin";
+/// conda-forge's runc looks for its library here, relative to itself.
+pub const LIB: &str = "/opt/seatrial/lib";
+pub const IMAGES: &str = "/opt/seatrial/images";
+/// Artifacts by digest. Staging fills it; installing links from it.
+pub const STORE: &str = "/opt/seatrial/store";
+/// A link to the agent that was staged last, which installs and removes everything else.
+pub const INSTALLER: &str = "/opt/seatrial/installer";
+
+pub const CONFIG: &str = "/etc/seatrial";
+pub const AGENT_CONFIG: &str = "/etc/seatrial/agent.json";
+pub const UNITS: &str = "/etc/systemd/system";
+pub const WANTED_UNITS: &str = "/etc/systemd/system/multi-user.target.wants";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+
+pub const STATE: &str = "/var/lib/seatrial";
+/// The members that etcd starts with, which depend on when it joined.
+pub const ETCD_MEMBERSHIP: &str = "/var/lib/seatrial/etcd-membership.env";
+pub const ETCD_DATA: &str = "/var/lib/etcd";
+
+pub const API_PORT: u16 = 6443;
+/// Where the agent forwards to a healthy API server, on each node's loopback.
+pub const API_PROXY_PORT: u16 = 7443;
+
+pub fn program(artifact: seatrial_base::Artifact) -> String {
+    format!("{BIN}/{}", artifact.file_name())
+}
+
+pub fn pki(name: &str) -> String {
+    format!("{PKI}/{name}")
+}
+
+pub fn unit(service: &str) -> String {
+    format!("{UNITS}/{service}.service")
+}

@@ -1,0 +1,144 @@
+//! containerd, its registries, the CNI plugins and the bundled images.
+
+use std::collections::BTreeMap;
+
+use seatrial_base::Artifact;
+use seatrial_check::{Component, logins, split_repository};
+use seatrial_config::model::{NetworkType, SourcePolicy};
+use serde_json::{Map, Value, json};
+
+use crate::service::{Defaults, flags};
+use crate::unit::Unit;
+use crate::{Context, File, Service, paths};
+
+const REGISTRIES: &str = "/etc/seatrial/registries";
+
+impl Context<'_> {
+    pub(crate) fn cni(&self) -> Service {
+        let plugins = [Artifact::CniBridge, Artifact::CniHostLocal, Artifact::CniLoopback, Artifact::CniPortmap];
+        let network = json!({
+            "cniVersion": "1.0.0",
+            "name": "seatrial",
+            "plugins": [
+                {
+                    "type": "bridge",
+                    "bridge": "cni0",
+                    "isGateway": true,
+                    "hairpinMode": true,
+                    "mtu": self.spec.networking.cluster_network_mtu.unwrap_or(self.facts.mtu),
+                    "ipam": {
+                        "type": "host-local",
+                        // A reboot ends every pod, so it must free every address.
+                        "dataDir": "/run/cni/networks",
+                        "ranges": [[{"subnet": self.node.pod_subnet}]],
+                        "routes": [{"dst": "0.0.0.0/0"}],
+                    },
+                },
+                {"type": "portmap", "capabilities": {"portMappings": true}},
+            ],
+        });
+        let is_routed = self.spec.networking.network_type == NetworkType::Routed;
+        Service {
+            name: "cni",
+            files: Vec::from_iter(
+                is_routed.then(|| File::public("/etc/cni/net.d/10-seatrial.conflist", format!("{network:#}\n"))),
+            ),
+            artifacts: plugins.map(|plugin| (plugin, format!("/opt/cni/bin/{}", plugin.file_name()))).into(),
+            ..Service::default()
+        }
+    }
+
+    pub(crate) fn containerd(&self) -> Service {
+        let mut cri = json!({
+            "sandbox_image": Artifact::PauseImage.image_name(),
+            "restrict_oom_score_adj": !self.facts.can_lower_oom_score,
+            "registry": {"config_path": REGISTRIES},
+            "containerd": {"runtimes": {"runc": {
+                "runtime_type": "io.containerd.runc.v2",
+                "options": {"SystemdCgroup": true, "BinaryName": paths::program(Artifact::Runc)},
+            }}},
+        });
+        if self.facts.container {
+            // Profiles belong to the kernel, which is not this machine's to change.
+            cri["disable_apparmor"] = true.into();
+        }
+        let config = |mirror_logins: Map<String, Value>| {
+            let mut cri = cri.clone();
+            if !mirror_logins.is_empty() {
+                cri["registry"]["configs"] = mirror_logins.into();
+            }
+            let plugins = json!({"io.containerd.grpc.v1.cri": cri, "io.containerd.internal.v1.opt": {"path": "/var/lib/containerd/opt"}});
+            to_toml(&self.config(Component::Containerd, &json!({"plugins": plugins})))
+        };
+        let file = File {
+            shown: Some(config(self.mirror_logins(|_| seatrial_config::HIDDEN))),
+            ..File::secret("/etc/containerd/config.toml", config(self.mirror_logins(|part| part)))
+        };
+        let flags = flags! {"config": file.path};
+        let mut artifacts: Vec<_> =
+            [Artifact::ContainerdShim, Artifact::Ctr, Artifact::Runc].map(|it| (it, paths::program(it))).into();
+        artifacts.push((Artifact::Libseccomp, format!("{}/{}", paths::LIB, Artifact::Libseccomp.file_name())));
+        let files = [file].into_iter().chain(self.registry_hosts()).collect();
+        let service = Service { files, artifacts, after: vec!["cni"], ..Service::default() };
+        let env =
+            flags! {"PATH": format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", paths::BIN)};
+        // Only the daemon is stopped, so containers run on through a restart.
+        let lines = ["Type=notify", "Delegate=yes", "KillMode=process", "TasksMax=infinity", "OOMScoreAdjust=-999"];
+        let unit = Unit { description: "containerd, the container runtime", lines: &lines, ..Unit::default() };
+        self.component(Component::Containerd, Defaults { service, flags, env, unit })
+    }
+
+    /// The kubelet hands containerd the login of an image's own registry only, so those of mirrors go here.
+    fn mirror_logins(&self, show: impl Fn(&str) -> &str) -> Map<String, Value> {
+        let mirrors: Vec<_> =
+            self.spec.image_sources.iter().flat_map(|it| &it.mirrors).map(|it| split_repository(it).0).collect();
+        let entry = |(registry, login): (String, String)| {
+            let host = split_repository(registry.trim_start_matches("https://")).0;
+            let (user, password) = login.split_once(':')?;
+            mirrors
+                .contains(&host)
+                .then(|| (host.into(), json!({"auth": {"username": show(user), "password": show(password)}})))
+        };
+        self.spec.pull_secret.as_deref().map(logins).unwrap_or_default().into_iter().filter_map(entry).collect()
+    }
+
+    /// A `hosts.toml` per mirrored registry. A mirror may `pull` but not `resolve`, so tags never come from it.
+    fn registry_hosts(&self) -> Vec<File> {
+        let mut registries: BTreeMap<&str, Value> = BTreeMap::new();
+        for entry in &self.spec.image_sources {
+            let (registry, repository) = split_repository(&entry.source);
+            let hosts = registries.entry(registry).or_insert_with(|| json!({}));
+            if entry.source_policy == SourcePolicy::Never {
+                hosts["capabilities"] = json!(["resolve"]);
+            }
+            for mirror in &entry.mirrors {
+                let (host, path) = split_repository(mirror);
+                let prefix = path.strip_suffix(repository).unwrap_or(path).trim_end_matches('/');
+                let url = format!("https://{host}/v2/{prefix}");
+                hosts["host"][url.trim_end_matches('/')] = json!({"capabilities": ["pull"], "override_path": true});
+            }
+        }
+        let file = |(registry, hosts)| File {
+            live: true,
+            ..File::public(&format!("{REGISTRIES}/{registry}/hosts.toml"), to_toml(&hosts))
+        };
+        registries.into_iter().map(file).collect()
+    }
+}
+
+/// Imports the bundled images, at each boot too, so that no loss of containerd's store is final.
+pub(crate) fn images() -> Service {
+    let service = Service {
+        name: "seatrial-images",
+        artifacts: Artifact::IMAGES.map(|image| (image, format!("{}/{}", paths::IMAGES, image.file_name()))).into(),
+        after: vec!["seatrial-agent", "containerd"],
+        ..Service::default()
+    };
+    let unit = Unit { description: "The images that the cluster needs no registry for", one_shot: true, lines: &[] };
+    service.running(crate::agent::agent_process(&["import-images"]), &unit)
+}
+
+/// TOML has no null and no integer beyond 63 bits. `check` refuses the first, and containerd takes no such number.
+fn to_toml(value: &Value) -> String {
+    toml::to_string(value).unwrap_or_else(|error| format!("not valid TOML: {error}\n"))
+}

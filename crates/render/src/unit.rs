@@ -1,0 +1,62 @@
+//! systemd's unit and environment files, in which the user's text stays text.
+
+use std::fmt::Write;
+
+use indexmap::IndexMap;
+
+use crate::Process;
+
+#[derive(Default)]
+pub(crate) struct Unit<'a> {
+    pub description: &'a str,
+    /// It does its work and exits.
+    pub one_shot: bool,
+    /// Further lines for `[Service]`, which may override the usual ones.
+    pub lines: &'a [&'a str],
+}
+
+impl Unit<'_> {
+    pub(crate) fn render(&self, process: &Process, after: &[&str], environment: Option<&str>) -> String {
+        let after: String = after.iter().map(|service| format!(" {service}.service")).collect();
+        let kind = if self.one_shot {
+            "Type=oneshot\nRemainAfterExit=yes\nRestart=on-failure"
+        } else {
+            "Type=exec\nRestart=always"
+        };
+        let mut text = format!(
+            "# Written by seatrial. Change install-config.yaml instead: `seatrial apply` restores this file.\n\
+             [Unit]\nDescription={}\nWants=network-online.target\nAfter=network-online.target{after}\n\
+             StartLimitIntervalSec=0\n\n[Service]\n{kind}\nRestartSec=1\nLimitNOFILE=1048576\n",
+            self.description
+        );
+        for line in
+            self.lines.iter().copied().chain(environment.map(|path| format!("EnvironmentFile={path}")).as_deref())
+        {
+            let _ = writeln!(text, "{line}");
+        }
+        let _ = write!(text, "ExecStart={}", process.program);
+        for arg in &process.args {
+            let _ = write!(text, " \\\n  {}", word(arg));
+        }
+        text + "\n\n[Install]\nWantedBy=multi-user.target\n"
+    }
+}
+
+/// One argument of `ExecStart`, where `%` starts a specifier and `$` a variable even between quotes.
+fn word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:".contains(c)) {
+        return text.into();
+    }
+    let escapes = [("\\", "\\\\"), ("\"", "\\\""), ("\n", "\\n"), ("\t", "\\t"), ("%", "%%"), ("$", "$$")];
+    quoted(text, &escapes)
+}
+
+/// An `EnvironmentFile`, whose double quotes work as a shell's do.
+pub(crate) fn environment(variables: &IndexMap<String, String>) -> String {
+    let escapes = [("\\", "\\\\"), ("\"", "\\\""), ("$", "\\$"), ("`", "\\`")];
+    variables.iter().map(|(name, value)| format!("{name}={}\n", quoted(value, &escapes))).collect()
+}
+
+fn quoted(text: &str, escapes: &[(&str, &str)]) -> String {
+    format!("\"{}\"", escapes.iter().fold(text.to_owned(), |text, (plain, escaped)| text.replace(plain, escaped)))
+}

@@ -1,0 +1,96 @@
+//! The kubelet and kube-proxy.
+
+use seatrial_check::Component;
+use serde_json::{Value, json};
+
+use crate::service::{Defaults, flags};
+use crate::unit::Unit;
+use crate::{Context, File, Probe, Service, paths, yaml};
+
+/// The default is under `/usr`, which is not ours to write to.
+pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
+
+impl Context<'_> {
+    pub(crate) fn kubelet(&self) -> Service {
+        let mut files = Vec::from(self.pair("kubelet-client"));
+        let resolv_conf = self.facts.resolv_conf.clone().unwrap_or_else(|| {
+            // CoreDNS needs some server to forward to, and a loopback one would be itself.
+            let path = format!("{}/resolv.conf", paths::CONFIG);
+            files.push(File::public(&path, format!("nameserver {}\n", self.node.address)));
+            path
+        });
+        let mut config = json!({
+            "clusterDNS": [self.spec.dns_address()],
+            "resolvConf": resolv_conf,
+            "volumePluginDir": VOLUME_PLUGINS,
+            // The kubelet's own defaults. Written out, they survive a user's setting one of them.
+            "evictionHard": {
+                "memory.available": "100Mi",
+                "nodefs.available": "10%",
+                "nodefs.inodesFree": "5%",
+                "imagefs.available": "15%",
+                "imagefs.inodesFree": "5%",
+            },
+        });
+        if self.facts.container {
+            // The disk and swap that it sees are the larger machine's, and no eviction here would free them.
+            config["failSwapOn"] = false.into();
+            config["imageGCHighThresholdPercent"] = 100.into();
+            config["evictionHard"] =
+                json!({"memory.available": "100Mi", "nodefs.available": "0%", "imagefs.available": "0%"});
+        }
+        if self.facts.cgroup_v1 && self.spec.version.minor >= 35 {
+            config["failCgroupV1"] = false.into();
+        }
+        let config =
+            File::private("/var/lib/kubelet/config.yaml", yaml(&self.gated_config(Component::Kubelet, config)));
+        let kubeconfig = self.kubelet_kubeconfig("/etc/kubernetes/kubelet.conf", &paths::pki("kubelet-client"));
+        let flags = flags! {
+            "config": config.path,
+            "kubeconfig": kubeconfig.path,
+            "hostname-override": self.node.name,
+            "node-ip": self.node.address,
+        };
+        files.extend([config, kubeconfig]);
+        files.extend(self.spec.pull_secret.iter().map(|json| File::secret("/var/lib/kubelet/config.json", json)));
+        let service = Service {
+            files,
+            after: vec!["containerd", "seatrial-images"],
+            ..node_service("http://127.0.0.1:10248/healthz")
+        };
+        let unit = Unit { description: "The Kubernetes node agent", ..Unit::default() };
+        self.component(Component::Kubelet, Defaults { service, flags, unit, ..Defaults::default() })
+    }
+
+    pub(crate) fn kube_proxy(&self) -> Service {
+        let mut config = json!({"hostnameOverride": self.node.name, "bindAddress": self.node.address});
+        match self.spec.pod_networks()[..] {
+            [only] => config["clusterCIDR"] = only.to_string().into(),
+            // `clusterCIDR` takes one range per family.
+            _ => config["detectLocalMode"] = "NodeCIDR".into(),
+        }
+        if self.facts.container {
+            // The size of the table is the whole kernel's.
+            config["conntrack"] = json!({"maxPerCore": 0});
+        }
+        let config = yaml(&self.gated_config(Component::KubeProxy, config));
+        let config = File::private(&format!("{}/kube-proxy.yaml", paths::CONFIG), config);
+        let flags = flags! {"config": config.path};
+        let files = vec![config, self.kubeconfig("/etc/kubernetes/kube-proxy.conf", "kube-proxy")];
+        let service = Service { files, after: vec!["seatrial-agent"], ..node_service("http://127.0.0.1:10256/livez") };
+        let unit = Unit { description: "The Kubernetes Service proxy", ..Unit::default() };
+        self.component(Component::KubeProxy, Defaults { service, flags, unit, ..Defaults::default() })
+    }
+
+    fn gated_config(&self, component: Component, mut defaults: Value) -> Value {
+        if !self.spec.feature_gates.is_empty() {
+            defaults["featureGates"] = json!(self.feature_gates(&[]));
+        }
+        self.config(component, &defaults)
+    }
+}
+
+fn node_service(health: &str) -> Service {
+    let url = health.into();
+    Service { needs_api: true, probe: Some(Probe::Get { url, authority: None, identity: None }), ..Service::default() }
+}

@@ -1,0 +1,235 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use seatrial_cluster::{Approvals, Depth};
+use seatrial_config::model::ArtifactSource;
+
+use crate::starter::Answers;
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 2 usage, 3 configuration, 4 infrastructure, 5 bootstrap, 6 install, \
+    7 not stable, 8 interrupted, 1 anything else.";
+
+/// Installs and runs upstream Kubernetes clusters from one install-config.yaml
+#[derive(Parser)]
+#[command(name = "seatrial", version, after_help = EXIT_CODES, max_term_width = 110)]
+pub struct Args {
+    /// The cluster's folder
+    #[arg(long, global = true, default_value = ".", help_heading = "Global options")]
+    pub dir: PathBuf,
+    /// How much to say on standard error
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL", help_heading = "Global options")]
+    pub log_level: LogLevel,
+    /// Take programs from this source, whatever the file says
+    #[arg(long, global = true, value_name = "SOURCE", help_heading = "Global options")]
+    pub artifacts: Option<Source>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    User(UserCommand),
+    #[command(subcommand, hide = true)]
+    Agent(seatrial_agent::Command),
+    #[command(subcommand, hide = true)]
+    Local(seatrial_local::Command),
+    #[command(hide = true)]
+    TrialSandbox { programs: Vec<PathBuf> },
+}
+
+#[derive(Subcommand)]
+pub enum UserCommand {
+    /// Create a cluster, its install-config.yaml, or its manifests
+    #[command(subcommand)]
+    Create(Create),
+    /// Make the cluster match the file; the same as `create cluster`
+    Apply(Apply),
+    /// Report every mistake in a file, and change nothing
+    Check(Check),
+    /// Show what `apply` would change
+    Plan {
+        /// How to print the plan
+        #[arg(long, default_value = "text")]
+        format: PlanFormat,
+    },
+    /// Download every artifact and copy it to the machines that exist; start nothing
+    Stage,
+    /// Show the cluster's health, and what differs from the file
+    Status,
+    /// Try pods, Services and DNS on the running cluster
+    Verify,
+    /// Run the cluster's own release of kubectl on it
+    Kubectl {
+        /// kubectl's arguments, after `--`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Open a root shell on a node, or run a command there
+    Shell {
+        /// The node's name
+        node: String,
+        /// The command, after `--`
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Put container images on the nodes
+    #[command(subcommand)]
+    Image(Image),
+    /// Remove a cluster
+    #[command(subcommand)]
+    Destroy(Destroy),
+    /// Describe a field of the file, or a finding's code
+    Explain {
+        /// Such as `installconfig.compute.taints` or `unknown-field`
+        #[arg(default_value = "installconfig")]
+        topic: String,
+    },
+    /// Print the file's JSON Schema, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completion {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Print seatrial's version
+    Version,
+}
+
+#[derive(Subcommand)]
+pub enum Create {
+    /// Check the file, and make the cluster match it
+    Cluster(Apply),
+    /// Write a commented install-config.yaml, from flags or from a few questions
+    InstallConfig(Answers),
+    /// Write all that would be installed to manifests/, with keys and secrets left out
+    Manifests,
+}
+
+#[derive(Subcommand)]
+pub enum Image {
+    /// Import an archive on every node
+    Load {
+        /// As `docker save` or `podman save` writes it
+        tar: PathBuf,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Destroy {
+    /// List what goes and what stays, ask, and remove what seatrial made
+    Cluster {
+        /// Only list
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        removals: Removals,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    #[command(flatten)]
+    removals: Removals,
+    /// Apply this file though the cluster was since changed from another copy of the folder
+    #[arg(long)]
+    supersede: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Removals {
+    /// Approve removals without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Give up the data of PersistentVolumes on machines that are deleted
+    #[arg(long)]
+    delete_volumes: bool,
+    /// Take a host that is gone for good off the ledger without cleaning it
+    #[arg(long, value_name = "HOST")]
+    forget: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The files to check [default: the folder's install-config.yaml]
+    pub files: Vec<PathBuf>,
+    /// How far to go
+    #[arg(long, default_value = "live")]
+    pub depth: CheckDepth,
+    /// Make the fixes that have one right answer, keeping comments and layout
+    #[arg(long)]
+    pub fix: bool,
+    /// How to print the findings
+    #[arg(long, default_value = "text")]
+    pub format: CheckFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CheckDepth {
+    /// Only read: no binary runs, and no network is used
+    File,
+    /// Also have the real Kubernetes binaries judge it
+    Trial,
+    /// Also ask the hosts
+    Live,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum CheckFormat {
+    Text,
+    Json,
+    Sarif,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Source {
+    Packages,
+    Upstream,
+}
+
+impl From<Source> for ArtifactSource {
+    fn from(source: Source) -> Self {
+        match source {
+            Source::Packages => Self::Packages,
+            Source::Upstream => Self::Upstream,
+        }
+    }
+}
+
+impl From<CheckDepth> for Depth {
+    fn from(depth: CheckDepth) -> Self {
+        match depth {
+            CheckDepth::File => Self::File,
+            CheckDepth::Trial => Self::Trial,
+            CheckDepth::Live => Self::Live,
+        }
+    }
+}
+
+impl From<Removals> for Approvals {
+    fn from(Removals { yes, delete_volumes, forget }: Removals) -> Self {
+        Self { yes, delete_volumes, forget, supersede: false }
+    }
+}
+
+impl From<Apply> for Approvals {
+    fn from(apply: Apply) -> Self {
+        Self { supersede: apply.supersede, ..apply.removals.into() }
+    }
+}

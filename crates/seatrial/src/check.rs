@@ -1,0 +1,97 @@
+//! `check`, and the review that comes before every other command that reads the file.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use seatrial_base::{Failure, Stage, count, files};
+use seatrial_check::report::{self, Reported};
+use seatrial_cluster::{Context, Depth, Folder, Purpose, Review};
+use seatrial_config::Severity;
+
+use crate::args::{Check, CheckFormat};
+use crate::display::{eprint, print};
+
+/// One fix can bring a value to light that needs another.
+const FIX_ROUNDS: usize = 5;
+
+pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<ExitCode> {
+    let files = if options.files.is_empty() { vec![folder.config()] } else { options.files };
+    let mut findings = Vec::new();
+    for file in &files {
+        let mut review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
+        for _ in (0..FIX_ROUNDS).filter(|_| options.fix) {
+            if !fix(&review, context)? {
+                break;
+            }
+            review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
+        }
+        findings.extend(report::findings(&review.checked.document));
+    }
+    match options.format {
+        CheckFormat::Text => {
+            print(&format!("{}{}\n", report::text(&findings, console::colors_enabled()), summary(&findings)))
+        }
+        CheckFormat::Json => print(&format!("{:#}\n", report::json(&findings))),
+        CheckFormat::Sarif => print(&format!("{:#}\n", report::sarif(&findings))),
+    }
+    Ok(if errors(&findings) > 0 { ExitCode::from(Stage::Configuration as u8) } else { ExitCode::SUCCESS })
+}
+
+/// Returns whether anything was fixed.
+fn fix(review: &Review, context: &Context) -> Result<bool> {
+    let fixed = seatrial_check::fix::fixed_files(&review.checked.document);
+    for file in &fixed {
+        // Through a link, it is the file that is meant.
+        let path = Path::new(&file.name).canonicalize()?;
+        let before = path.metadata()?;
+        files::write(&path, &file.text, before.permissions().mode())?;
+        files::restore_owner(&path, &before)?;
+        context.progress.note(&format!("made {} in {}", count(file.fixes, "change"), file.name));
+    }
+    Ok(!fixed.is_empty())
+}
+
+/// Findings that were made are worth more than the reason why no more could be.
+pub async fn reviewed(file: &Path, depth: Depth, purpose: Purpose, context: &Context) -> Result<Review> {
+    let mut review = Review::of_file(file, context)?;
+    let outcome = review.deepen(depth, purpose).await;
+    context.progress.clear();
+    match outcome {
+        Err(error) if !review.checked.document.has_errors() => return Err(error),
+        Err(error) => context.progress.note(&format!("there may be more to find: {error:#}")),
+        Ok(()) => {}
+    }
+    if review.checked.document.is_full() {
+        context.progress.note("there are more findings than are shown");
+    }
+    Ok(review)
+}
+
+/// The folder's review, with its warnings shown. Errors are shown too, and end the command.
+pub async fn passed(folder: &Folder, depth: Depth, purpose: Purpose, context: &Context) -> Result<Review> {
+    let review = reviewed(&folder.config(), depth, purpose, context).await?;
+    let findings = report::findings(&review.checked.document);
+    eprint(&report::text(&findings, console::colors_enabled_stderr()));
+    if errors(&findings) > 0 {
+        return Err(Failure::new(Stage::Configuration, format!("nothing was changed: {}", summary(&findings))).into());
+    }
+    Ok(review)
+}
+
+fn errors(findings: &[Reported]) -> usize {
+    findings.iter().filter(|finding| finding.severity == Severity::Error).count()
+}
+
+fn summary(findings: &[Reported]) -> String {
+    let (errors, fixable) = (errors(findings), findings.iter().filter(|finding| finding.fixable).count());
+    let counts = [(errors, "error"), (findings.len() - errors, "warning")];
+    let counts: Vec<_> =
+        counts.iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(*number, noun)).collect();
+    match fixable {
+        _ if findings.is_empty() => "no findings".into(),
+        0 => counts.join(", "),
+        _ => format!("{}; `seatrial check --fix` mends {fixable}", counts.join(", ")),
+    }
+}

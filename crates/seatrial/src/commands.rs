@@ -1,0 +1,185 @@
+//! Each command's course, and its result on standard output.
+
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use clap::CommandFactory;
+use seatrial_base::{Failure, Stage, count};
+use seatrial_check::report;
+use seatrial_cluster::{Approvals, Cluster, Context, Depth, Destruction, Folder, Installed, Purpose};
+use seatrial_config::manual;
+use seatrial_engine::{Action, Plan};
+
+use crate::args::{Args, Create, Destroy, Image, PlanFormat, UserCommand};
+use crate::display::{eprint, print};
+use crate::{check, plan_view, starter};
+
+/// `status` warns from here on. `apply` renews a certificate well before.
+const CERTIFICATE_WARNING_DAYS: i64 = 90;
+
+pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ExitCode> {
+    let result = match command {
+        UserCommand::Check(options) => return check::run(options, folder, context).await,
+        UserCommand::Kubectl { args } => {
+            let mut kubectl = Installed::open(folder, context)?.kubectl().await?;
+            context.progress.clear();
+            return Err(kubectl.args(args).exec()).context("cannot run kubectl");
+        }
+        UserCommand::Shell { node, command } => return shell(folder, context, &node, &command).await,
+        UserCommand::Create(Create::Cluster(options)) | UserCommand::Apply(options) => {
+            apply(folder, context, &options.into()).await?
+        }
+        UserCommand::Create(Create::InstallConfig(answers)) => starter::write(answers, folder)?,
+        UserCommand::Create(Create::Manifests) => {
+            let _lock = folder.lock(true)?;
+            let files = check::passed(folder, Depth::File, Purpose::Plan, context).await?.write_manifests()?;
+            format!("Wrote {} to {}.\n", count(files, "file"), folder.0.join("manifests").display())
+        }
+        UserCommand::Plan { format } => {
+            let _lock = folder.lock(false)?;
+            let plan = open(folder, Purpose::Plan, context).await?.plan().await?;
+            context.secrets.redact(&match format {
+                PlanFormat::Text => plan_view::text(&plan, console::colors_enabled()),
+                PlanFormat::Json => format!("{:#}\n", serde_json::to_value(plan)?),
+            })
+        }
+        UserCommand::Stage => {
+            let _lock = folder.lock(true)?;
+            let machines = open(folder, Purpose::Stage, context).await?.stage().await?;
+            format!(
+                "Every artifact is in the cache{}.\n",
+                if machines > 0 { format!(" and on {}", count(machines, "machine")) } else { String::new() }
+            )
+        }
+        UserCommand::Status => status(folder, context).await?,
+        UserCommand::Verify => {
+            let _lock = folder.lock(false)?;
+            seatrial_cluster::verify(folder, |step| print(&format!("ok: {step}\n"))).await?;
+            String::new()
+        }
+        UserCommand::Image(Image::Load { tar }) => {
+            let _lock = folder.lock(false)?;
+            format!(
+                "Loaded {} on {}.\n",
+                tar.display(),
+                count(Installed::open(folder, context)?.load_image(&tar).await?, "node")
+            )
+        }
+        UserCommand::Destroy(Destroy::Cluster { dry_run, removals }) => {
+            destroy(folder, context, dry_run, &removals.into()).await?
+        }
+        UserCommand::Explain { topic } => manual::explain(&topic)?,
+        UserCommand::Schema => format!("{:#}\n", manual::schema()),
+        UserCommand::Completion { shell } => {
+            let mut script = Vec::new();
+            let visible = Args::command().get_subcommands().filter(|it| !it.is_hide_set()).cloned().collect::<Vec<_>>();
+            let mut command = clap::Command::new("seatrial").args(Args::command().get_arguments()).subcommands(visible);
+            clap_complete::generate(shell, &mut command, "seatrial", &mut script);
+            String::from_utf8(script)?
+        }
+        UserCommand::Version => format!("seatrial {}\n", env!("CARGO_PKG_VERSION")),
+    };
+    context.progress.clear();
+    print(&result);
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn open(folder: &Folder, purpose: Purpose, context: &Context) -> Result<Cluster> {
+    check::passed(folder, Depth::Live, purpose, context)
+        .await?
+        .cluster
+        .context("the file describes no cluster that can be applied")
+}
+
+async fn apply(folder: &Folder, context: &Context, approvals: &Approvals) -> Result<String> {
+    let _lock = folder.lock(true)?;
+    let mut cluster = open(folder, Purpose::Change, context).await?;
+    let show = |plan: &Plan| {
+        context.progress.clear();
+        // All of a new cluster is new, which needs no listing.
+        if plan.changes.iter().any(|change| change.action != Action::Create) {
+            eprint(&context.secrets.redact(&plan_view::text(plan, console::colors_enabled_stderr())));
+        }
+    };
+    let state = if cluster.apply(approvals, show).await? { "is ready" } else { "matches the file: nothing changed" };
+    let kubeconfig = std::path::absolute(folder.kubeconfig())?;
+    Ok(format!(
+        "The cluster {} {state}.\nexport KUBECONFIG={}\n",
+        cluster.name(),
+        shell_words::quote(&kubeconfig.to_string_lossy())
+    ))
+}
+
+async fn status(folder: &Folder, context: &Context) -> Result<String> {
+    let _lock = folder.lock(false)?;
+    let installed = Installed::open(folder, context)?;
+    let mut health = installed.health().await?;
+    let width = health.nodes.iter().map(|node| node.name.len()).max().unwrap_or(0).max("NODE".len());
+    let row = |cells: [&str; 5]| {
+        format!("{:width$}  {:13}  {:8}  {:15}  {}\n", cells[0], cells[1], cells[2], cells[3], cells[4])
+    };
+    let rows: String =
+        health.nodes.iter().map(|it| row([&it.name, it.role, it.state, &it.address, &it.version])).collect();
+    print(&format!("{}{rows}\n", row(["NODE", "ROLE", "STATUS", "ADDRESS", "VERSION"])));
+    if let Some(days) = health.certificate_days.filter(|days| *days < CERTIFICATE_WARNING_DAYS) {
+        context.progress.note(&format!("a certificate ends in {days} days; `seatrial apply` renews it"));
+    }
+
+    let drift = async {
+        let review = check::reviewed(&folder.config(), Depth::Live, Purpose::Inspect, context).await?;
+        eprint(&report::text(&report::findings(&review.checked.document), console::colors_enabled_stderr()));
+        review.cluster.context("install-config.yaml has errors")?.plan().await
+    };
+    match drift.await {
+        Ok(plan) => {
+            context.progress.clear();
+            print(&context.secrets.redact(&plan_view::text(&plan, console::colors_enabled())));
+            let is_down = |change: &&seatrial_engine::Change| {
+                change.action == Action::Start || change.differences.iter().any(|it| it.name == seatrial_node::STATE)
+            };
+            health.problems.extend(
+                plan.changes.iter().filter(is_down).map(|change| format!("{}: {} is down", change.lane, change.title)),
+            );
+        }
+        Err(error) => context.progress.note(&format!("drift was not looked for: {error:#}")),
+    }
+    if health.problems.is_empty() {
+        return Ok(format!("The cluster {} is healthy.\n", installed.name()));
+    }
+    let failure =
+        Failure::new(Stage::NotStable, format!("the cluster is not healthy:\n  {}", health.problems.join("\n  ")));
+    Err(failure.help("`seatrial apply` starts what is stopped and restores what was changed").into())
+}
+
+async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &Approvals) -> Result<String> {
+    let _lock = folder.lock(!dry_run)?;
+    let Some(installed) = Installed::find(folder, context)? else {
+        return Ok(format!("There is nothing to destroy: no cluster was made from {}.\n", folder.0.display()));
+    };
+    let name = installed.name().to_owned();
+    let destruction = Destruction::plan(installed, !dry_run).await?;
+    let lists = [
+        ("Will delete", destruction.will_delete()),
+        ("Will keep", destruction.will_keep()),
+        ("Volumes", destruction.volumes()),
+    ];
+    for (heading, lines) in lists.iter().filter(|(_, lines)| !lines.is_empty()) {
+        print(&format!("{heading}:\n  {}\n", lines.join("\n  ")));
+    }
+    if dry_run {
+        return Ok(String::new());
+    }
+    destruction.carry_out(approvals).await?;
+    Ok(format!("The cluster {name} is destroyed.\n"))
+}
+
+async fn shell(folder: &Folder, context: &Context, node: &str, command: &[String]) -> Result<ExitCode> {
+    let login = ["sh", "-c", "cd; exec \"$(command -v bash || echo sh)\""];
+    let words: Vec<_> = if command.is_empty() { login.into() } else { command.iter().map(String::as_str).collect() };
+    let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    let installed = Installed::open(folder, context)?;
+    let status = installed.shell(node, &words, terminal).await?.stdin(std::process::Stdio::inherit()).status().await?;
+    Ok(ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
+}

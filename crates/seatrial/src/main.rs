@@ -1,0 +1,80 @@
+//! The command line: arguments and display only.
+
+mod args;
+mod check;
+mod commands;
+mod display;
+mod plan_view;
+mod starter;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Parser;
+use seatrial_base::{Failure, Stage};
+use seatrial_cluster::{Context, Folder};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::{Args, Command};
+use crate::display::Display;
+
+fn main() -> ExitCode {
+    keep_to_built_in_resolvers();
+    let args = Args::parse();
+    let display = Arc::new(Display::new(args.log_level));
+    let outcome = match args.command {
+        // These enter namespaces, which only a process with one thread can.
+        Command::Local(command) => seatrial_local::run(command).map(|()| ExitCode::SUCCESS),
+        Command::TrialSandbox { programs } => seatrial_trial::sandbox::hold(&programs).map(|()| ExitCode::SUCCESS),
+        Command::Agent(command) => on_runtime(seatrial_agent::run(command), 1).map(|()| ExitCode::SUCCESS),
+        Command::User(command) => {
+            let (source, secrets) = (args.artifacts.map(Into::into), display.secrets.clone());
+            let context = Context { progress: display.clone(), prompt: display.clone(), source, secrets };
+            on_runtime(until_interrupted(commands::run(command, &Folder(args.dir), &context)), 2)
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        let failure = Failure::from_error(&error, Stage::Other);
+        display.fail(&failure);
+        ExitCode::from(failure.stage as u8)
+    })
+}
+
+fn on_runtime<T>(work: impl Future<Output = Result<T>>, threads: usize) -> Result<T> {
+    let mut builder = if threads == 1 {
+        tokio::runtime::Builder::new_current_thread()
+    } else {
+        tokio::runtime::Builder::new_multi_thread()
+    };
+    let runtime = builder.worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread that waits for a lock or for an answer at the prompt must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// All that a command has done is on record at every moment, so it can simply be dropped.
+async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Err(Failure::new(Stage::Interrupted, "interrupted").help("run the same command to go on from here").into())
+}
+
+/// A static glibc would load the system's other name-service modules, and those expect the shared one.
+fn keep_to_built_in_resolvers() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+            // SAFETY: both are static C strings, and no other thread runs yet.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! `create install-config`.
+
+use std::fmt::Write;
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use seatrial_base::{Failure, Stage, files};
+use seatrial_check::{Checked, Options, report};
+use seatrial_cluster::Folder;
+
+use crate::display::eprint;
+
+const COMMENTS: &str = "
+# Each component takes args, env and files; the scheduler, kubelet, kubeProxy and containerd take config too.
+#  apiServer:
+#    args: {request-timeout: 90s}
+#  kubelet:
+#    config: {maxPods: 60}
+";
+
+/// What is not given is asked for on a terminal, and takes its default elsewhere.
+#[derive(clap::Args)]
+pub struct Answers {
+    /// The cluster's name [default: demo]
+    #[arg(long)]
+    name: Option<String>,
+    /// Where it runs [default: local]
+    #[arg(long)]
+    platform: Option<Platform>,
+    /// How many control planes, except on ssh [default: 1 on local, 3 on a cloud]
+    #[arg(long, value_name = "N")]
+    control_planes: Option<String>,
+    /// How many workers, except on ssh [default: 2]
+    #[arg(long, value_name = "N")]
+    workers: Option<String>,
+    /// The Kubernetes release [default: the source's]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<String>,
+    /// On ssh, the control planes' addresses, separated by commas
+    #[arg(long, value_name = "HOSTS")]
+    control_plane_hosts: Option<String>,
+    /// On ssh, the workers' addresses, separated by commas
+    #[arg(long, value_name = "HOSTS")]
+    worker_hosts: Option<String>,
+    /// On ssh, who to log in as
+    #[arg(long, value_name = "USER")]
+    ssh_user: Option<String>,
+    /// On gcp, the project's id
+    #[arg(long)]
+    project: Option<String>,
+    /// On a cloud, the region
+    #[arg(long)]
+    region: Option<String>,
+    /// On existing, the cluster's kubeconfig
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Platform {
+    Local,
+    Ssh,
+    Gcp,
+    Ibmcloud,
+    Existing,
+}
+
+pub fn write(mut answers: Answers, folder: &Folder) -> Result<String> {
+    let path = folder.config();
+    if path.symlink_metadata().is_ok() {
+        return Err(Failure::new(Stage::Usage, format!("{} is there already", path.display()))
+            .help("edit it, or name another folder with --dir")
+            .into());
+    }
+    // Whoever gives the name and the platform as flags wants no questions about what has a default.
+    let is_terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let text =
+        answers.compose(&Interview { is_terminal, asks_all: answers.name.is_none() || answers.platform.is_none() })?;
+    answers.refuse_the_unused()?;
+    let checked = Checked::text(&path.display().to_string(), text.clone().into_bytes(), Options::default());
+    if checked.document.has_errors() {
+        eprint(&report::text(&report::findings(&checked.document), console::colors_enabled_stderr()));
+        return Err(
+            Failure::new(Stage::Configuration, "nothing was written, as the file would have these errors").into()
+        );
+    }
+    files::make_folder(&folder.0, 0o755)?;
+    files::write(&path, text, 0o644)?;
+    Ok(format!("Wrote {}. Next: `seatrial check`, then `seatrial create cluster`.\n", path.display()))
+}
+
+struct Interview {
+    is_terminal: bool,
+    asks_all: bool,
+}
+
+impl Interview {
+    /// Takes an answer from its flag, from the user, or from its default.
+    fn ask(&self, given: &mut Option<String>, flag: &str, question: &str, default: Option<&str>) -> Result<String> {
+        match (given.take(), default) {
+            (Some(answer), _) => Ok(answer),
+            (None, Some(default)) if !(self.is_terminal && self.asks_all) => Ok(default.into()),
+            (None, _) if self.is_terminal => {
+                let input = dialoguer::Input::new().with_prompt(question).allow_empty(default == Some(""));
+                Ok(default
+                    .filter(|it| !it.is_empty())
+                    .into_iter()
+                    .fold(input, |input, it| input.default(it.to_owned()))
+                    .interact_text()?)
+            }
+            _ => Err(Failure::new(Stage::Usage, format!("this platform needs --{flag}")).into()),
+        }
+    }
+
+    fn platform(&self) -> Result<Platform> {
+        let choices =
+            ["local: machines on this computer", "ssh: your own hosts", "gcp", "ibmcloud", "existing: add-ons only"];
+        let chosen = if self.is_terminal {
+            dialoguer::Select::new().with_prompt("Platform").items(choices).default(0).interact()?
+        } else {
+            0
+        };
+        Ok(Platform::value_variants()[chosen])
+    }
+}
+
+/// An answer as a YAML value that stays text.
+fn text(answer: &str) -> String {
+    seatrial_render::yaml(&answer.trim().into()).trim_end().replace('\n', " ")
+}
+
+fn hosts(list: &str, indent: &str) -> String {
+    let lines = list
+        .split([',', ' '])
+        .filter(|host| !host.is_empty())
+        .map(|host| format!("\n{indent}    - address: {}", text(host)));
+    format!("{indent}platform:\n{indent}  ssh:\n{indent}    hosts:{}\n", lines.collect::<String>())
+}
+
+impl Answers {
+    fn compose(&mut self, interview: &Interview) -> Result<String> {
+        let name = interview.ask(&mut self.name, "name", "Cluster name", Some("demo"))?;
+        let platform = self.platform.map_or_else(|| interview.platform(), Ok)?;
+        let mut file = format!(
+            "# `seatrial explain installconfig` describes every field.\napiVersion: v1\nmetadata:\n  name: {}\nplatform:\n",
+            text(&name)
+        );
+        let mut region =
+            |example| interview.ask(&mut self.region, "region", &format!("Region, such as {example}"), None);
+        file += &match platform {
+            Platform::Local => "  local:\n    egress: true # false cuts the machines off from the outside\n".into(),
+            Platform::Ssh => match interview
+                .ask(&mut self.ssh_user, "ssh-user", "SSH user (empty for OpenSSH's choice)", Some(""))?
+                .as_str()
+            {
+                "" => "  ssh: {} # user, privateKeyFile, knownHostsFile, apiAddress\n".into(),
+                user => format!("  ssh:\n    user: {} # root, or a user with passwordless sudo\n", text(user)),
+            },
+            Platform::Gcp => {
+                let project = interview.ask(&mut self.project, "project", "Project id", None)?;
+                format!("  gcp:\n    projectID: {}\n    region: {}\n", text(&project), text(&region("us-central1")?))
+            }
+            Platform::Ibmcloud => format!("  ibmcloud:\n    region: {}\n", text(&region("eu-de")?)),
+            Platform::Existing => {
+                let kubeconfig = interview.ask(&mut self.kubeconfig, "kubeconfig", "Path of the kubeconfig", None)?;
+                return Ok(format!("{file}  existing:\n    kubeconfig: {}\n", text(&kubeconfig)));
+            }
+        };
+        let (control_plane, workers) = if platform == Platform::Ssh {
+            let control_planes = interview.ask(
+                &mut self.control_plane_hosts,
+                "control-plane-hosts",
+                "Control planes' addresses (1, 3 or 5)",
+                None,
+            )?;
+            let workers = interview.ask(&mut self.worker_hosts, "worker-hosts", "Workers' addresses", Some(""))?;
+            (hosts(&control_planes, "  "), (!workers.is_empty()).then(|| hosts(&workers, "  ")))
+        } else {
+            let usual = if platform == Platform::Local { "1" } else { "3" };
+            let control_planes =
+                interview.ask(&mut self.control_planes, "control-planes", "Control planes (1, 3 or 5)", Some(usual))?;
+            let workers = interview.ask(&mut self.workers, "workers", "Workers", Some("2"))?;
+            let replicas = |answer: &str| {
+                format!("  replicas: {}\n", answer.parse::<u32>().map_or_else(|_| text(answer), |it| it.to_string()))
+            };
+            (replicas(&control_planes), (workers != "0").then(|| replicas(&workers)))
+        };
+        let _ = write!(file, "controlPlane:\n{control_plane}");
+        file += &workers.map_or("# With no compute pools, the control plane takes pods.\n".into(), |pool| {
+            format!("compute:\n- name: worker\n{pool}  # labels: {{tier: general}}\n  # taints: [{{key: dedicated, value: batch, effect: NoSchedule}}]\n")
+        });
+        file += &match self.kubernetes_version.take() {
+            Some(version) => format!("kubernetes:\n  version: {}", text(&version)),
+            None => {
+                "kubernetes:\n# Without a version, seatrial.lock keeps the cluster on the one it began with.".into()
+            }
+        };
+        Ok(file + COMMENTS)
+    }
+
+    /// Each flag that was read has been taken.
+    fn refuse_the_unused(&self) -> Result<(), Failure> {
+        let flags = [
+            ("control-planes", &self.control_planes),
+            ("workers", &self.workers),
+            ("kubernetes-version", &self.kubernetes_version),
+            ("control-plane-hosts", &self.control_plane_hosts),
+            ("worker-hosts", &self.worker_hosts),
+            ("ssh-user", &self.ssh_user),
+            ("project", &self.project),
+            ("region", &self.region),
+            ("kubeconfig", &self.kubeconfig),
+        ];
+        match flags.iter().find(|(_, answer)| answer.is_some()) {
+            Some((flag, _)) => Err(Failure::new(Stage::Usage, format!("--{flag} has no effect on this platform"))
+                .help("drop it, or set --platform")),
+            None => Ok(()),
+        }
+    }
+}

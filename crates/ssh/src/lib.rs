@@ -1,0 +1,126 @@
+//! The `ssh` platform: hosts that the user brings, reached through the system's OpenSSH.
+
+mod connection;
+mod fitness;
+mod host_keys;
+mod report;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use seatrial_base::Stage;
+use seatrial_check::Spec;
+use seatrial_check::spec::{Login, SshSettings};
+use seatrial_engine::{Found, Outline, Remover, Resource};
+use seatrial_node::{Platform, Prompt, Reconnaissance, Shell, machine_id};
+use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
+
+use crate::connection::Connection;
+use crate::report::Report;
+
+/// How many hosts are asked at once.
+const PARALLEL_HOSTS: usize = 32;
+
+pub struct Ssh {
+    settings: Arc<SshSettings>,
+    prompt: Arc<dyn Prompt>,
+    connections: Mutex<HashMap<Login, Arc<Connection>>>,
+}
+
+impl Ssh {
+    pub fn new(settings: SshSettings, prompt: Arc<dyn Prompt>) -> Self {
+        Self { settings: Arc::new(settings), prompt, connections: Mutex::default() }
+    }
+
+    fn connection_to(&self, node: &Node) -> Arc<Connection> {
+        self.connection(&node.login.clone().unwrap_or_else(|| Login {
+            address: node.address.to_string(),
+            port: None,
+            user: None,
+        }))
+    }
+
+    fn connection(&self, login: &Login) -> Arc<Connection> {
+        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Connection::new(login.clone(), self.settings.clone(), self.prompt.clone()));
+        connections.entry(login.clone()).or_insert_with(new).clone()
+    }
+}
+
+#[async_trait]
+impl Platform for Ssh {
+    async fn reconnoitre(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Reconnaissance> {
+        let mut asked = Vec::new();
+        for (position, pool) in spec.pools.iter().enumerate() {
+            for (machine, login) in pool.machines.iter().filter_map(|machine| Some((machine, machine.login.as_ref()?)))
+            {
+                asked.push(async move {
+                    let report = Report::ask(&Shell(self.connection(login)), spec, pool, position == 0).await;
+                    fitness::Asked { pool, machine, login, is_control_plane: position == 0, report }
+                });
+            }
+        }
+        let hosts: Vec<_> = stream::iter(asked).buffered(PARALLEL_HOSTS).collect().await;
+        Ok(fitness::judge(spec, cluster_id, &hosts))
+    }
+
+    fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>> {
+        let nodes = &blueprint.layout.0;
+        let host = |(node, outline)| Arc::new(BorrowedHost(outline, self.connection_to(node))) as _;
+        nodes.iter().zip(self.traces(nodes)).map(host).collect()
+    }
+
+    fn traces(&self, nodes: &[Node]) -> Vec<Outline> {
+        let outline = |node: &Node| {
+            let address = node.login.as_ref().map(|login| login.address.as_str()).unwrap_or_default();
+            Outline::new(machine_id(&node.name), &node.name, format!("host {address}"), Stage::Infrastructure)
+                .borrowed()
+        };
+        nodes.iter().map(outline).collect()
+    }
+
+    fn shell(&self, node: &Node) -> Shell {
+        Shell(self.connection_to(node))
+    }
+
+    fn endpoints(&self, cluster: &str, layout: &Layout) -> Vec<Endpoint> {
+        let balancer = self.settings.api_address.clone().map(|address| Endpoint { name: cluster.into(), address });
+        let direct = |node: &Node| Endpoint {
+            name: format!("{cluster}-{}", node.name),
+            address: format!("{}:{}", node.address, paths::API_PORT),
+        };
+        balancer.into_iter().chain(layout.control_planes().map(direct)).collect()
+    }
+
+    fn deletes_disks(&self) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl Remover for Ssh {
+    async fn delete(&self, outline: &Outline) -> Result<()> {
+        anyhow::bail!("{} is not seatrial's to delete", outline.id)
+    }
+}
+
+/// A host is the user's: seatrial can only see whether it answers.
+struct BorrowedHost(Outline, Arc<Connection>);
+
+#[async_trait]
+impl Resource for BorrowedHost {
+    fn outline(&self) -> Outline {
+        self.0.clone()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        Ok(if self.1.socket().await.is_ok() { Found::present_if(true) } else { Found::Stopped })
+    }
+
+    async fn apply(&self) -> Result<()> {
+        self.1.socket().await.map(drop)
+    }
+}
