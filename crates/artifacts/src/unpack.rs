@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Component, Path};
 
 use anyhow::{Result, bail};
+use seatrial_base::Artifact;
 
 use crate::Entry;
 use crate::catalog::Package;
@@ -36,8 +37,29 @@ fn take(mut archive: tar::Archive<impl Read>, package: &Package, entry: &mut Ent
         let is_it = |name: &&str| file == *name || (name.contains(".so.") && file.starts_with(name));
         let is_in_folder = member.header().entry_type().is_file() && path.parent() == Some(Path::new(&package.folder));
         if let Some(name) = package.holds.iter().map(|it| it.file_name()).find(is_it).filter(|_| is_in_folder) {
-            entry.add(name, member)?;
+            if name == Artifact::Runc.file_name() {
+                entry.add(name, &relocated(member)?[..])?;
+            } else {
+                entry.add(name, member)?;
+            }
         }
     }
     Ok(())
+}
+
+/// A conda build looks for its libraries under a long placeholder, which its installer is meant to overwrite.
+fn relocated(mut program: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    program.read_to_end(&mut bytes)?;
+    let is_search_path = |text: &[u8]| {
+        str::from_utf8(text).is_ok_and(|it| it.starts_with('/') && it.contains("_placehold_") && it.ends_with("/lib"))
+    };
+    for text in bytes
+        .split_mut(|&byte| byte == 0)
+        .filter(|text| text.len() > Artifact::LIBRARY_FOLDER.len() && is_search_path(text))
+    {
+        text.fill(0);
+        text[..Artifact::LIBRARY_FOLDER.len()].copy_from_slice(Artifact::LIBRARY_FOLDER.as_bytes());
+    }
+    Ok(bytes)
 }

@@ -34,6 +34,8 @@ pub enum Artifact {
 }
 
 impl Artifact {
+    /// Where a node has the libraries among the artifacts, and where the programs are made to look for them.
+    pub const LIBRARY_FOLDER: &str = "/opt/seatrial/lib";
     pub const IMAGES: [Self; 3] = [Self::PauseImage, Self::CoreDnsImage, Self::BusyboxImage];
     pub fn file_name(self) -> &'static str {
         match self {

@@ -15,6 +15,8 @@ use crate::api::Api;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
 
+const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
+
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
     pub machines: Vec<Arc<Machine>>,
@@ -89,7 +91,7 @@ impl Graph {
     }
 
     fn add_node(&mut self, machine: &Arc<Machine>, cluster_id: &str, joins: bool) {
-        let name = &machine.node.name;
+        let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
         self.add(Installation { machine: machine.clone(), cluster_id: cluster_id.into() });
         for (index, service) in machine.services().iter().enumerate() {
             let mut needs = Vec::from_iter(service.needs_api.then(api_id));
@@ -101,7 +103,13 @@ impl Graph {
                 _ => None,
             });
             if !service.artifacts.is_empty() {
-                self.add(Staging { machine: machine.clone(), service: index });
+                // All else waits for the API anyway, so it is copied while that starts.
+                let after = if URGENT.contains(&service.name) {
+                    Vec::new()
+                } else {
+                    URGENT.map(|it| Staging::id(&first, it)).into()
+                };
+                self.add(Staging { machine: machine.clone(), service: index, after });
             }
             self.add(ServiceResource { machine: machine.clone(), service: index, needs });
         }

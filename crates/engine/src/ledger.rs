@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use seatrial_base::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fields, Id, Outline};
+use crate::{Fields, Id, Outline, Ownership};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -69,12 +69,15 @@ impl Ledger {
         self.lock().entry(outline.id.clone()).or_insert(Entry { outline, applied: None });
     }
 
-    /// Durably notes a resource before it is made. The first word on its ownership is final.
+    /// Notes a resource before it is made. The first word on its ownership is final.
     pub(crate) fn intend(&self, outline: &Outline) -> Result<()> {
         if self.lock().contains_key(&outline.id) {
             return Ok(());
         }
-        self.append(Event::Set(Entry { outline: outline.clone(), applied: None }), true)
+        // What lives in something of ours goes with that, so a power cut may take its line without causing a leak.
+        let is_ours = |id: &Id| self.lock().get(id).is_some_and(|entry| entry.outline.ownership == Ownership::Made);
+        let is_covered = outline.within.as_ref().is_some_and(is_ours);
+        self.append(Event::Set(Entry { outline: outline.clone(), applied: None }), !is_covered)
     }
 
     pub(crate) fn confirm(&self, outline: &Outline, fields: Fields) -> Result<()> {

@@ -30,7 +30,7 @@ pub async fn observe(resources: &[Arc<dyn Resource>], ledger: &Ledger) -> Result
             };
             anyhow::Ok((&outline.id, found))
         };
-        let looks: Vec<_> = (0..resources.len()).filter(is_next).map(|at| look(at)).collect();
+        let looks: Vec<_> = (0..resources.len()).filter(is_next).map(look).collect();
         let level: Vec<_> = stream::iter(looks).buffer_unordered(PARALLEL).try_collect().await?;
         ensure!(!level.is_empty(), "the graph has two resources with one id, or one that lives in nothing");
         seen.extend(level);

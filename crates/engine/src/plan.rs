@@ -99,7 +99,7 @@ pub(crate) fn change(Observed { outline, wanted, found }: &Observed, ledger: &En
     let against_last = || applied.map(|applied| differences(wanted, applied, Some(applied))).unwrap_or_default();
     let (action, differences) = match found {
         None => (Action::Check, against_last()),
-        Some(Found::Absent) => (Action::Create, Vec::new()),
+        Some(Found::Absent) => (Action::Create, differences(wanted, &Fields::new(), None)),
         Some(Found::Stopped) => (Action::Start, against_last()),
         Some(Found::Present(found)) => {
             (Action::Update, Some(differences(wanted, found, applied)).filter(|it| !it.is_empty())?)

@@ -7,7 +7,7 @@ use seatrial_artifacts::{Cache, debian};
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, digest};
 
-const RECIPE: [&str; 6] = [
+const RECIPE: [&str; 7] = [
     "--variant=apt",
     "--format=tar",
     "--include=systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,ca-certificates,openssh-server,sudo",
@@ -18,6 +18,12 @@ const RECIPE: [&str; 6] = [
         r#"mkdir -p etc/systemd/system/ssh.service.d && "#,
         r#"printf '[Service]\nExecStartPre=\nExecStartPre=/usr/bin/ssh-keygen -A\n' >etc/systemd/system/ssh.service.d/keys.conf && "#,
         r#"chroot . systemctl --quiet disable ssh.service && chroot . systemctl --quiet enable ssh.socket"#,
+    ),
+    // The image is as up to date as it gets, which spares each boot some work. logind starts when it is asked for.
+    concat!(
+        r#"--customize-hook=cd "$1" && rm usr/lib/systemd/system/multi-user.target.wants/systemd-logind.service && "#,
+        "chroot . journalctl --update-catalog && chroot . systemctl --quiet mask ldconfig.service ",
+        "systemd-journal-catalog-update.service systemd-sysusers.service systemd-update-done.service",
     ),
     // These would act on the kernel or the disk, which the machines share with the host.
     concat!(

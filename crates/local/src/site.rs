@@ -131,7 +131,9 @@ impl Site {
     /// Connects the cluster to the outside through sockets of the host, which therefore needs no forwarding or NAT.
     pub(crate) async fn start_uplink(&self) -> Result<()> {
         let gateway = self.gateway().context("the cluster's network is down")?;
-        let mut slirp = Command::new("slirp4netns");
+        // Its sandbox unmounts the tree that it starts in, and where mounts are shared that would reach the host's own.
+        let mut slirp = Command::new("unshare");
+        slirp.args(["--mount", "--propagation=private", "slirp4netns"]);
         slirp.args(["--configure", "--disable-host-loopback", "--enable-sandbox", "--enable-seccomp"]);
         slirp.args([&format!("--cidr={UPLINK_NETWORK}"), &gateway.to_string(), "uplink"]);
         let is_ready = |pid: u32| {

@@ -29,6 +29,8 @@ mv "$file.$$" "$file""#;
 pub struct Staging {
     pub machine: Arc<Machine>,
     pub service: usize,
+    /// Copies that are more urgent.
+    pub after: Vec<Id>,
 }
 
 impl Staging {
@@ -51,6 +53,7 @@ impl Resource for Staging {
         let (node, name) = (&self.machine.node.name, self.service().name);
         Outline::new(Self::id(node, name), node, format!("copy of {name}"), Stage::Infrastructure)
             .within(installation_id(node))
+            .needs(self.after.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {

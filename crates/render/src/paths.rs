@@ -1,8 +1,7 @@
 //! Where things live on a node. Kubernetes' own files are where kubeadm puts them.
 
 pub const BIN: &str = "/opt/seatrial/bin";
-/// conda-forge's runc looks for its library here, relative to itself.
-pub const LIB: &str = "/opt/seatrial/lib";
+
 pub const IMAGES: &str = "/opt/seatrial/images";
 /// Artifacts by digest. Staging fills it; installing links from it.
 pub const STORE: &str = "/opt/seatrial/store";

@@ -11,6 +11,7 @@ use crate::service::{Defaults, flags};
 use crate::unit::Unit;
 use crate::{Context, File, Service, paths};
 
+const PLUGINS: &str = "/opt/cni/bin";
 const REGISTRIES: &str = "/etc/seatrial/registries";
 
 impl Context<'_> {
@@ -43,7 +44,7 @@ impl Context<'_> {
             files: Vec::from_iter(
                 is_routed.then(|| File::public("/etc/cni/net.d/10-seatrial.conflist", format!("{network:#}\n"))),
             ),
-            artifacts: plugins.map(|plugin| (plugin, format!("/opt/cni/bin/{}", plugin.file_name()))).into(),
+            artifacts: plugins.map(|plugin| (plugin, format!("{PLUGINS}/{}", plugin.file_name()))).into(),
             ..Service::default()
         }
     }
@@ -52,6 +53,7 @@ impl Context<'_> {
         let mut cri = json!({
             "sandbox_image": Artifact::PauseImage.image_name(),
             "restrict_oom_score_adj": !self.facts.can_lower_oom_score,
+            "cni": {"bin_dir": PLUGINS},
             "registry": {"config_path": REGISTRIES},
             "containerd": {"runtimes": {"runc": {
                 "runtime_type": "io.containerd.runc.v2",
@@ -77,7 +79,8 @@ impl Context<'_> {
         let flags = flags! {"config": file.path};
         let mut artifacts: Vec<_> =
             [Artifact::ContainerdShim, Artifact::Ctr, Artifact::Runc].map(|it| (it, paths::program(it))).into();
-        artifacts.push((Artifact::Libseccomp, format!("{}/{}", paths::LIB, Artifact::Libseccomp.file_name())));
+        artifacts
+            .push((Artifact::Libseccomp, format!("{}/{}", Artifact::LIBRARY_FOLDER, Artifact::Libseccomp.file_name())));
         let files = [file].into_iter().chain(self.registry_hosts()).collect();
         let service = Service { files, artifacts, after: vec!["cni"], ..Service::default() };
         let env =

@@ -80,6 +80,9 @@ pub enum UserCommand {
     /// Remove a cluster
     #[command(subcommand)]
     Destroy(Destroy),
+    /// Turn another installer's settings into an install-config.yaml
+    #[command(subcommand)]
+    Import(Import),
     /// Describe a field of the file, or a finding's code
     Explain {
         /// Such as `installconfig.compute.taints` or `unknown-field`
@@ -102,7 +105,7 @@ pub enum Create {
     /// Check the file, and make the cluster match it
     Cluster(Apply),
     /// Write a commented install-config.yaml, from flags or from a few questions
-    InstallConfig(Answers),
+    InstallConfig(Box<Answers>),
     /// Write all that would be installed to manifests/, with keys and secrets left out
     Manifests,
 }
@@ -113,6 +116,15 @@ pub enum Image {
     Load {
         /// As `docker save` or `podman save` writes it
         tar: PathBuf,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Import {
+    /// Print an openshift-ansible inventory as an install-config.yaml, and list what has no equivalent
+    Inventory {
+        /// In INI or YAML; group_vars and host_vars beside it are read too
+        file: PathBuf,
     },
 }
 

@@ -12,7 +12,7 @@ use seatrial_cluster::{Approvals, Cluster, Context, Depth, Destruction, Folder, 
 use seatrial_config::manual;
 use seatrial_engine::{Action, Plan};
 
-use crate::args::{Args, Create, Destroy, Image, PlanFormat, UserCommand};
+use crate::args::{Args, Create, Destroy, Image, Import, PlanFormat, UserCommand};
 use crate::display::{eprint, print};
 use crate::{check, plan_view, starter};
 
@@ -31,7 +31,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Create(Create::Cluster(options)) | UserCommand::Apply(options) => {
             apply(folder, context, &options.into()).await?
         }
-        UserCommand::Create(Create::InstallConfig(answers)) => starter::write(answers, folder)?,
+        UserCommand::Create(Create::InstallConfig(answers)) => starter::write(*answers, folder)?,
         UserCommand::Create(Create::Manifests) => {
             let _lock = folder.lock(true)?;
             let files = check::passed(folder, Depth::File, Purpose::Plan, context).await?.write_manifests()?;
@@ -69,6 +69,11 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         }
         UserCommand::Destroy(Destroy::Cluster { dry_run, removals }) => {
             destroy(folder, context, dry_run, &removals.into()).await?
+        }
+        UserCommand::Import(Import::Inventory { file }) => {
+            let imported = seatrial_import::import(&file)?;
+            imported.remarks.iter().for_each(|remark| eprint(&format!("{remark}\n")));
+            imported.config
         }
         UserCommand::Explain { topic } => manual::explain(&topic)?,
         UserCommand::Schema => format!("{:#}\n", manual::schema()),
@@ -137,7 +142,8 @@ async fn status(folder: &Folder, context: &Context) -> Result<String> {
             context.progress.clear();
             print(&context.secrets.redact(&plan_view::text(&plan, console::colors_enabled())));
             let is_down = |change: &&seatrial_engine::Change| {
-                change.action == Action::Start || change.differences.iter().any(|it| it.name == seatrial_node::STATE)
+                change.action == Action::Start
+                    || change.differences.iter().any(|it| it.name == seatrial_node::STATE && !it.added)
             };
             health.problems.extend(
                 plan.changes.iter().filter(is_down).map(|change| format!("{}: {} is down", change.lane, change.title)),

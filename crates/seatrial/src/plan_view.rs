@@ -38,7 +38,7 @@ pub fn text(plan: &Plan, color: bool) -> String {
         for change in lane.iter().filter(is_listed) {
             let (sign, remark) = headline(change);
             let _ = writeln!(text, "  {}{remark}", paint(sign, &change.title));
-            for (sign, line) in change.differences.iter().flat_map(lines) {
+            for (sign, line) in change.differences.iter().filter(|_| change.action != Action::Create).flat_map(lines) {
                 let _ = writeln!(text, "    {}", paint(sign, &line));
             }
         }

@@ -43,7 +43,7 @@ pub(super) fn check(section: &Section<'_>, input: &Input, document: &mut Documen
         document.report(Finding::error(Code::BreaksCluster, &section.flag_path(flag), message, "remove it"));
     }
     let modes = section.flag_items("authorization-mode");
-    if !modes.is_empty() && !(modes.contains(&"Node") && modes.contains(&"RBAC")) {
+    if !modes.is_empty() && ["Node", "RBAC"].iter().any(|mode| !modes.contains(mode)) {
         let message = "nodes and controllers need both `Node` and `RBAC`";
         let help = "keep them in the list, as in `Node,RBAC,Webhook`";
         document.report(Finding::error(Code::BreaksCluster, &section.flag_path("authorization-mode"), message, help));

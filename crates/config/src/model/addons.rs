@@ -31,6 +31,14 @@ sections! {
         /// Example: `{type: pd-ssd}`
         #[schemars(with = "IndexMap<String, Scalar>")]
         pub parameters: IndexMap<String, String>,
+        /// What becomes of a volume when its claim is deleted.
+        ///
+        /// Example: `Retain`
+        pub reclaim_policy: ReclaimPolicy,
+        /// Options for mounting the volumes.
+        ///
+        /// Example: `[discard]`
+        pub mount_options: Vec<String>,
     }
 
     pub struct GpuOperator {
@@ -91,6 +99,7 @@ sections! {
 }
 
 choices! {
+    pub enum ReclaimPolicy { Delete = "Delete", Retain = "Retain" }
     pub enum ContainerdPreset {
         Standard = "standard",
         Tkgi = "tkgi",
@@ -103,7 +112,14 @@ choices! {
 
 impl Default for DefaultClass {
     fn default() -> Self {
-        Self { enabled: true, name: "standard".into(), provisioner: None, parameters: IndexMap::new() }
+        Self {
+            enabled: true,
+            name: "standard".into(),
+            provisioner: None,
+            parameters: IndexMap::new(),
+            reclaim_policy: ReclaimPolicy::Delete,
+            mount_options: Vec::new(),
+        }
     }
 }
 

@@ -1,0 +1,210 @@
+//! Groups, hosts and variables, and which variable wins for a host.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use seatrial_base::{Failure, Stage};
+use seatrial_config::read_limited;
+use serde_json::Value;
+
+use crate::patterns::{self, MAX_HOSTS};
+use crate::{Place, Remark, ini, yaml};
+
+const MAX_GROUP_DEPTH: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variable {
+    pub value: Arc<Value>,
+    pub place: Place,
+}
+
+pub type Variables = IndexMap<String, Variable>;
+
+#[derive(Default)]
+pub(crate) struct Group {
+    pub variables: Variables,
+    /// From `group_vars/`.
+    from_files: Variables,
+    parents: IndexSet<String>,
+    depth: usize,
+}
+
+#[derive(Default)]
+struct Host {
+    variables: Variables,
+    groups: IndexSet<String>,
+    place: Place,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    groups: IndexMap<String, Group>,
+    hosts: IndexMap<String, Host>,
+    /// Files that could not be looked into.
+    pub(crate) remarks: Vec<Remark>,
+}
+
+impl Variable {
+    pub(crate) fn new(value: Value, place: Place) -> Self {
+        Self { value: Arc::new(value), place }
+    }
+}
+
+impl Inventory {
+    pub fn read(path: &Path) -> Result<Self, Failure> {
+        let (text, name) = (read_text(path)?, path.display().to_string());
+        if is_vault(&text) {
+            return Err(Place { file: name, line: 1 }
+                .failure("the inventory is encrypted", "decrypt a copy with `ansible-vault decrypt`"));
+        }
+        // Without an extension, Ansible takes for YAML whatever is a YAML mapping.
+        let first =
+            text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
+        let is_yaml = has_yaml_extension(path) || first == "---" || first.ends_with(':') || first.starts_with('{');
+        let mut inventory =
+            if is_yaml { yaml::File::parse(&text, &name)?.inventory()? } else { ini::read(&text, &name)? };
+        inventory.group("all");
+        inventory.measure_depths(&name)?;
+
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let Self { groups, hosts, remarks } = &mut inventory;
+        for (name, group) in groups {
+            group.from_files = variable_files(&folder.join("group_vars"), name, remarks)?;
+        }
+        for (name, host) in hosts {
+            host.variables.extend(variable_files(&folder.join("host_vars"), name, remarks)?);
+        }
+        Ok(inventory)
+    }
+
+    pub(crate) fn group(&mut self, name: &str) -> &mut Group {
+        self.groups.entry(name.into()).or_default()
+    }
+
+    pub(crate) fn adopt(&mut self, parent: &str, child: &str) {
+        self.group(child).parents.insert(parent.into());
+    }
+
+    pub(crate) fn add_hosts(
+        &mut self,
+        group: &str,
+        pattern: &str,
+        mut variables: Variables,
+        place: &Place,
+    ) -> Result<(), Failure> {
+        let (names, port) = patterns::expand(pattern, place)?;
+        if let Some(port) = port {
+            variables.entry("ansible_port".into()).or_insert(Variable::new(port.into(), place.clone()));
+        }
+        self.group(group);
+        for name in names {
+            let host = self.hosts.entry(name).or_insert_with(|| Host { place: place.clone(), ..Host::default() });
+            host.groups.insert(group.into());
+            host.variables.extend(variables.clone());
+        }
+        if self.hosts.len() > MAX_HOSTS { Err(patterns::too_many(place)) } else { Ok(()) }
+    }
+
+    /// A group lies one below its deepest parent, and every group below `all`.
+    fn measure_depths(&mut self, file: &str) -> Result<(), Failure> {
+        for _ in 0..=MAX_GROUP_DEPTH {
+            let below = |(name, group): (&String, &Group)| {
+                group.parents.iter().map(|it| self.groups[it].depth).max().unwrap_or(0) + usize::from(name != "all")
+            };
+            let depths: Vec<_> = self.groups.iter().map(below).collect();
+            if self.groups.values().map(|group| group.depth).eq(depths.iter().copied()) {
+                return Ok(());
+            }
+            self.groups.values_mut().zip(depths).for_each(|(group, depth)| group.depth = depth);
+        }
+        Err(Failure::new(
+            Stage::Configuration,
+            format!("{file}: a group is among its own children, or they nest deeper than 64 levels"),
+        )
+        .help("check the `children`"))
+    }
+
+    /// A host's groups, with their ancestors, from the weakest to the strongest.
+    pub fn groups_of(&self, host: &str) -> Vec<&str> {
+        let mut found: IndexSet<&str> = self.hosts[host].groups.iter().map(String::as_str).chain(["all"]).collect();
+        let mut next = 0;
+        while let Some(name) = found.get_index(next).copied() {
+            found.extend(self.groups[name].parents.iter().map(String::as_str));
+            next += 1;
+        }
+        let priority =
+            |group: &Group| group.variables.get("ansible_group_priority").and_then(|it| it.value.as_i64()).unwrap_or(1);
+        let mut groups: Vec<_> = found.into_iter().collect();
+        groups.sort_by_key(|name| (self.groups[*name].depth, priority(&self.groups[*name]), *name));
+        groups
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = (&str, &Place)> {
+        self.hosts.iter().map(|(name, host)| (name.as_str(), &host.place))
+    }
+
+    /// The variables that count for a host. A mapping is replaced whole, never merged.
+    pub fn variables_of(&self, host: &str) -> HashMap<&str, &Variable> {
+        let groups: Vec<_> = self.groups_of(host).into_iter().map(|name| &self.groups[name]).collect();
+        let layers = groups.iter().map(|group| &group.variables).chain(groups.iter().map(|group| &group.from_files));
+        let all =
+            layers.chain([&self.hosts[host].variables]).flatten().filter(|(name, _)| *name != "ansible_group_priority");
+        all.map(|(name, variable)| (name.as_str(), variable)).collect()
+    }
+
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = (&String, &Variable)> {
+        let of_groups = self.groups.values().flat_map(|group| [&group.variables, &group.from_files]);
+        of_groups.chain(self.hosts.values().map(|host| &host.variables)).flatten()
+    }
+}
+
+pub(crate) fn is_vault(text: &str) -> bool {
+    text.starts_with("$ANSIBLE_VAULT;")
+}
+
+fn has_yaml_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "yml" || it == "yaml" || it == "json")
+}
+
+fn read_text(path: &Path) -> Result<String, Failure> {
+    let failure = |why: &dyn std::fmt::Display| {
+        Failure::new(Stage::Configuration, format!("cannot read {}: {why}", path.display()))
+    };
+    let bytes = read_limited(path).map_err(|error| failure(&error).help("name the inventory's file"))?;
+    let text = String::from_utf8(bytes).map_err(|_| failure(&"it is not UTF-8 text").help("save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// The first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json`. A folder stands for all such files in it.
+fn variable_files(folder: &Path, name: &str, remarks: &mut Vec<Remark>) -> Result<Variables, Failure> {
+    let candidates = ["", ".yml", ".yaml", ".json"].map(|extension| folder.join(format!("{name}{extension}")));
+    let mut open = Vec::from_iter(candidates.into_iter().find(|path| !name.contains('/') && path.exists()));
+    let mut variables = Variables::new();
+    while let Some(path) = open.pop() {
+        if let Ok(entries) = path.read_dir() {
+            let is_read = |path: &std::path::PathBuf| {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                !name.starts_with('.')
+                    && !name.ends_with('~')
+                    && (path.extension().is_none() || has_yaml_extension(path))
+            };
+            let mut inner: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_read).collect();
+            inner.sort_by(|a, b| b.cmp(a));
+            open.extend(inner);
+            continue;
+        }
+        let (text, file) = (read_text(&path)?, path.display().to_string());
+        if is_vault(&text) {
+            remarks.push(Remark {
+                place: Place { file, line: 1 },
+                variable: "the whole file".into(),
+                text: "it is encrypted, and was not read".into(),
+            });
+        } else {
+            variables.extend(yaml::File::parse(&text, &file)?.variables()?);
+        }
+    }
+    Ok(variables)
+}
