@@ -142,7 +142,7 @@ impl Review {
             seatrial_local::api_port(&metadata.cluster_id, saved_state.as_ref().map(|state| state.api_port))?;
         let Some(platform) = self.platform(&spec, &metadata.cluster_id, api_port)? else { return Ok(None) };
         let found = platform.reconnoitre(&spec, saved.as_ref().map(|saved| saved.cluster_id.as_str())).await?;
-        found.findings.into_iter().for_each(|finding| self.checked.document.report(finding));
+        self.checked.document.report_all(found.findings);
         let has_errors = self.checked.document.has_errors();
         if let Err(error) = platform.require_access(purpose == Purpose::Change) {
             let changes = saved_state.iter().flat_map(|state| state.fixed.violations(&spec));

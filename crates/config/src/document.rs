@@ -58,6 +58,19 @@ impl Document {
         self.push(finding);
     }
 
+    /// Adds findings that are no echoes of each other, though they may stand at one place.
+    pub fn report_all(&mut self, findings: Vec<Finding>) {
+        let (before, mut after) = (self.doubts.clone(), self.doubts.clone());
+        for finding in findings {
+            let path = finding.path.clone();
+            self.report(finding);
+            if !before.contains(&path) && self.doubts.remove(&path) {
+                after.insert(path);
+            }
+        }
+        self.doubts = after;
+    }
+
     /// Adds a finding without putting anything in doubt.
     pub(crate) fn push(&mut self, finding: Finding) {
         if self.findings.len() < MAX_FINDINGS || !self.has_errors() {

@@ -7,7 +7,8 @@ pub fn nearest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) ->
 
 /// The nearest candidate, if it differs only by case or a slip of the fingers and no other comes as close.
 pub fn certain<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
-    let slips = if word.len() > 4 { 1 + usize::from(word.len() > 9) } else { 0 };
+    // Two slips already lead from `insecure` to `secure`, and from `max` to `min`.
+    let slips = usize::from(word.len() > 4);
     match ranked(word, candidates)[..] {
         [(best, _), (second, _), ..] if best == second => None,
         [(best, name), ..] if best <= slips => Some(name),
@@ -34,7 +35,8 @@ fn ranked<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Vec<
         (distance <= shorter.div_ceil(3) || is_part).then_some((distance, name))
     };
     let mut found: Vec<_> = candidates.into_iter().filter_map(close).collect();
-    found.sort_unstable();
+    let shared_start = |name: &str| bare(name).chars().zip(word.chars()).take_while(|(a, b)| a == b).count();
+    found.sort_unstable_by_key(|&(distance, name)| (distance, std::cmp::Reverse(shared_start(name)), name));
     found.dedup();
     found
 }

@@ -14,6 +14,8 @@ const MAX_VALUES: usize = 500_000;
 pub struct Node {
     pub span: Span,
     pub kind: Kind,
+    /// It has a tag of some other program's, such as `!vault`, so its text is not its value.
+    pub is_tagged: bool,
     size: Size,
 }
 
@@ -45,11 +47,11 @@ struct Size {
 
 impl Node {
     pub fn new(span: Span, kind: Kind) -> Arc<Self> {
-        Arc::new(Self { span, kind, size: Size::default() })
+        Arc::new(Self { span, kind, is_tagged: false, size: Size::default() })
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(&self.kind, Kind::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+        !self.is_tagged && matches!(&self.kind, Kind::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -95,6 +97,7 @@ pub fn parse(text: &str, file: u32) -> Result<Parsed, Stop> {
 struct Open {
     span: Span,
     is_map: bool,
+    is_tagged: bool,
     anchor: usize,
     children: Vec<Arc<Node>>,
 }
@@ -113,11 +116,11 @@ impl Builder<'_> {
         let is_map = matches!(event, Event::MappingStart(..));
         match event {
             Event::Scalar(text, style, anchor, tag) => {
-                let is_text = self.check_tag(tag.as_deref(), span);
+                let is_text = tag.as_ref().is_some_and(|tag| tag.core_suffix() == Some("str"));
                 let size = Size { values: 1, bytes: text.len() as u32, depth: 0 };
                 self.charge(size, span)?;
                 let kind = Kind::Scalar { text: text.into_owned(), plain: style == ScalarStyle::Plain && !is_text };
-                self.add(Arc::new(Node { span, kind, size }), anchor);
+                self.add(Arc::new(Node { span, kind, is_tagged: is_foreign(tag.as_deref()), size }), anchor);
             }
             Event::Alias(anchor) => {
                 let Some(node) = self.anchors.get(&anchor).cloned() else {
@@ -127,26 +130,13 @@ impl Builder<'_> {
                 self.add(node, 0);
             }
             Event::SequenceStart(_, anchor, tag) | Event::MappingStart(_, anchor, tag) => {
-                self.check_tag(tag.as_deref(), span);
                 self.charge(Size { values: 1, bytes: 0, depth: 1 }, span)?;
-                self.open.push(Open { span, is_map, anchor, children: Vec::new() });
+                self.open.push(Open { span, is_map, is_tagged: is_foreign(tag.as_deref()), anchor, children: Vec::new() });
             }
             Event::SequenceEnd | Event::MappingEnd => self.close(span),
             _ => {}
         }
         Ok(())
-    }
-
-    /// Whether the tag says "text".
-    fn check_tag(&mut self, tag: Option<&Tag>, span: Span) -> bool {
-        let Some(tag) = tag else { return false };
-        let core = tag.core_suffix();
-        if !matches!(core, Some("str" | "int" | "float" | "bool" | "null" | "map" | "seq")) {
-            let message = format!("the YAML tag `{}` is not supported", tag.original());
-            let help = "quote text that starts with `!`; for a value kept elsewhere, use fromFile or fromEnv";
-            self.parsed.findings.push(*stop(Code::Syntax, span, &message, help));
-        }
-        core == Some("str")
     }
 
     fn charge(&mut self, size: Size, span: Span) -> Result<(), Stop> {
@@ -174,7 +164,7 @@ impl Builder<'_> {
     }
 
     fn close(&mut self, end: Span) {
-        let Some(Open { mut span, is_map, anchor, children }) = self.open.pop() else { return };
+        let Some(Open { mut span, is_map, is_tagged, anchor, children }) = self.open.pop() else { return };
         let size = children.iter().fold(Size { values: 1, bytes: 0, depth: 1 }, |sum, child| Size {
             values: sum.values + child.size.values,
             bytes: sum.bytes + child.size.bytes,
@@ -182,7 +172,7 @@ impl Builder<'_> {
         });
         span.end = end.end.max(span.end);
         let kind = if is_map { Kind::Map(self.entries(&children)) } else { Kind::List(children) };
-        self.add(Arc::new(Node { span, kind, size }), anchor);
+        self.add(Arc::new(Node { span, kind, is_tagged, size }), anchor);
     }
 
     /// Pairs keys with values. A mapping's own keys beat merged ones, and an earlier merge beats a later one.
@@ -230,6 +220,10 @@ impl Builder<'_> {
             }
         }
     }
+}
+
+fn is_foreign(tag: Option<&Tag>) -> bool {
+    tag.is_some_and(|tag| !matches!(tag.core_suffix(), Some("str" | "int" | "float" | "bool" | "null" | "map" | "seq")))
 }
 
 fn too_deep(span: Span) -> Stop {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use seatrial_base::Failure;
 use seatrial_config::yaml::{self, Entry, Kind, Node};
-use seatrial_config::{At, Code, Source, Span};
+use seatrial_config::{At, Source, Span};
 use serde_json::Value;
 
 use crate::Place;
@@ -23,10 +23,7 @@ impl File {
             file.place(span).failure(&finding.message, &finding.help)
         };
         let parsed = yaml::parse(text, 0).map_err(|finding| failure(&finding))?;
-        // Ansible's own tags, `!vault` and `!unsafe`, are no mistake here.
-        if let Some(finding) =
-            parsed.findings.iter().find(|it| it.code == Code::DuplicateKey || !it.message.contains("tag"))
-        {
+        if let Some(finding) = parsed.findings.first() {
             return Err(failure(finding));
         }
         if let Some(second) = parsed.documents.get(1) {

@@ -1,5 +1,6 @@
 //! The cluster's cgroups, on cgroup v1 and v2. Whatever is in them is ours to kill, and nothing else is.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -65,12 +66,12 @@ impl Cgroups {
         self.0.iter().map(prepare).collect::<Result<_>>().context("cannot make the cluster's cgroups")
     }
 
-    /// Kills what is in the cgroup `leaf`, or in all if it is empty, and removes it.
-    pub async fn clear(&self, leaf: &str) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+    /// Kills what is in the cgroup `leaf`, or in all if it is empty, and removes it. Returns whom it killed.
+    pub async fn clear(&self, leaf: &str) -> Result<HashSet<Pid>> {
+        let (deadline, mut killed) = (Instant::now() + PATIENCE, HashSet::new());
         loop {
-            let left: Vec<_> = self.0.iter().map(|top| top.join(leaf)).filter(|folder| !sweep(folder)).collect();
-            let Some(first) = left.first() else { return Ok(()) };
+            let left: Vec<_> = self.0.iter().map(|top| top.join(leaf)).filter(|folder| !sweep(folder, &mut killed)).collect();
+            let Some(first) = left.first() else { return Ok(killed) };
             ensure!(Instant::now() < deadline, "processes in {} do not end", first.display());
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -101,19 +102,19 @@ fn make(folder: &Path) -> Result<()> {
 }
 
 /// One round of killing and removing. Returns whether the cgroup is gone.
-fn sweep(folder: &Path) -> bool {
+fn sweep(folder: &Path, killed: &mut HashSet<Pid>) -> bool {
     // A frozen process does not die. Each of these may fail on a cgroup that is going away.
     if folder.join("freezer.state").exists() {
         let _ = fs::write(folder.join("freezer.state"), "THAWED");
     }
     let processes = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
     for pid in processes.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
-        let _ = kill_process(pid, Signal::KILL);
+        killed.extend(kill_process(pid, Signal::KILL).map(|()| pid));
     }
     for entry in
         fs::read_dir(folder).into_iter().flatten().flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
     {
-        sweep(&entry.path());
+        sweep(&entry.path(), killed);
     }
     files::unless_missing(fs::remove_dir(folder)).is_ok()
 }

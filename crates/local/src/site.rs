@@ -18,6 +18,7 @@ use crate::cgroups::Cgroups;
 use crate::gateway::UPLINK_NETWORK;
 
 const SITES: &str = "/var/lib/seatrial-local";
+const REAPING: Duration = Duration::from_secs(5);
 const START_TIME: Duration = Duration::from_secs(120);
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -76,10 +77,14 @@ impl Site {
     }
 
     pub async fn destroy(&self) -> Result<()> {
-        self.cgroups()?.clear("").await?;
+        let (killed, began) = (self.cgroups()?.clear("").await?, Instant::now());
         let folder = self.folder.clone();
         tokio::task::spawn_blocking(move || mounts::remove_folder(&folder)).await??;
         let _ = fs::remove_dir(SITES);
+        // The dead stay listed until the host's init collects them, which some do at leisure and some never.
+        while killed.iter().any(|pid| rustix::process::test_kill_process(*pid).is_ok()) && began.elapsed() < REAPING {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
         Ok(())
     }
 
@@ -164,7 +169,7 @@ impl Site {
 
     /// Cuts a machine's power.
     pub async fn halt(&self, name: &str) -> Result<()> {
-        self.cgroups()?.clear(&machine_leaf(name)).await
+        self.cgroups()?.clear(&machine_leaf(name)).await.map(drop)
     }
 
     pub(crate) async fn remove(&self, leaf: &str) -> Result<()> {

@@ -87,7 +87,9 @@ impl<'c> Vocabulary<'c> {
                 .filter_map(|it| Some(it.split_once("=true|false")?.0.trim_start_matches("kube:").into()))
                 .collect(),
         };
-        let known = || known.iter().map(String::as_str);
+        let is_offered =
+            |name: &&str| setting.kind != Kind::Flag || seatrial_check::managed::flag(self.component, name).is_none();
+        let known = || known.iter().map(String::as_str).filter(is_offered);
         let near = nearest(&setting.name, known()).filter(|name| *name != setting.name);
         let is_slip = |name: &&str| name.len().abs_diff(setting.name.len()) <= 3;
         Ok(near.filter(is_slip).map(|name| (name.into(), certain(&setting.name, known()).is_some())))
@@ -95,14 +97,21 @@ impl<'c> Vocabulary<'c> {
 
     pub async fn unknown_field(&self, setting: &Setting, field: &str, document: &Document) -> Result<Finding> {
         let known = self.fields().await?;
-        let help = match certain(field, known.iter().map(String::as_str).filter(|name| *name != field)) {
+        let others = || known.iter().map(String::as_str).filter(|name| *name != field);
+        let fix = certain(field, others()).filter(|_| setting.kind == Kind::Key && !known.contains(field));
+        let help = match nearest(field, others()).filter(|name| name.len().abs_diff(field.len()) <= 2) {
             _ if known.contains(field) => "the name exists elsewhere in this program; check its indentation".into(),
             Some(name) => format!("did you mean `{name}`?"),
             None => "remove it, or look it up in this version's configuration reference".into(),
         };
         let place = if setting.kind == Kind::File { format!(" in {}", setting.name) } else { String::new() };
         let message = format!("{} knows no field `{field}`{place}", self.component.name());
-        Ok(placed(Finding::error(Code::UnknownField, &setting.path, message, help).at_key(), setting, field, document))
+        Ok(placed(
+            Finding::error(Code::UnknownField, &setting.path, message, help).at_key().fixed_by(fix),
+            setting,
+            field,
+            document,
+        ))
     }
 
     pub async fn refusal(&self, setting: &Setting, reason: &str, spec: &Spec, document: &Document) -> Result<Finding> {

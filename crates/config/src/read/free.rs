@@ -22,6 +22,7 @@ impl Reader<'_> {
             value
         };
         match &node.kind {
+            _ if node.is_tagged => self.tagged(node, path),
             _ if node.is_null() => Some(Value::Null),
             Kind::Scalar { text, plain: false } => Some(text.as_str().into()),
             Kind::Scalar { text, plain: true } => match Plain::of(text) {

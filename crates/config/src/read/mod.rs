@@ -86,6 +86,7 @@ impl<'d> Reader<'d> {
     fn read(&mut self, node: &Node, shape: &Shape, path: &Path) -> (Option<Value>, Origin) {
         let mut origin = Origin::of(node);
         let value = match (shape, &node.kind) {
+            _ if node.is_tagged => self.tagged(node, path),
             (Shape::Record(fields), _) if node.is_null() || matches!(node.kind, Kind::Map(_)) => {
                 Some(self.record(node, fields, path, &mut origin))
             }
@@ -140,6 +141,11 @@ impl<'d> Reader<'d> {
         };
         let subject = if path.0.is_empty() { "the file".into() } else { format!("`{path}`") };
         self.fail(node, Finding::error(Code::WrongType, path, format!("{subject} must be {wanted}, not {found}"), help))
+    }
+
+    fn tagged(&mut self, node: &Node, path: &Path) -> Option<Value> {
+        let help = "quote text that starts with `!`; for a value kept elsewhere, use fromFile or fromEnv";
+        self.fail(node, Finding::error(Code::Syntax, path, "this value has a YAML tag, which is not supported", help))
     }
 
     /// Reports a finding at a value.

@@ -1,0 +1,88 @@
+use proptest::prelude::*;
+use seatrial_check::{Checked, Component, Options, Spec, managed};
+use seatrial_render::keys::RENEW_WITHIN;
+use seatrial_render::{Blueprint, Facts, Identity, Layout, Service, yaml};
+use serde_json::{Value, json};
+
+fn spec(rest: &str) -> Spec {
+    let text = format!("apiVersion: v1\nmetadata: {{name: a}}\nplatform: {{local: {{}}}}\n{rest}");
+    Checked::text("a.yaml", text.into_bytes(), Options::default()).spec().unwrap()
+}
+
+fn services(rest: &str, facts: &Facts) -> Vec<Service> {
+    let blueprint = Blueprint::provisional(spec(rest)).unwrap();
+    blueprint.services(&blueprint.layout.0[0], facts)
+}
+
+fn shown(services: &[Service]) -> String {
+    services.iter().flat_map(|service| &service.files).filter_map(|file| file.shown.as_deref()).collect()
+}
+
+/// A flag that seatrial sets is either refused in the file, or known to be safe to replace.
+#[test]
+fn check_knows_every_flag_and_path_that_is_rendered() {
+    let replaceable = "allow-privileged authentication-config authorization-mode bind-address cluster-name \
+        enable-admission-plugins encryption-provider-config flex-volume-plugin-dir kube-api-burst kube-api-qps \
+        kubelet-preferred-address-types profiling service-account-issuer shutdown-watch-termination-grace-period";
+    let services = services("kubernetes: {featureGates: {A: true}}\npullSecret: '{\"auths\": {}}'", &Facts::default());
+    for component in Component::ALL {
+        let service = services.iter().find(|service| service.name == component.name()).unwrap();
+        for flag in service.process.as_ref().unwrap().args.iter().map(|arg| arg[2..].split('=').next().unwrap()) {
+            assert!(managed::flag(component, flag).is_some() || replaceable.split(' ').any(|it| it == flag), "{} {flag}", service.name);
+        }
+    }
+    for service in &services {
+        for path in service.files.iter().map(|file| &file.path).chain(service.artifacts.iter().map(|(_, path)| path)) {
+            assert!(managed::is_path(path), "{path}");
+        }
+    }
+}
+
+#[test]
+fn a_containers_settings_never_reach_an_ordinary_host() {
+    let special = ["failSwapOn", "maxPerCore", "restrict_oom_score_adj = true", "imageGCHighThresholdPercent", "disable_apparmor"];
+    let ordinary = shown(&services("", &Facts::default()));
+    let container = shown(&services("", &Facts { container: true, can_lower_oom_score: false, ..Facts::default() }));
+    assert!(special.iter().all(|setting| container.contains(setting) && !ordinary.contains(setting)));
+}
+
+#[test]
+fn a_users_setting_adds_to_the_protections_and_does_not_replace_them() {
+    let rest = "kubernetes:\n  kubelet: {config: {evictionHard: {memory.available: 1Gi}}}
+  apiServer: {args: {enable-admission-plugins: A, oidc-client-id: b}}";
+    let text = shown(&services(rest, &Facts::default()));
+    for kept in ["memory.available: 1Gi", "nodefs.available: 10%", "plugins=NodeRestriction", "plugins=A", "--anonymous-auth=false"] {
+        assert!(text.contains(kept), "{kept} is not in {text}");
+    }
+}
+
+#[test]
+fn nodes_keep_their_addresses_and_subnets_and_a_leaving_one_its_own() {
+    let first = Layout::provisional(&spec("compute: [{name: a, replicas: 2}, {name: b, replicas: 1}]")).unwrap();
+    let second = Layout::plan(&spec("compute: [{name: c, replicas: 1}, {name: b, replicas: 1}]"), &first, Identity::from_file).unwrap();
+    assert_eq!(second.node("b-0"), first.node("b-0"));
+    let new = second.node("c-0").unwrap();
+    assert!(first.0.iter().all(|old| old.address != new.address && old.pod_subnet != new.pod_subnet));
+}
+
+#[test]
+fn a_certificate_is_reissued_only_near_its_end_or_for_a_new_name() {
+    let Blueprint { spec: original, layout, mut keys, .. } = Blueprint::provisional(spec("")).unwrap();
+    let (now, before) = (time::OffsetDateTime::now_utc(), keys.clone());
+    let is_kept = |keys: &seatrial_render::Keyring, name| keys.of_node(&layout.0[0], name) == before.of_node(&layout.0[0], name);
+    keys.provide(&spec("baseDomain: example.test"), &layout, now).unwrap();
+    assert!(!is_kept(&keys, "apiserver") && is_kept(&keys, "etcd/peer"));
+    keys.provide(&original, &layout, now + time::Duration::days(366) - RENEW_WITHIN).unwrap();
+    assert!(!is_kept(&keys, "etcd/peer"));
+    assert!(keys.encryption_key == before.encryption_key);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn text_written_as_yaml_stays_text(text in "(no|on|y|0123|1e3|0x1f|1_000|~|<<|[ -~\n\té]{0,12})") {
+        let value = json!({text.clone(): [text]});
+        prop_assert_eq!(serde_saphyr::from_str::<Value>(&yaml(&value)).unwrap(), value);
+    }
+}

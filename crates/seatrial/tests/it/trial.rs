@@ -1,0 +1,169 @@
+//! The real binaries as judges.
+
+use std::os::unix::process::CommandExt;
+
+use rustix::process::Signal;
+
+use crate::support::mirror::Server;
+use crate::support::*;
+
+const TRIAL: &str = "--depth trial --artifacts packages";
+
+#[test]
+fn every_default_passes_on_every_platform_and_minor() {
+    let _turn = isolate();
+    let platforms = [
+        "{local: {}}",
+        "{ssh: {}}\ncontrolPlane: {platform: {ssh: {hosts: [{address: a.example.test}]}}}",
+        "{gcp: {projectID: made-up, region: us-central1}}",
+        "{ibmcloud: {region: eu-de}}",
+    ];
+    for (platform, version) in platforms.iter().flat_map(|platform| RELEASES.map(|version| (platform, version))) {
+        let project = Project::new(&format!(
+            "apiVersion: v1\nmetadata: {{name: a}}\nplatform: {platform}\nkubernetes: {{version: {version}}}\n"
+        ));
+        assert_eq!(project.findings(TRIAL), [serde_json::Value::Null; 0], "{platform} {version}");
+    }
+}
+
+#[test]
+fn every_refusal_is_traced_to_its_line_in_one_run() {
+    let _turn = isolate();
+    let marked = "apiVersion: v1
+metadata: {name: test}
+platform: {local: {}}
+compute:
+- replica: 2  # unknown-field: replicas
+  kubelet:
+    config:
+      topologyManagerPolicy: nearby  # refused: nearby
+kubernetes:
+  featureGates:
+    ImageVolum: true  # refused: ImageVolume
+    ImageVolume: true
+    EphemeralContainers: true  # refused: has no feature gate
+  apiServer:
+    args:
+      insecure-port: 0  # refused: was dropped
+      max-requests-inflight: -1  # refused: negative
+      request-timeout: 90  # refused: unit
+      event-ttl: [1h, 2h]  # no-effect: only the last
+      tls-cipher-suites: [TLS_AES_128_GCM_SHA256, TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256]
+      enable-admission-plugins: AlwaysPullImage  # refused: AlwaysPullImages
+      runtime-config: policy/v1=false  # refused: PodDisruptionBudget
+      audit-policy-file: /etc/audit.yaml
+      audit-log-path: '-'
+    files:
+    - path: /etc/audit.yaml
+      content: |
+        apiVersion: audit.k8s.io/v1
+        kind: Policy
+        rules:
+        - level: Metadata
+          user: [someone]  # unknown-field: knows no field `user`
+  controllerManager:
+    args:
+      controllers: '*,nonsense'  # refused: nonsense
+      cluster-signing-duration: 1h
+  scheduler:
+    args:
+      tls-min-version: TLS9  # refused: TLS9
+    config:
+      percentageOfNodesToScore: 101  # refused: 101
+      paralelism: 4  # unknown-field: parallelism
+      profiles:
+      - schedulerName: default-scheduler
+        plugins:
+          filter:
+            enabled:
+            - name: NodePorts
+            - name: EBSLimits  # refused: EBSLimits
+  kubelet:
+    args:
+      max-open-files: 2000  # deprecated: under `config`
+      network-plugin: cni  # refused: has no flag
+    config:
+      maxPod: 60  # unknown-field: maxPods
+      podPidsLimit: many  # refused: podPidsLimit
+      logging: {verbosty: 2}  # unknown-field: verbosity
+  kubeProxy:
+    config:
+      mode: userspace  # refused: userspace
+      conntrack: {minn: 1}  # unknown-field: minn
+  etcd:
+    args:
+      election-timeout: 150  # refused: heartbeat
+    env:
+      ETCD_SNAPSHOT_COUNTT: 5  # no-effect: ETCD_SNAPSHOT_COUNT
+  containerd:
+    config:
+      oom_scor: 1  # unknown-field: oom_score
+      grpc: {uid: root}  # refused: uid
+      plugins:
+        io.containerd.grpc.v1.cri: {sandbox_imag: x}  # unknown-field: sandbox_image";
+    assert_findings(&Project::new(""), TRIAL, marked);
+}
+
+#[test]
+fn a_finding_points_into_the_users_own_file_and_is_fixed_there() {
+    let _turn = isolate();
+    let settings =
+        "kubernetes: {kubelet: {configFile: conf/kubelet.yaml}, containerd: {configFile: conf/containerd.toml}}\n";
+    let project = Project::new(&format!("{LOCAL}{settings}"));
+    project.write("conf/kubelet.yaml", "kind: KubeletConfiguration\n# a comment\nmaxpods: 60\n");
+    project.write("conf/containerd.toml", "version = 2\n\n[debug]\nlevl = \"warn\"\n");
+    let places: Vec<_> = project
+        .findings(TRIAL)
+        .iter()
+        .map(|it| format!("{}:{}:{}", it["file"].as_str().unwrap(), it["line"], it["column"]))
+        .collect();
+    assert_eq!(places, ["conf/kubelet.yaml:3:1", "conf/containerd.toml:4:1"]);
+    project.write("conf/containerd.toml", "");
+    project.ok(&format!("check --fix {TRIAL}"));
+    assert_eq!(project.read("conf/kubelet.yaml"), "kind: KubeletConfiguration\n# a comment\nmaxPods: 60\n");
+}
+
+#[test]
+fn the_trial_needs_no_root_touches_nothing_and_remembers_a_clean_verdict() {
+    let _turn = isolate();
+    let (listener, scratch) = (Server::start("127.0.0.1", Default::default()), tempfile::tempdir().unwrap());
+    let (url, log) = (&listener.url, scratch.path().join("audit.log"));
+    let mut project = Project::new(&format!(
+        "{LOCAL}kubernetes:
+  apiServer:
+    args: {{audit-policy-file: /etc/policy, audit-log-path: {}, audit-webhook-config-file: /etc/hook, audit-webhook-mode: blocking, audit-webhook-initial-backoff: 1ms}}
+    files:
+    - {{path: /etc/policy, content: '{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{{level: Metadata, resources: [{{resources: [namespaces]}}]}}]}}'}}
+    - {{path: /etc/hook, content: '{{apiVersion: v1, kind: Config, current-context: a, contexts: [{{name: a, context: {{cluster: a}}}}], clusters: [{{name: a, cluster: {{server: \"{url}\"}}}}]}}'}}
+",
+        log.display()
+    ));
+    // An ordinary user, with a copy of the cache and a binary that this user can reach.
+    let (home, cache) = (scratch.path().display(), seatrial_artifacts::Cache::of_user().unwrap().folder("").unwrap());
+    let kept = "$(find . -name etcd -o -name containerd -o -name kubelet -o -name kube-apiserver | xargs dirname)";
+    sh(&format!(
+        "cd '{}'; mkdir {home}/cache; cp -r --parents index {kept} {home}/cache; cp {BINARY} {home}; chown -R 4321 {home}",
+        cache.display()
+    ));
+    sh(&format!("chmod 755 '{}'", project.folder.path().display()));
+    project.env.push(("SEATRIAL_CACHE", format!("{home}/cache")));
+    let as_user = || {
+        let mut command = std::process::Command::new(scratch.path().join("seatrial"));
+        command
+            .args(["check", "--depth", "trial", "--log-level", "debug"])
+            .current_dir(project.folder.path())
+            .envs(project.env.clone())
+            .uid(4321)
+            .gid(4321);
+        command
+    };
+
+    signal_at(as_user().stderr(std::process::Stdio::piped()).spawn().unwrap(), "etcd works", Signal::KILL);
+    eventually("nothing of the trial runs", || sh("ps -U 4321 -o stat= | grep -v Z || true").is_empty());
+    let first = Outcome::of(&mut as_user());
+    assert_has(&first.stderr, &["kube-apiserver works"]);
+    first.ok();
+    assert_has(&Outcome::of(&mut as_user()).stderr, &["passed the trial before"]);
+    assert_eq!(listener.requests(), [""; 0]);
+    assert!(!log.exists() && !std::path::Path::new("/etc/policy").exists());
+}

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# conformance.sh BINARY: the checks against the cases in $SHARED.
+set -euo pipefail
+seatrial=$1
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+
+"$SHARED/cases/run" "$seatrial" file trial
+
+"$seatrial" import inventory "$SHARED/cases/inventory/hosts" >"$scratch/imported.yaml" 2>"$scratch/remarks"
+"$seatrial" check --depth trial --artifacts packages "$scratch/imported.yaml"
+diff -u "$(dirname "$0")/imported.yaml" "$scratch/imported.yaml"
+grep 'hosts:19: openshift_hosted_router_replicas: no equivalent' "$scratch/remarks"
