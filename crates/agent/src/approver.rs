@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::api::{Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use seatrial_render::AgentConfig;
 use serde_json::json;
 use tokio::sync::watch;
@@ -23,12 +23,8 @@ use x509_parser::prelude::FromDer;
 const SIGNER: &str = "kubernetes.io/kubelet-serving";
 const USAGES: [&str; 3] = ["server auth", "digital signature", "key encipherment"];
 
-pub(crate) async fn run(mut config: watch::Receiver<AgentConfig>) -> Result<()> {
-    let Some(kubeconfig) = config.borrow().approver.clone() else { return Ok(()) };
-    let mut settings =
-        Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?;
-    settings.proxy_url = None;
-    let api = Api::all(Client::try_from(settings)?);
+pub(crate) async fn run(client: Client, mut config: watch::Receiver<AgentConfig>) -> Result<()> {
+    let api = Api::all(client);
     loop {
         let current = config.borrow_and_update().clone();
         // A request that came before its node was listed is looked at again when the list changes.

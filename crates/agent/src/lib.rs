@@ -1,5 +1,6 @@
 //! What the seatrial binary does on a node: the resident agent, and the one-off jobs that the CLI asks of it.
 
+mod api;
 mod approver;
 mod health;
 mod images;
@@ -10,6 +11,7 @@ pub mod protocol;
 pub mod proxy;
 mod reload;
 mod ssh_keys;
+mod volumes;
 mod wipe;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -22,12 +24,16 @@ use tokio::net::TcpListener;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Keep the API proxy, the pod routes and the certificate approver going
+    /// Keep the API proxy, the pod routes, the certificate approver and the node's volumes going
     Run,
     /// Install the service described on standard input, and roll it back if it does not come up
     Install,
     /// Remove all that seatrial put on this host
-    Wipe,
+    Wipe {
+        /// The data of its volumes too
+        #[arg(long)]
+        volumes: bool,
+    },
     /// Fail, with its log, if one of the units has died since it was installed
     Watch { units: Vec<String> },
     /// Import and pin the bundled images
@@ -40,6 +46,8 @@ pub enum Command {
     Greet { port: u16 },
     /// Print what a greeting server says
     Listen { address: String },
+    /// Write a line to a file
+    Scribble { file: PathBuf },
 }
 
 pub async fn run(command: Command) -> Result<()> {
@@ -50,7 +58,8 @@ pub async fn run(command: Command) -> Result<()> {
             println!("{}", serde_json::to_string(&install::install(&request).await?)?);
             Ok(())
         }
-        Command::Wipe => wipe::wipe().await,
+        Command::Wipe { volumes } => wipe::wipe(volumes).await,
+        Command::Scribble { file } => Ok(std::fs::write(file, "seatrial\n")?),
         Command::Watch { units } => health::none_is_failing(&units).await,
         Command::ImportImages => images::import().await,
         Command::Authorize { keys } => ssh_keys::authorize(&keys),
@@ -70,7 +79,12 @@ async fn resident() -> Result<()> {
     tokio::try_join!(
         proxy::serve(listener, || config.borrow().api.clone()),
         network::keep_up(config.clone()),
-        approver::run(config.clone()),
+        volumes::keep_folders(api::client(&first.volumes).await?, &first.node),
+        async {
+            let Some(kubeconfig) = &first.approver else { return Ok(()) };
+            let client = api::client(kubeconfig).await?;
+            tokio::try_join!(approver::run(client.clone(), config.clone()), volumes::provision(client)).map(drop)
+        },
     )?;
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::install::retire;
 use crate::network;
 use crate::protocol::{DATA_FOLDERS, FOLDERS, RECORDS, Record};
 
-pub(crate) async fn wipe() -> Result<()> {
+pub(crate) async fn wipe(with_volumes: bool) -> Result<()> {
     let entries = files::unless_missing(fs::read_dir(RECORDS))?.into_iter().flatten().flatten();
     let paths = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "json"));
     let records: Vec<Record> = paths.filter_map(|path| files::read_json(&path).transpose()).collect::<Result<_>>()?;
@@ -53,5 +53,10 @@ pub(crate) async fn wipe() -> Result<()> {
             _ => drop(fs::remove_dir(path)),
         }
     }
+    if with_volumes {
+        return mounts::remove_folder(Path::new(paths::VOLUMES));
+    }
+    // It stays if it holds any.
+    let _ = fs::remove_dir(paths::VOLUMES);
     Ok(())
 }

@@ -9,6 +9,7 @@ const RUNC: &str = "1.4.4";
 const CNI_PLUGINS: &str = "1.10.0";
 const COREDNS: &str = "1.13.1";
 const CATATONIT: &str = "0.2.1";
+const HELM: &str = "4.3.2";
 
 const KUBERNETES: [Artifact; 6] = [
     Artifact::ApiServer,
@@ -71,6 +72,7 @@ fn distributions(kubernetes: Version) -> Vec<Package> {
         versioned("kubernetes-node", &KUBERNETES[3..5]),
         versioned("kubernetes-client", &KUBERNETES[5..]),
         package(Origin::Conda, "coredns", "bin", &[Artifact::CoreDns]),
+        package(Origin::Conda, "kubernetes-helm", "bin", &[Artifact::Helm]),
         // Debian's runc needs a newer C library than many hosts have.
         package(Origin::Conda, "runc", "bin", &[Artifact::Runc]),
         package(Origin::Conda, "libseccomp", "lib", &[Artifact::Libseccomp]),
@@ -119,7 +121,9 @@ fn releases(kubernetes: Version, arch: Arch) -> Vec<Package> {
         let (name, base) = (program.file_name(), format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{arch}"));
         release(name, &kubernetes.to_string(), base, name.into(), ".sha256", "", &[program])
     }));
+    let (helm_file, helm_folder) = (format!("helm-v{HELM}-linux-{arch}.tar.gz"), format!("linux-{arch}"));
     packages.extend([
+        release("helm", HELM, "https://get.helm.sh".into(), helm_file, ".sha256", &helm_folder, &[Artifact::Helm]),
         github(
             "etcd",
             "etcd-io/etcd",

@@ -12,5 +12,5 @@ mod store;
 mod unpack;
 
 pub use cache::{Cache, Entry, Stored};
-pub use lock::Lock;
+pub use lock::{ChartPin, Lock};
 pub use store::{Settings, Store};

@@ -18,6 +18,19 @@ pub struct Lock {
     pub source: ArtifactSource,
     #[serde(default)]
     pub(crate) artifacts: Vec<Pin>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) charts: Vec<ChartPin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChartPin {
+    /// `NAMESPACE/NAME`.
+    pub release: String,
+    /// What the file asked for. The pin holds for as long as that stays the same.
+    pub source: String,
+    pub version: String,
+    pub sha256: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +47,7 @@ pub(crate) struct Pin {
 
 impl Lock {
     pub(crate) fn new(kubernetes: Version, source: ArtifactSource) -> Self {
-        Self { format: FORMAT, kubernetes, source, artifacts: Vec::new() }
+        Self { format: FORMAT, kubernetes, source, artifacts: Vec::new(), charts: Vec::new() }
     }
 
     pub fn read(path: &Path) -> Result<Option<Self>> {
@@ -50,8 +63,10 @@ impl Lock {
             return Err(failure("a newer seatrial wrote it".into()).help("upgrade seatrial").into());
         }
         let lock: Self = serde_saphyr::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
-        match lock.artifacts.iter().find(|pin| !crate::index::is_sha256(&pin.sha256)) {
-            Some(pin) => Err(damaged(format!("the sha256 of {} is not 64 hexadecimal digits", pin.name)).into()),
+        let charts = lock.charts.iter().map(|pin| (&pin.release, &pin.sha256));
+        let mut digests = lock.artifacts.iter().map(|pin| (&pin.name, &pin.sha256)).chain(charts);
+        match digests.find(|(_, sha256)| !crate::index::is_sha256(sha256)) {
+            Some((name, _)) => Err(damaged(format!("the sha256 of {name} is not 64 hexadecimal digits")).into()),
             None => Ok(Some(lock)),
         }
     }

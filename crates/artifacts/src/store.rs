@@ -13,7 +13,7 @@ use crate::catalog::{self, Origin, Package};
 use crate::download::Downloader;
 use crate::index::{Indexes, Offer};
 use crate::lock::Pin;
-use crate::{Cache, Lock, Stored, images, unpack};
+use crate::{Cache, ChartPin, Lock, Stored, images, unpack};
 
 pub struct Settings {
     pub source: ArtifactSource,
@@ -30,6 +30,8 @@ pub struct Store {
     pub cache: Cache,
     settings: Settings,
     lock: Mutex<Lock>,
+    /// As the lock file had them. Only those that are pinned again stay in it.
+    charts: Vec<ChartPin>,
     downloader: Downloader,
     indexes: Indexes,
     answers: Mutex<HashMap<Request, Arc<OnceCell<Stored>>>>,
@@ -38,6 +40,7 @@ pub struct Store {
 impl Store {
     pub fn new(cache: Cache, settings: Settings, lock: Option<Lock>, progress: Arc<dyn Progress>) -> Self {
         let mut fresh = Lock::new(settings.kubernetes, settings.source);
+        let charts = lock.as_ref().map(|lock| lock.charts.clone()).unwrap_or_default();
         fresh.artifacts =
             lock.filter(|lock| lock.source == settings.source).map(|lock| lock.artifacts).unwrap_or_default();
         let downloader = Downloader::new(settings.mirror.as_deref(), progress);
@@ -45,6 +48,7 @@ impl Store {
             cache,
             settings,
             lock: Mutex::new(fresh),
+            charts,
             downloader,
             indexes: Indexes::default(),
             answers: Mutex::default(),
@@ -54,6 +58,16 @@ impl Store {
     /// The lock file, with all that has been resolved so far.
     pub fn lock(&self) -> Lock {
         locked(&self.lock).clone()
+    }
+
+    pub fn chart_pin(&self, release: &str) -> Option<ChartPin> {
+        locked(&self.lock).charts.iter().chain(&self.charts).find(|pin| pin.release == release).cloned()
+    }
+
+    pub fn pin_chart(&self, pin: ChartPin) {
+        let charts = &mut locked(&self.lock).charts;
+        charts.retain(|old| old.release != pin.release);
+        charts.push(pin);
     }
 
     pub fn mirror(&self) -> Option<&str> {

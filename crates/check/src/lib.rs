@@ -1,5 +1,6 @@
 //! The rules that span fields, the resolved [`Spec`] that all later work starts from, and the reports.
 
+pub mod addons;
 mod component;
 pub mod fix;
 pub mod managed;
@@ -18,7 +19,7 @@ pub use rules::credentials::{logins, split_repository};
 pub use rules::hosts::is_node_name;
 pub use rules::processes::names_input_file;
 use seatrial_base::Version;
-use seatrial_config::model::{ArtifactSource, InstallConfig};
+use seatrial_config::model::{ArtifactSource, CloudProvider, InstallConfig};
 use seatrial_config::{Document, Path, read_config, read_limited};
 pub use spec::Spec;
 
@@ -29,6 +30,14 @@ pub struct Options {
     pub source: Option<ArtifactSource>,
     /// The release in `seatrial.lock`.
     pub locked_version: Option<Version>,
+    /// On the `existing` platform, once the cluster was asked.
+    pub existing: Option<ExistingCluster>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ExistingCluster {
+    pub version: Version,
+    pub cloud: Option<CloudProvider>,
 }
 
 /// A file after the rules that need no binary and no network. The trial and the live checks add to its findings.

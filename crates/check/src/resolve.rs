@@ -7,10 +7,15 @@ use seatrial_config::model::{self, ArtifactSource, FreeMap, MachineNetwork, Netw
 use seatrial_config::{Document, Path, Secrets, resolve_path};
 use serde_json::Value;
 
-use crate::spec::{ArtifactSettings, Login, Machine, Platform, Pool, Settings, Spec, SshSettings, UserFile, merge};
+use crate::addons::{self, storage};
+use crate::spec::{
+    ArtifactSettings, KubeconfigContext, Login, Machine, Platform, Pool, Settings, Spec, SshSettings, UserFile, merge,
+};
 use crate::{Component, Input};
 
 pub(crate) const NEWEST_PACKAGE: Version = Version::new(1, 34, 3);
+/// The last release of each minor that the `packages` source has.
+const PACKAGES: [Version; 4] = [Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), NEWEST_PACKAGE];
 const UPSTREAM_DEFAULT: Version = Version::new(1, 36, 6);
 const DEFAULT_MACHINE_NETWORK: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 0, 0, 0), 16);
 
@@ -57,11 +62,21 @@ impl Input {
 
     pub fn source(&self) -> ArtifactSource {
         let runs_here = matches!(self.platform(), Some("local" | "existing") | None);
-        let usual = if runs_here { ArtifactSource::Packages } else { ArtifactSource::Upstream };
+        let is_newer = self.options.existing.is_some_and(|cluster| cluster.version.minor > NEWEST_PACKAGE.minor);
+        let usual = if runs_here && !is_newer { ArtifactSource::Packages } else { ArtifactSource::Upstream };
         self.options.source.or(self.config.artifacts.source).unwrap_or(usual)
     }
 
+    /// For someone else's cluster, the nearest release that the trial can run.
     pub fn version(&self) -> Version {
+        if let Some(cluster) = self.options.existing {
+            return match self.source() {
+                ArtifactSource::Upstream => cluster.version.max(PACKAGES[0]),
+                ArtifactSource::Packages => {
+                    PACKAGES.into_iter().rfind(|it| it.minor <= cluster.version.minor).unwrap_or(PACKAGES[0])
+                }
+            };
+        }
         self.config.kubernetes.version.or(self.options.locked_version).unwrap_or(match self.source() {
             ArtifactSource::Packages => NEWEST_PACKAGE,
             ArtifactSource::Upstream => UPSTREAM_DEFAULT,
@@ -89,6 +104,7 @@ impl Input {
         match self.platform() {
             Some("ssh") => pool.pool.platform.ssh.as_ref().map_or(0, |ssh| ssh.hosts.len()),
             Some("gcp" | "ibmcloud") => pool.pool.replicas.unwrap_or(3) as usize,
+            Some("existing") => 0,
             _ => pool.pool.replicas.unwrap_or(1) as usize,
         }
     }
@@ -125,7 +141,11 @@ pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path)
             .chain(balancer.and_then(|address| address.rsplit_once(':')).map(|(host, _)| host.into()))
             .collect();
     let ssh_keys = resolver.kept("sshKey", &config.ssh_key).unwrap_or_default();
-    Some(Spec {
+    let is_sound = |path: &Path| !document.is_in_doubt(path) && !is_out(path);
+    let mut spec = Spec {
+        storage: storage::resolve(input).filter(|_| !document.has_doubts(&Path::of("storage"))),
+
+        releases: Vec::new(),
         version: input.version(),
         artifacts: ArtifactSettings {
             source: input.source(),
@@ -145,7 +165,9 @@ pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path)
         platform,
         api_names,
         components,
-    })
+    };
+    spec.releases = addons::releases(input, &spec, &is_sound);
+    Some(spec)
 }
 
 struct Resolver<'a> {
@@ -182,7 +204,11 @@ impl Resolver<'_> {
             }
             "gcp" => Platform::Gcp,
             "ibmcloud" => Platform::IbmCloud,
-            _ => Platform::Existing,
+            _ => {
+                let existing = written.existing.as_ref()?;
+                let file = file(&Some(existing.kubeconfig.clone()))?;
+                Platform::Existing(KubeconfigContext { file, context: existing.context.clone() })
+            }
         })
     }
 
@@ -234,7 +260,7 @@ impl Resolver<'_> {
         let mut settings = Settings {
             args: self.entries(&path.key("args"), &process.args),
             env: self.entries(&path.key("env"), &process.env),
-            config: free.map(|free| self.free_map(&path.key("config"), free)).unwrap_or_default(),
+            config: free.map(|free| pruned_map(&path.key("config"), free, self.is_out)).unwrap_or_default(),
             files: Vec::new(),
         };
         for (index, file) in process.files.iter().enumerate() {
@@ -255,22 +281,23 @@ impl Resolver<'_> {
         }
         settings
     }
+}
 
-    fn free_map(&self, path: &Path, map: &FreeMap) -> FreeMap {
-        map.iter().filter_map(|(key, value)| Some((key.clone(), self.free(&path.key(key), value)?))).collect()
-    }
+fn pruned_map(path: &Path, map: &FreeMap, is_out: &dyn Fn(&Path) -> bool) -> FreeMap {
+    map.iter().filter_map(|(key, value)| Some((key.clone(), pruned(&path.key(key), value, is_out)?))).collect()
+}
 
-    fn free(&self, path: &Path, value: &Value) -> Option<Value> {
-        match value {
-            _ if (self.is_out)(path) => None,
-            Value::Object(map) => Some(self.free_map(path, map).into()),
-            // An item that lost its name or key would be refused for that, so it goes whole.
-            Value::Array(items) => {
-                let is_whole = |item: &Path| ["name", "key"].iter().all(|key| !(self.is_out)(&item.key(key)));
-                let items = items.iter().enumerate().filter(|(index, _)| is_whole(&path.index(*index)));
-                Some(items.filter_map(|(index, item)| self.free(&path.index(index), item)).collect())
-            }
-            scalar => Some(scalar.clone()),
+/// The value at `path` without the parts that are out.
+pub(crate) fn pruned(path: &Path, value: &Value, is_out: &dyn Fn(&Path) -> bool) -> Option<Value> {
+    match value {
+        _ if is_out(path) => None,
+        Value::Object(map) => Some(pruned_map(path, map, is_out).into()),
+        // An item that lost its name or key would be refused for that, so it goes whole.
+        Value::Array(items) => {
+            let is_whole = |item: &Path| ["name", "key"].iter().all(|key| !is_out(&item.key(key)));
+            let items = items.iter().enumerate().filter(|(index, _)| is_whole(&path.index(*index)));
+            Some(items.filter_map(|(index, item)| pruned(&path.index(index), item, is_out)).collect())
         }
+        scalar => Some(scalar.clone()),
     }
 }

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Component;
+use crate::addons::storage::Class;
+use crate::addons::{ChartSource, Release};
 
 #[derive(Clone, Debug)]
 pub struct Spec {
@@ -34,6 +36,10 @@ pub struct Spec {
     pub proxy: Option<Proxy>,
     pub trust_bundle: Option<String>,
     pub image_sources: Vec<ImageSource>,
+    pub storage: Option<Class>,
+
+    /// In the order of their installation.
+    pub releases: Vec<Release>,
     pub secrets: Secrets,
 }
 
@@ -43,7 +49,14 @@ pub enum Platform {
     Ssh(SshSettings),
     Gcp,
     IbmCloud,
-    Existing,
+    Existing(KubeconfigContext),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KubeconfigContext {
+    #[serde(rename = "kubeconfig")]
+    pub file: PathBuf,
+    pub context: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,8 +126,13 @@ impl Platform {
             Self::Ssh(_) => "ssh",
             Self::Gcp => "gcp",
             Self::IbmCloud => "ibmcloud",
-            Self::Existing => "existing",
+            Self::Existing(_) => "existing",
         }
+    }
+
+    /// Whether seatrial builds the cluster, and does not just add to it.
+    pub fn has_nodes(&self) -> bool {
+        !matches!(self, Self::Existing(_))
     }
 }
 
@@ -144,8 +162,15 @@ impl Spec {
     pub fn digest(&self) -> String {
         let mut portable = self.clone();
         (portable.artifacts.agent, portable.artifacts.mirror) = (None, None);
-        if let Platform::Ssh(ssh) = &mut portable.platform {
-            (ssh.private_key_file, ssh.known_hosts_file) = (None, None);
+        match &mut portable.platform {
+            Platform::Ssh(ssh) => (ssh.private_key_file, ssh.known_hosts_file) = (None, None),
+            Platform::Existing(access) => access.file.clear(),
+            _ => {}
+        }
+        for release in &mut portable.releases {
+            if let ChartSource::Local(path) = &mut release.source {
+                path.clear();
+            }
         }
         seatrial_base::digest::of(format!("{portable:?}"))
     }
@@ -154,11 +179,7 @@ impl Spec {
     #[must_use]
     pub fn masked(&self) -> Self {
         let mut masked = self.clone();
-        let mask = |text: &mut String| {
-            if self.secrets.contains(text) {
-                *text = HIDDEN.into();
-            }
-        };
+        let mask = |text: &mut String| self.mask(text);
         for settings in masked.components.values_mut().chain(masked.pools.iter_mut().map(|pool| &mut pool.kubelet)) {
             settings.args.values_mut().flatten().chain(settings.env.values_mut()).for_each(mask);
             settings.config.values_mut().for_each(|value| for_each_text(value, &mask));
@@ -167,6 +188,18 @@ impl Spec {
             [&mut proxy.http_proxy, &mut proxy.https_proxy, &mut proxy.no_proxy].into_iter().flatten().for_each(mask);
         }
         masked
+    }
+
+    pub fn masked_values(&self, values: &Value) -> Value {
+        let mut masked = values.clone();
+        for_each_text(&mut masked, &|text| self.mask(text));
+        masked
+    }
+
+    fn mask(&self, text: &mut String) {
+        if self.secrets.contains(text) {
+            *text = HIDDEN.into();
+        }
     }
 }
 

@@ -26,7 +26,8 @@ fn leaves(schema: &Value, path: &Path, found: &mut Vec<(Path, Value)>) {
 #[test]
 #[ignore = "needs OpenShift's schema; `make conformance` runs it"]
 fn every_field_is_honoured_or_reported_as_not_supported() {
-    let file = std::env::var("SHARED").expect("SHARED names the shared folder") + "/data/openshift/installconfigs.crd.yaml";
+    let file =
+        std::env::var("SHARED").expect("SHARED names the shared folder") + "/data/openshift/installconfigs.crd.yaml";
     let crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
     let mut fields = Vec::new();
     leaves(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &Path::default(), &mut fields);

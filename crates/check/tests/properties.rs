@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use seatrial_check::{Checked, Options, fix, report};
 
-const SECRETS: [&str; 5] = ["bWFkZTp1cC12YWx1ZQ", "made-up-proxy-password", "made-up-token", "made-up-key-line", "made-up-file"];
+const SECRETS: [&str; 5] =
+    ["bWFkZTp1cC12YWx1ZQ", "made-up-proxy-password", "made-up-token", "made-up-key-line", "made-up-file"];
 
 const FILE: &str = r#"apiVersion: v1
 metadata: {name: demo}
@@ -37,8 +38,42 @@ kubernetes:
 "#;
 
 const PIECES: &[&str] = &[
-    "", " ", "\n", "\t", ":", ": ", "- ", "[", "]", "{", "}", "'", "\"", "#", "&a ", "*pool", "<<: ", "|", "!", "---\n", "é", "\u{feff}", "\r", "\0",
-    "0", "-1", "99999999999999999999", "null", "no", "0.0.0.0/0", "{fromFile: secret}", "[]", "{}", "ssh", "gcp", "/",
+    "",
+    " ",
+    "\n",
+    "\t",
+    ":",
+    ": ",
+    "- ",
+    "[",
+    "]",
+    "{",
+    "}",
+    "'",
+    "\"",
+    "#",
+    "&a ",
+    "*pool",
+    "<<: ",
+    "|",
+    "!",
+    "---\n",
+    "é",
+    "\u{feff}",
+    "\r",
+    "\0",
+    "0",
+    "-1",
+    "99999999999999999999",
+    "null",
+    "no",
+    "0.0.0.0/0",
+    "{fromFile: secret}",
+    "[]",
+    "{}",
+    "ssh",
+    "gcp",
+    "/",
 ];
 
 fn check(text: &str) -> Checked {
@@ -55,11 +90,20 @@ fn all_reports(checked: &Checked) -> String {
 /// The file in words and single signs.
 fn tokens() -> Vec<String> {
     let is_word = |c: char| c.is_alphanumeric() || "-_./".contains(c);
-    FILE.chars().collect::<Vec<_>>().chunk_by(|a, b| is_word(*a) && is_word(*b)).map(|word| word.iter().collect()).collect()
+    FILE.chars()
+        .collect::<Vec<_>>()
+        .chunk_by(|a, b| is_word(*a) && is_word(*b))
+        .map(|word| word.iter().collect())
+        .collect()
 }
 
 fn settings(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 proptest! {
@@ -111,11 +155,18 @@ fn a_file_as_people_save_it_means_the_same() {
         format!("%YAML 1.1\n---\n{FILE}...\n"),
         FILE.replace("\nnetworking:", "  \n\n# about networks\nnetworking:   # here"),
         FILE.replace("v: 2, profiling: false", "'v': \"2\", profiling: ['false']").replace("GOGC: 80", "GOGC: '80'"),
-        FILE.replace("1.33.4", "v1.33.4").replace("egress: true", "egress: True").replace("replicas: 2", "replicas: '2'"),
+        FILE.replace("1.33.4", "v1.33.4")
+            .replace("egress: true", "egress: True")
+            .replace("replicas: 2", "replicas: '2'"),
         as_data.to_string(),
         format!("{as_data:#}").replace("  ", "\t"),
     ] {
         let checked = check(&variant);
-        assert_eq!(checked.spec().map(|spec| spec.digest()), Some(clean.clone()), "{variant}\n{}", all_reports(&checked));
+        assert_eq!(
+            checked.spec().map(|spec| spec.digest()),
+            Some(clean.clone()),
+            "{variant}\n{}",
+            all_reports(&checked)
+        );
     }
 }

@@ -1,5 +1,8 @@
 //! The Kubernetes API, through whichever of a kubeconfig's contexts answers.
 
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -8,6 +11,8 @@ use futures::future::select_ok;
 use http::{Method, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use seatrial_base::{Failure, Stage, one_of};
+use seatrial_check::spec::KubeconfigContext;
 use serde_json::Value;
 
 /// Long enough to ride out the restart of the only API server.
@@ -20,6 +25,35 @@ const PREFERENCE: Duration = Duration::from_millis(150);
 pub(crate) struct Api {
     contexts: Vec<(String, Client)>,
     current: AtomicUsize,
+    kubeconfig: Source,
+}
+
+enum Source {
+    Ours(String),
+    Users(PathBuf),
+}
+
+/// How helm reaches the same server.
+pub(crate) struct HelmAccess {
+    flags: [String; 2],
+    /// It has no name, so no kill can leave the key behind.
+    _file: Option<std::fs::File>,
+}
+
+impl HelmAccess {
+    pub fn flags(&self) -> Vec<&str> {
+        self.flags.iter().map(String::as_str).collect()
+    }
+}
+
+/// What a request has besides its method and path.
+#[derive(Clone, Copy)]
+pub(crate) enum Payload<'a> {
+    Nothing,
+    /// A media type's second half, and the body.
+    Body(&'static str, &'a Value),
+    /// Asks for a list with nothing of its objects but their metadata.
+    OnlyMetadata,
 }
 
 /// The status code of a request that the server refused.
@@ -48,13 +82,40 @@ impl Api {
         names.sort_by_key(|name| Some(name) != file.current_context.as_ref());
         let mut contexts = Vec::new();
         for name in names {
-            let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
-            let mut config = Config::from_custom_kubeconfig(file.clone(), &options).await?;
-            (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(GLANCE), false);
-            contexts.push((name, Client::try_from(config)?));
+            contexts.push(connect(&file, name).await?);
         }
         anyhow::ensure!(!contexts.is_empty(), "the kubeconfig has no context");
-        Ok(Self { contexts, current: AtomicUsize::new(0) })
+        Ok(Self { contexts, current: AtomicUsize::new(0), kubeconfig: Source::Ours(kubeconfig.into()) })
+    }
+
+    /// Its current context never counts, as that changes with whatever the user did last.
+    pub async fn of_user(access: &KubeconfigContext) -> Result<Self> {
+        let failure = |what: &str| Failure::new(Stage::Configuration, format!("{} {what}", access.file.display()));
+        let file = Kubeconfig::read_from(&access.file).map_err(|_| failure("is not a kubeconfig that can be read"))?;
+        let names: Vec<_> = file.contexts.iter().map(|context| &context.name).collect();
+        let choose = || format!("set `platform.existing.context` to {}", one_of(&names));
+        let name = match (&access.context, &names[..]) {
+            (_, []) => return Err(failure("has no context").into()),
+            (Some(name), _) if names.contains(&name) => name,
+            (Some(name), _) => return Err(failure(&format!("has no context `{name}`")).help(choose()).into()),
+            (None, [only]) => only,
+            (None, _) => return Err(failure("has several contexts").help(choose()).into()),
+        };
+        let contexts = vec![connect(&file, name.clone()).await?];
+        Ok(Self { contexts, current: AtomicUsize::new(0), kubeconfig: Source::Users(access.file.clone()) })
+    }
+
+    pub async fn for_helm(&self) -> Result<HelmAccess> {
+        let (context, _) = crate::ready::until(PATIENCE, || self.choose()).await?;
+        let (path, _file) = match &self.kubeconfig {
+            Source::Users(path) => (path.display().to_string(), None),
+            Source::Ours(text) => {
+                let mut file = tempfile::tempfile()?;
+                file.write_all(text.as_bytes())?;
+                (format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()), Some(file))
+            }
+        };
+        Ok(HelmAccess { flags: [format!("--kubeconfig={path}"), format!("--kube-context={context}")], _file })
     }
 
     /// Finds a context whose server is ready, and goes on with it. Returns its name, and whether it is the first.
@@ -77,13 +138,16 @@ impl Api {
     }
 
     /// One request to the current server.
-    pub async fn once(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<String> {
+    pub async fn once(&self, method: Method, path: &str, body: Payload<'_>) -> Result<String> {
         let request = Request::builder().method(method).uri(path);
         let request = match body {
-            Some((kind, body)) => {
+            Payload::OnlyMetadata => request
+                .header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
+                .body(Vec::new()),
+            Payload::Body(kind, body) => {
                 request.header("content-type", format!("application/{kind}")).body(serde_json::to_vec(body)?)
             }
-            None => request.body(Vec::new()),
+            Payload::Nothing => request.body(Vec::new()),
         };
         tokio::time::timeout(ONE_TRY, self.client().request_text(request?))
             .await
@@ -92,7 +156,7 @@ impl Api {
     }
 
     /// A request that may be repeated, on another server if this one fails.
-    async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Value> {
+    async fn send(&self, method: Method, path: &str, body: Payload<'_>) -> Result<Value> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match self.once(method.clone(), path, body).await {
@@ -109,11 +173,19 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
-        unless_missing(self.send(Method::GET, path, None).await)
+        unless_missing(self.send(Method::GET, path, Payload::Nothing).await)
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        let mut list = self.send(Method::GET, path, None).await?;
+        self.items(path, Payload::Nothing).await
+    }
+
+    pub async fn list_metadata(&self, path: &str) -> Result<Vec<Value>> {
+        self.items(path, Payload::OnlyMetadata).await
+    }
+
+    async fn items(&self, path: &str, payload: Payload<'_>) -> Result<Vec<Value>> {
+        let mut list = self.send(Method::GET, path, payload).await?;
         Ok(if let Value::Array(items) = list["items"].take() { items } else { Vec::new() })
     }
 
@@ -121,16 +193,23 @@ impl Api {
     pub async fn apply(&self, object: &Value) -> Result<Value> {
         let path =
             format!("{}?fieldManager=seatrial&force=true&fieldValidation=Strict", seatrial_render::api_path(object));
-        self.send(Method::PATCH, &path, Some(("apply-patch+yaml", object))).await
+        self.send(Method::PATCH, &path, Payload::Body("apply-patch+yaml", object)).await
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Option<Value>> {
-        unless_missing(self.send(Method::PATCH, path, Some(("merge-patch+json", patch))).await)
+        unless_missing(self.send(Method::PATCH, path, Payload::Body("merge-patch+json", patch)).await)
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
-        unless_missing(self.send(Method::DELETE, path, None).await).map(drop)
+        unless_missing(self.send(Method::DELETE, path, Payload::Nothing).await).map(drop)
     }
+}
+
+async fn connect(file: &Kubeconfig, context: String) -> Result<(String, Client)> {
+    let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
+    let mut config = Config::from_custom_kubeconfig(file.clone(), &options).await?;
+    (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(GLANCE), false);
+    Ok((context, Client::try_from(config)?))
 }
 
 fn unless_missing(outcome: Result<Value>) -> Result<Option<Value>> {

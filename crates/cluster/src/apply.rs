@@ -8,9 +8,11 @@ use seatrial_base::{Arch, Artifact, Failure, Stage, count};
 use seatrial_check::{Spec, spec};
 use seatrial_engine::{Action, Ledger, Plan};
 use seatrial_node::{Artifacts, Platform, Power};
-use seatrial_render::keys::ADMIN;
+use seatrial_render::keys::{ADMIN, INSTALLER};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
+use crate::addons::Addons;
+use crate::api::Api;
 use crate::fixed::Fixed;
 use crate::graph::Graph;
 use crate::removal::Removal;
@@ -41,6 +43,10 @@ pub struct Cluster {
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) store: Arc<Store>,
     pub(crate) context: Context,
+    /// On the `existing` platform, the API that the user's kubeconfig reaches.
+    pub(crate) borrowed: Option<Arc<Api>>,
+    /// False where the cluster has a default class of its own.
+    pub(crate) makes_class: bool,
 }
 
 impl Approvals {
@@ -59,6 +65,22 @@ impl Approvals {
 impl Cluster {
     pub fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// Whether seatrial built it, and has written a kubeconfig for it.
+    pub fn is_ours(&self) -> bool {
+        self.borrowed.is_none()
+    }
+
+    pub(crate) async fn addons(&self) -> Result<Arc<Addons>> {
+        let api = match &self.borrowed {
+            Some(api) => api.clone(),
+            None => {
+                let endpoints = self.platform.endpoints(&self.spec.name, &self.layout.with_leaving(&self.state.layout));
+                Arc::new(Api::new(&kubeconfig(&self.state.keys, self.state.keys.leaf(INSTALLER), &endpoints)).await?)
+            }
+        };
+        Ok(Addons::new(api, self.store.clone(), &self.metadata.cluster_id, self.context.progress.clone()))
     }
 
     /// The nodes that the file no longer has.
@@ -151,14 +173,20 @@ impl Cluster {
             return Err(Failure::new(Stage::Other, message).help(help).into());
         }
         crate::removal::check_forgotten(&approvals.forget, leaving)?;
-        if leaving.is_empty() {
-            return Ok(());
+        if !leaving.is_empty() {
+            let stored = volumes::find(&graph.api, &*self.platform, &self.state.layout.0, Some(leaving)).await?;
+            stored.lines(&*self.platform).iter().for_each(|line| self.context.progress.note(line));
+            stored.require_consent(&*self.platform, approvals)?;
         }
-        let control_planes: Vec<_> = self.state.layout.control_planes().cloned().collect();
-        let stored = volumes::find(&graph.api, &*self.platform, &control_planes, Some(leaving)).await?;
-        stored.lines(&*self.platform).iter().for_each(|line| self.context.progress.note(line));
-        stored.require_consent(&*self.platform, approvals)?;
-        approvals.confirm(&self.context, &format!("Remove {}?", count(leaving.len(), "node")))
+        volumes::require_consent_for_claims(&graph.addons, plan, approvals).await?;
+        let releases = plan.removals().filter(|change| change.id.parts().0 == "release").count();
+        let counts = [(leaving.len(), "node"), (releases, "release")].into_iter().filter(|(number, _)| *number > 0);
+        let counts: Vec<_> = counts.map(|(number, noun)| count(number, noun)).collect();
+        if counts.is_empty() {
+            Ok(())
+        } else {
+            approvals.confirm(&self.context, &format!("Remove {}?", counts.join(" and ")))
+        }
     }
 
     /// Records what is about to happen: on the control planes first, so that no other copy of the folder can miss it.
@@ -172,6 +200,9 @@ impl Cluster {
         self.metadata.generation = self.state.generation;
         self.save()?;
         self.store.lock().write(&self.folder.lock_file())?;
+        if !self.is_ours() {
+            return Ok(());
+        }
         let endpoints = self.platform.endpoints(&self.spec.name, &self.layout);
         self.folder.write_kubeconfig(&kubeconfig(&self.state.keys, self.state.keys.leaf(ADMIN), &endpoints))
     }
@@ -180,13 +211,15 @@ impl Cluster {
         let progress = &*self.context.progress;
         seatrial_engine::apply(&graph.resources, plan, &self.ledger, progress).await?;
         // What is new must work before what is old goes.
-        ready::wait(graph, &self.spec, progress).await?;
+        if self.is_ours() {
+            ready::wait(graph, &self.spec, progress).await?;
+        }
         let removal = Removal {
             platform: &*self.platform,
             cluster_id: &self.metadata.cluster_id,
             layout: &self.state.layout,
-            api: Some(&graph.api),
-            forget: &approvals.forget,
+            addons: Some(&graph.addons),
+            approvals,
             progress,
         };
         seatrial_engine::remove(plan, &removal, &self.ledger, progress).await
@@ -205,8 +238,11 @@ impl Cluster {
 
     /// The id comes first, as it is all that `destroy` needs.
     fn save(&mut self) -> Result<()> {
+        let here = std::path::absolute(&self.folder.0)?;
+        if let Some(path) = self.metadata.existing.as_mut().map(|existing| &mut existing.access.file) {
+            *path = path.strip_prefix(&here).unwrap_or(path).into();
+        }
         if let spec::Platform::Ssh(settings) = &self.spec.platform {
-            let here = std::path::absolute(&self.folder.0)?;
             let mut settings = settings.clone();
             for path in [&mut settings.private_key_file, &mut settings.known_hosts_file].into_iter().flatten() {
                 *path = path.strip_prefix(&here).unwrap_or(path).into();

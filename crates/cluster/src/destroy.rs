@@ -1,10 +1,13 @@
 //! `destroy cluster`.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use seatrial_engine::{Action, Ledger, Plan};
 use seatrial_render::keys::INSTALLER;
 use seatrial_render::kubeconfig;
 
+use crate::addons::Addons;
 use crate::api::Api;
 use crate::removal::{Removal, assume_traces, check_forgotten};
 use crate::replica::{self, Visit};
@@ -17,6 +20,8 @@ pub struct Destruction {
     ledger: Ledger,
     plan: Plan,
     volumes: Volumes,
+    /// On someone else's cluster, where they are removed one by one.
+    addons: Option<Arc<Addons>>,
     _visit: Visit,
 }
 
@@ -40,15 +45,34 @@ impl Destruction {
         platform.traces(&installed.layout.0).into_iter().for_each(|outline| ledger.assume(outline));
         assume_traces(&ledger, &*platform, &installed.layout.0);
 
+        let mut addons = None;
+        if installed.borrowed.is_some() {
+            let found = Addons::new(
+                installed.api().await?,
+                installed.store()?,
+                &installed.metadata.cluster_id,
+                installed.context.progress.clone(),
+            );
+            found.traces().await?.into_iter().for_each(|outline| ledger.assume(outline));
+            addons = Some(found);
+        }
+
         let volumes = match installed.state.as_ref().filter(|_| !visit.holders.is_empty()) {
             Some(state) => {
                 let endpoints = platform.endpoints(installed.name(), &installed.layout);
                 let api = Api::new(&kubeconfig(&state.keys, state.keys.leaf(INSTALLER), &endpoints)).await?;
-                volumes::find(&api, &*platform, &control_planes, None).await?
+                volumes::find(&api, &*platform, &installed.layout.0, None).await?
             }
-            None => volumes::unasked(&*platform, &control_planes).await?,
+            None => volumes::unasked(&*platform, &installed.layout.0).await?,
         };
-        Ok(Self { plan: seatrial_engine::plan(&[], &ledger.entries()), installed, ledger, volumes, _visit: visit })
+        Ok(Self {
+            plan: seatrial_engine::plan(&[], &ledger.entries()),
+            installed,
+            ledger,
+            volumes,
+            addons,
+            _visit: visit,
+        })
     }
 
     pub fn will_delete(&self) -> Vec<String> {
@@ -58,7 +82,8 @@ impl Destruction {
     }
 
     pub fn will_keep(&self) -> Vec<String> {
-        let borrowed = self.lines(Action::Release).map(|line| format!("{line}, which is yours"));
+        let cluster = self.addons.iter().map(|_| "the cluster itself, and all in it that seatrial did not make".into());
+        let borrowed = cluster.chain(self.lines(Action::Release).map(|line| format!("{line}, which is yours")));
         borrowed.chain(["install-config.yaml, seatrial.lock and the download cache".into()]).collect()
     }
 
@@ -67,7 +92,9 @@ impl Destruction {
     }
 
     fn lines(&self, action: Action) -> impl Iterator<Item = String> {
-        let changes = self.plan.changes.iter().filter(move |change| change.action == action);
+        let changes = self.plan.changes.iter().filter(move |change| {
+            change.action == action && (self.addons.is_none() || change.id != seatrial_node::api_id())
+        });
         changes.map(|change| match change.id.parts() {
             ("api", _) => "cluster: every Kubernetes object".into(),
             _ => format!("{}: {}", change.lane, change.title),
@@ -81,7 +108,11 @@ impl Destruction {
         if !is_resumed {
             self.volumes.require_consent(&**platform, approvals)?;
         }
-        approvals.confirm(context, &format!("Destroy the cluster {}?", metadata.cluster_name))?;
+        if let Some(addons) = &self.addons {
+            volumes::require_consent_for_claims(addons, &self.plan, approvals).await?;
+        }
+        let verb = if self.addons.is_some() { "Remove seatrial's add-ons from" } else { "Destroy" };
+        approvals.confirm(context, &format!("{verb} the cluster {}?", metadata.cluster_name))?;
         folder.prepare()?;
         if let Some(state) = state {
             crate::saved::State { destroying: true, layout: layout.clone(), ..state.clone() }.write(folder)?;
@@ -91,8 +122,8 @@ impl Destruction {
             platform: &**platform,
             cluster_id: &metadata.cluster_id,
             layout,
-            api: None,
-            forget: &approvals.forget,
+            addons: self.addons.as_deref(),
+            approvals,
             progress,
         };
         seatrial_engine::remove(&self.plan, &removal, &self.ledger, progress).await?;

@@ -8,7 +8,7 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage};
 use serde_json::{Value, json};
 
-use crate::api::{Api, is_ready, items, name_of, refusal};
+use crate::api::{Api, Payload, is_ready, items, name_of, refusal};
 use crate::node_object::DRAINING;
 use crate::ready::{LONG, until};
 
@@ -59,7 +59,11 @@ async fn evict(api: &Api, pod: &Value) -> Result<bool> {
     let eviction =
         json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});
     match api
-        .once(Method::POST, &format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), Some(("json", &eviction)))
+        .once(
+            Method::POST,
+            &format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"),
+            Payload::Body("json", &eviction),
+        )
         .await
     {
         Err(error) if refusal(&error) == Some(429) => Ok(false),

@@ -15,6 +15,9 @@ pub(crate) struct Fixed(BTreeMap<String, String>);
 
 impl Fixed {
     pub fn of(spec: &Spec) -> Self {
+        if !spec.platform.has_nodes() {
+            return Self::default();
+        }
         let networking = &spec.networking;
         let list = |items: Vec<String>| items.join(", ");
         let pods = networking.cluster_network.iter().map(|it| format!("{} in subnets of /{}", it.cidr, it.host_prefix));

@@ -7,10 +7,10 @@ use seatrial_base::{Failure, Stage};
 use seatrial_engine::{Id, Resource};
 use seatrial_node::etcd::{Admission, Quorum, Seat, Vote};
 use seatrial_node::{Artifacts, Installation, Machine, ServiceResource, Staging, api_id, service_id};
-use seatrial_render::keys::INSTALLER;
-use seatrial_render::{Blueprint, Node, Role, kubeconfig, objects};
+use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
 use crate::Cluster;
+use crate::addons::{Addons, ClassResource, ReleaseResource};
 use crate::api::Api;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
@@ -21,14 +21,15 @@ pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
     pub machines: Vec<Arc<Machine>>,
     pub api: Arc<Api>,
+    pub addons: Arc<Addons>,
 }
 
 impl Graph {
     pub async fn build(cluster: &Cluster, blueprint: Blueprint, artifacts: Artifacts) -> Result<Self> {
         let Cluster { platform, spec, layout, context, .. } = cluster;
         let everyone = layout.with_leaving(&cluster.state.layout);
-        let endpoints = platform.endpoints(&spec.name, &everyone);
-        let api = Arc::new(Api::new(&kubeconfig(&blueprint.keys, blueprint.keys.leaf(INSTALLER), &endpoints)).await?);
+        let addons = cluster.addons().await?;
+        let api = addons.api.clone();
         let (resources, blueprint, artifacts) =
             (platform.resources(&blueprint), Arc::new(blueprint), Arc::new(artifacts));
         let machine = |node: &Node| {
@@ -42,7 +43,11 @@ impl Graph {
                 context.progress.clone(),
             ))
         };
-        let mut graph = Self { resources, machines: layout.0.iter().map(machine).collect(), api };
+        let mut graph = Self { resources, machines: layout.0.iter().map(machine).collect(), api, addons };
+        if !spec.platform.has_nodes() {
+            graph.add(ApiGate { api: graph.api.clone(), servers: Vec::new(), is_established: true, is_borrowed: true });
+            return graph.with_addons(cluster).await;
+        }
         let joiners = graph.add_control_plane(cluster, &everyone.control_planes().cloned().collect::<Vec<_>>())?;
         for machine in graph.machines.clone() {
             graph.add_node(&machine, &cluster.metadata.cluster_id, joiners.contains(&machine.node.name));
@@ -51,7 +56,22 @@ impl Graph {
         for body in objects(spec) {
             graph.add(Object::new(graph.api.clone(), body));
         }
-        Ok(graph)
+        graph.with_addons(cluster).await
+    }
+
+    /// The first release comes after all else, and each other after the one before it.
+    async fn with_addons(mut self, cluster: &Cluster) -> Result<Self> {
+        if let Some(class) = cluster.spec.storage.as_ref().filter(|_| cluster.makes_class) {
+            self.add(ClassResource { addons: self.addons.clone(), body: storage_class(class) });
+        }
+        let ids = self.resources.iter().map(|resource| resource.outline().id);
+        let mut needs: Vec<_> = ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage")).collect();
+        for release in &cluster.spec.releases {
+            let resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
+            needs = vec![resource.outline().id];
+            self.add(resource);
+        }
+        Ok(self)
     }
 
     fn add(&mut self, resource: impl Resource + 'static) {
@@ -86,7 +106,7 @@ impl Graph {
             self.add(Vote { node: node.clone(), quorum: joins(node).then(|| quorum.clone()) });
         }
         let servers = staying.iter().filter(|node| !joins(node)).map(|node| service_id(&node.name, "kube-apiserver"));
-        self.add(ApiGate { api: self.api.clone(), servers: servers.collect(), is_established });
+        self.add(ApiGate { api: self.api.clone(), servers: servers.collect(), is_established, is_borrowed: false });
         Ok(joiners)
     }
 

@@ -14,7 +14,8 @@ use seatrial_render::{Layout, paths};
 use tokio::process::Command;
 
 use crate::api::Api;
-use crate::saved::{Metadata, State};
+use crate::existing::{Contact, NoMachines};
+use crate::saved::{ExistingMetadata, Metadata, State};
 use crate::{Context, Folder, Review};
 
 pub struct Installed {
@@ -24,6 +25,8 @@ pub struct Installed {
     pub(crate) layout: Layout,
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) context: Context,
+    /// On the `existing` platform, the way to the cluster.
+    pub(crate) borrowed: Option<ExistingMetadata>,
     mirror: Option<String>,
 }
 
@@ -36,7 +39,15 @@ impl Installed {
             State::read(folder).inspect_err(|error| context.progress.note(&format!("{error:#}"))).ok().flatten();
         let spec = Review::of_file(&folder.config(), context).ok().and_then(|review| review.checked.spec());
         let mut layout = state.as_ref().map(|state| state.layout.clone()).unwrap_or_default();
+        let borrowed = metadata.existing.clone().map(|mut saved| {
+            match spec.as_ref().map(|spec| &spec.platform) {
+                Some(spec::Platform::Existing(current)) => saved.access = current.clone(),
+                _ => saved.access.file = folder.0.join(&saved.access.file),
+            }
+            saved
+        });
         let platform: Arc<dyn Platform> = match metadata.ssh.clone() {
+            _ if borrowed.is_some() => Arc::new(NoMachines),
             Some(mut saved) => {
                 layout = layout.with_leaving(&saved.hosts);
                 for path in
@@ -61,7 +72,16 @@ impl Installed {
             }
         };
         let mirror = spec.and_then(|spec| spec.artifacts.mirror);
-        Ok(Some(Self { folder: folder.clone(), metadata, state, layout, platform, context: context.clone(), mirror }))
+        Ok(Some(Self {
+            folder: folder.clone(),
+            metadata,
+            state,
+            layout,
+            platform,
+            context: context.clone(),
+            borrowed,
+            mirror,
+        }))
     }
 
     pub fn open(folder: &Folder, context: &Context) -> Result<Self> {
@@ -76,19 +96,41 @@ impl Installed {
         &self.metadata.cluster_name
     }
 
-    /// The kubectl of the cluster's release, set to a server that answers.
-    pub async fn kubectl(&self) -> Result<std::process::Command> {
-        let api = Api::new(&self.folder.read_kubeconfig()?).await?;
+    pub fn is_ours(&self) -> bool {
+        self.borrowed.is_none()
+    }
+
+    pub(crate) fn require_nodes(&self) -> Result<(), Failure> {
+        let failure =
+            || Failure::new(Stage::Usage, "this needs nodes that seatrial has set up, and the platform is `existing`");
+        self.is_ours().then_some(()).ok_or_else(failure)
+    }
+
+    pub(crate) async fn api(&self) -> Result<Arc<Api>> {
+        match &self.borrowed {
+            Some(existing) => Ok(Contact::make(&existing.access, Some(&existing.uid)).await?.api),
+            None => Ok(Arc::new(Api::new(&self.folder.read_kubeconfig()?).await?)),
+        }
+    }
+
+    pub(crate) fn store(&self) -> Result<Arc<Store>> {
         let lock = Lock::read(&self.folder.lock_file())?
             .context("seatrial.lock is missing; `seatrial apply` writes it again")?;
         let settings =
             Settings { source: lock.source, kubernetes: lock.kubernetes, mirror: self.mirror.clone(), agent: None };
-        let store = Store::new(Cache::of_user()?, settings, Some(lock), self.context.progress.clone());
+        Ok(Arc::new(Store::new(Cache::of_user()?, settings, Some(lock), self.context.progress.clone())))
+    }
+
+    /// The kubectl of the cluster's release, set to a server that answers.
+    pub async fn kubectl(&self) -> Result<std::process::Command> {
+        let (api, store) = (self.api().await?, self.store()?);
         let (program, chosen) = tokio::join!(store.verified(Artifact::Kubectl, Arch::NATIVE), api.choose());
         let mut command = std::process::Command::new(program?.path);
-        command.env("KUBECONFIG", std::path::absolute(self.folder.kubeconfig())?);
+        let kubeconfig =
+            self.borrowed.as_ref().map_or(self.folder.kubeconfig(), |existing| existing.access.file.clone());
+        command.env("KUBECONFIG", std::path::absolute(kubeconfig)?);
         // With no server at all, kubectl says so itself, and some of its commands need none.
-        if let Ok((context, false)) = chosen {
+        if let Some((context, _)) = chosen.ok().filter(|(_, is_first)| !is_first || !self.is_ours()) {
             command.arg(format!("--context={context}"));
         }
         Ok(command)
@@ -96,6 +138,7 @@ impl Installed {
 
     /// Imports an image archive on every node, and returns how many those are.
     pub async fn load_image(&self, archive: &Path) -> Result<usize> {
+        self.require_nodes()?;
         self.platform.require_access(true)?;
         let open = || {
             File::open(archive)
@@ -123,6 +166,7 @@ impl Installed {
 
     /// A command that runs `words` as root on a node.
     pub async fn shell(&self, node: &str, words: &[&str], terminal: bool) -> Result<Command> {
+        self.require_nodes()?;
         self.platform.require_access(true)?;
         let names = || one_of(self.layout.0.iter().map(|node| &node.name));
         let node = self.layout.node(node).ok_or_else(|| {

@@ -1,9 +1,11 @@
 //! A cluster's folder, its graph of resources, and what each command does with them.
 
+mod addons;
 mod api;
 mod apply;
 mod destroy;
 mod drain;
+mod existing;
 mod fixed;
 mod folder;
 mod graph;
@@ -30,6 +32,7 @@ pub use review::{Depth, Purpose, Review};
 use seatrial_base::progress::Progress;
 use seatrial_config::Secrets;
 use seatrial_config::model::ArtifactSource;
+pub use seatrial_helm::ValueFlags;
 use seatrial_node::Prompt;
 pub use status::{Health, NodeHealth};
 pub use verify::verify;

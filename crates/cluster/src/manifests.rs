@@ -7,7 +7,7 @@ use anyhow::Result;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage, digest, files, mounts};
 use seatrial_check::Spec;
-use seatrial_render::{Blueprint, Facts, Keyring, Layout, node_object, objects, yaml};
+use seatrial_render::{Blueprint, Facts, Keyring, Layout, node_object, objects, storage_class, yaml};
 
 use crate::Folder;
 use crate::api::name_of;
@@ -28,12 +28,18 @@ pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) 
     let (spec, nodes) = (&blueprint.spec, &blueprint.layout.0);
 
     let mut texts = BTreeMap::new();
-    for object in objects(spec).into_iter().chain(nodes.iter().map(|node| node_object(spec, node))) {
+    let own = if spec.platform.has_nodes() { objects(spec) } else { Vec::new() };
+    let class = spec.storage.as_ref().map(storage_class);
+    for object in own.into_iter().chain(class).chain(nodes.iter().map(|node| node_object(spec, node))) {
         let kind = object["kind"].as_str().unwrap_or_default().to_lowercase();
         texts.insert(
             format!("cluster/{kind}-{}.yaml", name_of(&object).replace(':', "-")),
-            spec.secrets.redact(&yaml(&object)),
+            if kind == "secret" { LEFT_OUT.into() } else { spec.secrets.redact(&yaml(&object)) },
         );
+    }
+    for release in &spec.releases {
+        let values = yaml(&spec.masked_values(&release.effective_values(&|_| false)));
+        texts.insert(format!("releases/{}/{}/values.yaml", release.namespace, release.name), values);
     }
     for node in nodes {
         let mut programs = String::new();

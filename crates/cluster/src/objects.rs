@@ -10,7 +10,7 @@ use seatrial_node::api_id;
 use seatrial_render::{api_path, yaml};
 use serde_json::Value;
 
-use crate::api::{Api, name_of};
+use crate::api::{Api, Payload, name_of};
 
 pub(crate) const LANE: &str = "cluster";
 /// Holds the digest of the object as it was applied, which tells a change of ours from an edit.
@@ -22,12 +22,15 @@ pub(crate) struct ApiGate {
     pub api: Arc<Api>,
     pub servers: Vec<Id>,
     pub is_established: bool,
+    /// Someone else's cluster.
+    pub is_borrowed: bool,
 }
 
 #[async_trait]
 impl Resource for ApiGate {
     fn outline(&self) -> Outline {
-        Outline::new(api_id(), LANE, "API", Stage::Bootstrap).needs(self.servers.iter().cloned())
+        let outline = Outline::new(api_id(), LANE, "API", Stage::Bootstrap).needs(self.servers.iter().cloned());
+        if self.is_borrowed { outline.borrowed() } else { outline }
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -41,7 +44,7 @@ impl Resource for ApiGate {
         // Objects can be made once the server has made the namespace that they go into.
         let has_namespace = async || {
             self.api.choose().await?;
-            self.api.once(http::Method::GET, "/api/v1/namespaces/kube-system", None).await.map(drop)
+            self.api.once(http::Method::GET, "/api/v1/namespaces/kube-system", Payload::Nothing).await.map(drop)
         };
         crate::ready::until(crate::ready::SHORT, has_namespace).await
     }
@@ -56,6 +59,11 @@ impl Object {
     pub fn new(api: Arc<Api>, body: Value) -> Self {
         Self { api, body }
     }
+
+    fn field(&self, object: &Value) -> Field {
+        let field = Field::text(yaml(object));
+        if self.body["kind"] == "Secret" { Field::opaque(field.digest) } else { field }
+    }
 }
 
 #[async_trait]
@@ -66,14 +74,14 @@ impl Resource for Object {
     }
 
     fn wanted(&self) -> Fields {
-        [(FIELD.into(), Field::text(yaml(&self.body)))].into()
+        [(FIELD.into(), self.field(&self.body))].into()
     }
 
     async fn observe(&self) -> Result<Found> {
         let Some(live) = self.api.get(&api_path(&self.body)).await? else { return Ok(Found::Absent) };
         let field = match live["metadata"]["annotations"][DIGEST].as_str() {
             Some(digest) if digest != self.wanted()[FIELD].digest => Field::opaque(digest),
-            _ => Field::text(yaml(&project(&live, &self.body))),
+            _ => self.field(&project(&live, &self.body)),
         };
         Ok(Found::Present([(FIELD.into(), field)].into()))
     }

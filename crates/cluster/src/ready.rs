@@ -12,7 +12,7 @@ use seatrial_config::model::NetworkType;
 use seatrial_node::Machine;
 use serde_json::Value;
 
-use crate::api::{Api, is_ready, items, name_of};
+use crate::api::{Api, Payload, is_ready, items, name_of};
 use crate::graph::Graph;
 use crate::objects::LANE;
 
@@ -46,7 +46,7 @@ pub(crate) async fn wait(graph: &Graph, spec: &Spec, progress: &dyn Progress) ->
         let task = progress.begin(LANE, if has_network { "kubelets and DNS answer" } else { "kubelets answer" }, None);
         on_each(graph, async |machine| {
             let kubelet = format!("/api/v1/nodes/{}/proxy/healthz", machine.node.name);
-            until(LONG, || graph.api.once(Method::GET, &kubelet, None))
+            until(LONG, || graph.api.once(Method::GET, &kubelet, Payload::Nothing))
                 .await
                 .context("the API cannot reach its kubelet")?;
             if has_network { dns_answers(machine, spec, &graph.api).await } else { Ok(()) }

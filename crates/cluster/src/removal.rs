@@ -9,16 +9,17 @@ use seatrial_node::etcd::Quorum;
 use seatrial_node::{Installation, Platform, ServiceResource};
 use seatrial_render::{Layout, Node};
 
-use crate::api::Api;
+use crate::Approvals;
+use crate::addons::Addons;
 
 pub(crate) struct Removal<'a> {
     pub platform: &'a dyn Platform,
     pub cluster_id: &'a str,
     /// With the nodes that go.
     pub layout: &'a Layout,
-    /// `None` when the whole cluster goes.
-    pub api: Option<&'a Api>,
-    pub forget: &'a [String],
+    /// `None` when the API goes too.
+    pub addons: Option<&'a Addons>,
+    pub approvals: &'a Approvals,
     pub progress: &'a dyn Progress,
 }
 
@@ -46,16 +47,18 @@ pub(crate) fn check_forgotten(forget: &[String], leaving: &[Node]) -> Result<(),
 impl Remover for Removal<'_> {
     async fn delete(&self, outline: &Outline) -> Result<()> {
         let node = || self.layout.node(&outline.lane).with_context(|| format!("the node {} is unknown", outline.lane));
-        let api = || self.api.context("the API is not at hand");
+        let addons = || self.addons.context("the API is not at hand");
+        let api = || addons().map(|addons| &*addons.api);
         match outline.id.parts() {
-            ("installation", _) if self.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) => Ok(()),
-            ("installation", name) => Installation::remove(&self.platform.shell(node()?), self.cluster_id).await.map_err(|error| {
+            ("installation", _) if self.approvals.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) => Ok(()),
+            ("installation", name) => Installation::remove(&self.platform.shell(node()?), self.cluster_id, self.approvals.delete_volumes).await.map_err(|error| {
                 let help = format!("it stays in the ledger; run this again once it answers, or pass `--forget {name}` if it is gone for good");
                 Failure::from_error(&error, Stage::Infrastructure).help(help).into()
             }),
             ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
             ("node", name) => crate::drain::remove_node(api()?, name, self.progress).await,
             ("object", path) => api()?.delete(&format!("/{path}")).await,
+            ("storage" | "release", _) => addons()?.delete(outline).await,
             ("etcd-vote", _) => {
                 let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
                 Quorum(members.collect()).remove(node()?).await

@@ -1,20 +1,23 @@
 //! All that comes before a change: the file's rules, the hosts' answers, the cluster's past, and the trial.
 
-use std::path::Path as FilePath;
+use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{Failure, Stage, Version};
 use seatrial_check::spec::{self, Machine, Pool};
 use seatrial_check::{Checked, Options, Spec, unimplemented};
-use seatrial_config::{Code, Path};
+use seatrial_config::{Code, Document, Path};
 use seatrial_engine::Ledger;
+use seatrial_helm::{Helm, ValueFlags, release_from_flags};
 use seatrial_node::{Platform, api_id};
 use seatrial_render::{Identity, Layout};
 
+use crate::addons::preflight;
+use crate::existing::{Contact, NoMachines};
 use crate::fixed::{cannot_change, layout_violations};
-use crate::saved::{Metadata, State};
+use crate::saved::{ExistingMetadata, Metadata, State};
 use crate::{Cluster, Context, Folder, manifests, replica};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +44,7 @@ pub struct Review {
     /// The cluster, if the review went as deep as that and found no error.
     pub cluster: Option<Cluster>,
     context: Context,
+    file: PathBuf,
     folder: Option<Folder>,
     lock: Option<Lock>,
     store: Option<Arc<Store>>,
@@ -52,13 +56,62 @@ impl Review {
         let lock = folder.as_ref().map(|folder| Lock::read(&folder.lock_file())).transpose()?.flatten();
         let checked = Checked::file(
             file,
-            Options { source: context.source, locked_version: lock.as_ref().map(|lock| lock.kubernetes) },
+            Options {
+                source: context.source,
+                locked_version: lock.as_ref().map(|lock| lock.kubernetes),
+                existing: None,
+            },
         );
         context.secrets.add(&checked.document.secrets);
-        Ok(Self { checked, cluster: None, context: context.clone(), folder, lock, store: None })
+        Ok(Self { checked, cluster: None, context: context.clone(), file: file.into(), folder, lock, store: None })
+    }
+
+    /// The trial of a chart that belongs to no install-config.
+    pub async fn of_chart(flags: &ValueFlags, kubernetes: Option<Version>, context: &Context) -> Result<Document> {
+        let version = kubernetes.map(|version| format!("kubernetes: {{version: {version}}}")).unwrap_or_default();
+        let text = format!("apiVersion: v1\nmetadata: {{name: trial}}\nplatform: {{local: {{}}}}\n{version}");
+        let plain = Checked::text("trial", text.into(), Options { source: context.source, ..Options::default() });
+        let unsupported = || {
+            Failure::new(Stage::Usage, "the source lacks this release of Kubernetes")
+                .help("choose 1.31 or later; for the newest, pass `--artifacts upstream`")
+        };
+        let store = new_store(&plain.spec().ok_or_else(unsupported)?, None, context)?;
+        let mut document = Document::default();
+        document.is_read_only = true;
+        let release = release_from_flags(flags, &Helm::new(&store).await?, &mut document).await?;
+        context.secrets.add(&document.secrets);
+        if let Some(release) = release {
+            seatrial_trial::run_chart(&release, &mut document, &plain, &store, &*context.progress).await?;
+        }
+        Ok(document)
+    }
+
+    /// Someone else's cluster has a say in what the file means: its release, and its cloud.
+    async fn contact(&mut self) -> Result<Option<Contact>> {
+        let Some(spec::Platform::Existing(access)) = self.sound_platform().map(|spec| spec.platform) else {
+            return Ok(None);
+        };
+        let saved = self.folder.as_ref().map(Metadata::read).transpose()?.flatten().and_then(|saved| saved.existing);
+        let contact = Contact::make(&access, saved.as_ref().map(|saved| saved.uid.as_str())).await?;
+        self.checked = Checked::file(
+            &self.file,
+            Options { source: self.context.source, locked_version: None, existing: Some(contact.facts) },
+        );
+        let (theirs, ours) = (contact.facts.version, self.checked.input.as_ref().map(|input| input.version()));
+        if let Some(ours) = ours.filter(|ours| ours.minor != theirs.minor) {
+            self.context
+                .progress
+                .note(&format!("the cluster runs Kubernetes {theirs}; the nearest that the trial has is {ours}"));
+        }
+        Ok(Some(contact))
+    }
+
+    fn sound_platform(&self) -> Option<Spec> {
+        self.checked.sound_part(&[]).filter(|_| !self.checked.document.has_doubts(&Path::of("platform")))
     }
 
     pub async fn deepen(&mut self, depth: Depth, purpose: Purpose) -> Result<()> {
+        let contact = if depth == Depth::Live { self.contact().await? } else { None };
         if purpose != Purpose::Check {
             unimplemented::refuse(&mut self.checked);
         }
@@ -71,10 +124,16 @@ impl Review {
         let is_file_sound = !self.checked.document.has_errors();
         let (mut asked, mut tried) = (false, false);
         if depth == Depth::Live
-            && let Some(spec) =
-                self.checked.sound_part(&[]).filter(|_| !self.checked.document.has_doubts(&Path::of("platform")))
+            && let Some(spec) = self.sound_platform()
         {
-            self.cluster = self.open(spec, purpose).await?;
+            self.cluster = self.open(spec, contact, purpose).await?;
+            if let Some(cluster) = self.cluster.as_mut().filter(|it| !it.is_ours() || it.ledger.was_applied(&api_id()))
+            {
+                let addons = cluster.addons().await?;
+                if addons.api.choose().await.is_ok() {
+                    cluster.makes_class = preflight(&addons, &cluster.spec, &mut self.checked.document).await?;
+                }
+            }
             asked = true;
         }
         if depth > Depth::File
@@ -88,7 +147,8 @@ impl Review {
         let is_whole = !self.checked.document.has_errors();
         self.checked.report_unused_allowances(|code| match code {
             Code::HostUnfit => is_whole && asked,
-            Code::NoEffect | Code::Deprecated | Code::Unjudged => is_whole && tried,
+            Code::NoEffect | Code::Deprecated | Code::Unjudged | Code::Inactive => is_whole && tried,
+            Code::MissingKind | Code::UnsupportedPairing => is_whole && tried && asked,
             _ => is_whole,
         });
         if self.checked.document.has_errors() && !(purpose == Purpose::Inspect && is_file_sound) {
@@ -107,9 +167,7 @@ impl Review {
     }
 
     fn store(&mut self, spec: &Spec) -> Result<Arc<Store>> {
-        let spec::ArtifactSettings { source, mirror, agent } = spec.artifacts.clone();
-        let settings = Settings { source, kubernetes: spec.version, mirror, agent };
-        let store = Store::new(Cache::of_user()?, settings, self.lock.clone(), self.context.progress.clone());
+        let store = new_store(spec, self.lock.clone(), &self.context)?;
         Ok(self.store.get_or_insert(Arc::new(store)).clone())
     }
 
@@ -124,12 +182,13 @@ impl Review {
                 progress,
             )),
             spec::Platform::Ssh(settings) => Some(Arc::new(seatrial_ssh::Ssh::new(settings.clone(), prompt))),
-            _ => None,
+            spec::Platform::Existing(_) => Some(Arc::new(NoMachines)),
+            spec::Platform::Gcp | spec::Platform::IbmCloud => None,
         })
     }
 
     /// Asks the hosts, and brings together what the folder and the control planes remember.
-    async fn open(&mut self, spec: Spec, purpose: Purpose) -> Result<Option<Cluster>> {
+    async fn open(&mut self, spec: Spec, contact: Option<Contact>, purpose: Purpose) -> Result<Option<Cluster>> {
         let saved = self.folder.as_ref().map(Metadata::read).transpose()?.flatten();
         let saved_state = self.folder.as_ref().map(State::read).transpose()?.flatten();
         if let Some(saved) = &saved
@@ -138,6 +197,9 @@ impl Review {
             return Ok(None);
         }
         let mut metadata = saved.clone().unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.name()));
+        if let (spec::Platform::Existing(access), Some(contact)) = (&spec.platform, &contact) {
+            metadata.existing = Some(ExistingMetadata { access: access.clone(), uid: contact.uid.clone() });
+        }
         let api_port =
             seatrial_local::api_port(&metadata.cluster_id, saved_state.as_ref().map(|state| state.api_port))?;
         let Some(platform) = self.platform(&spec, &metadata.cluster_id, api_port)? else { return Ok(None) };
@@ -209,7 +271,20 @@ impl Review {
         violations.into_iter().for_each(|finding| self.checked.document.report(finding));
         let Some(folder) = self.folder.clone() else { return Ok(None) };
         let (store, context, state) = (self.store(&spec)?, self.context.clone(), State { api_port, ..state });
-        Ok(Some(Cluster { spec, layout, folder, metadata, state, ledger, visit, platform, store, context }))
+        Ok(Some(Cluster {
+            spec,
+            layout,
+            folder,
+            metadata,
+            state,
+            ledger,
+            visit,
+            platform,
+            store,
+            context,
+            borrowed: contact.map(|it| it.api),
+            makes_class: true,
+        }))
     }
 
     fn is_same_cluster(&mut self, spec: &Spec, saved: &Metadata) -> bool {
@@ -223,6 +298,12 @@ impl Review {
         });
         changed.is_empty()
     }
+}
+
+fn new_store(spec: &Spec, lock: Option<Lock>, context: &Context) -> Result<Store> {
+    let spec::ArtifactSettings { source, mirror, agent } = spec.artifacts.clone();
+    let settings = Settings { source, kubernetes: spec.version, mirror, agent };
+    Ok(Store::new(Cache::of_user()?, settings, lock, context.progress.clone()))
 }
 
 /// A host that was not asked, or did not answer, is taken to be what it was.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use seatrial_base::{Failure, Stage, digest, files};
-use seatrial_check::spec::SshSettings;
+use seatrial_check::spec::{KubeconfigContext, SshSettings};
 use seatrial_render::{Keyring, Layout};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,17 @@ pub(crate) struct Metadata {
     pub generation: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh: Option<SshMetadata>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub existing: Option<ExistingMetadata>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ExistingMetadata {
+    /// With its path from the folder.
+    #[serde(flatten)]
+    pub access: KubeconfigContext,
+    /// That of the namespace `kube-system`.
+    pub uid: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -67,6 +78,7 @@ impl Metadata {
             platform: platform.into(),
             generation: 0,
             ssh: None,
+            existing: None,
         }
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::Installed;
-use crate::api::{Api, is_ready, name_of};
+use crate::api::{is_ready, name_of};
 use crate::ready::describe_pod;
 
 pub struct Health {
@@ -25,7 +25,10 @@ pub struct NodeHealth {
 
 impl Installed {
     pub async fn health(&self) -> Result<Health> {
-        let api = Api::new(&self.folder.read_kubeconfig()?).await?;
+        let api = self.api().await?;
+        if !self.is_ours() {
+            return Ok(Health { nodes: Vec::new(), problems: Vec::new(), certificate_days: None });
+        }
         let mut problems = Vec::new();
         let live = match api.choose().await {
             Ok(_) => {

@@ -8,25 +8,27 @@ use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use seatrial_base::{Artifact, Failure, Stage, count, digest};
-use seatrial_render::{api_path, paths};
+use seatrial_render::{DEFAULT_CLASS, api_path, paths};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
-use crate::Folder;
-use crate::api::{Api, is_ready, items, name_of};
+use crate::Installed;
+use crate::addons::OWNER;
+use crate::api::{Api, Payload, is_ready, items, name_of};
 use crate::ready::{LONG, SHORT, describe_pod, until};
 
 const PORT: u16 = 8080;
 const LABEL: &str = "seatrial/verify";
 
 struct Test {
-    api: Api,
+    api: std::sync::Arc<Api>,
     namespace: String,
 }
 
 /// Calls `passed` after each step.
-pub async fn verify(folder: &Folder, passed: impl Fn(&str)) -> Result<()> {
-    let api = Api::new(&folder.read_kubeconfig()?).await?;
+pub async fn verify(cluster: &Installed, passed: impl Fn(&str)) -> Result<()> {
+    cluster.require_nodes()?;
+    let api = cluster.api().await?;
     let test = Test { api, namespace: format!("seatrial-verify-{}", &digest::of(digest::random::<8>())[..6]) };
     let outcome = async {
         test.api.choose().await?;
@@ -53,7 +55,7 @@ impl Test {
 
         each(pods.iter().map(|pod| {
             until(SHORT, async move || {
-                let log = self.api.once(Method::GET, &format!("{}/log", api_path(pod)), None).await?;
+                let log = self.api.once(Method::GET, &format!("{}/log", api_path(pod)), Payload::Nothing).await?;
                 ensure!(log.trim() == name_of(pod), "the log of {} is not its own", name_of(pod));
                 Ok(())
             })
@@ -74,7 +76,44 @@ impl Test {
             each(pods.iter().map(|pod| self.hears(pod, address, "greeter-"))).await.context(step)?;
             passed(step);
         }
+        let classes = self.api.list(&format!("/apis/storage.k8s.io/v1/storageclasses?labelSelector={OWNER}")).await?;
+        if classes.iter().any(|class| class["metadata"]["annotations"][DEFAULT_CLASS] == "true") {
+            self.use_a_volume().await.context("a volume of the default class")?;
+            passed("a volume of the default class");
+        }
         Ok(())
+    }
+
+    async fn use_a_volume(&self) -> Result<()> {
+        let wish = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let claim = self.api.apply(&self.object("PersistentVolumeClaim", "data", wish)).await?;
+        let mut spec = agent_pod(&["scribble", "/data/note"]);
+        spec["restartPolicy"] = "OnFailure".into();
+        spec["tolerations"] = json!([{"operator": "Exists"}]);
+        spec["volumes"] = json!([spec["volumes"][0], {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+        let mounts = &mut spec["containers"][0]["volumeMounts"];
+        *mounts = json!([mounts[0], {"name": "data", "mountPath": "/data"}]);
+        let mut pod = self.object("Pod", "writer", spec);
+        // It is no part of the Service.
+        pod["metadata"]["labels"] = json!({});
+        self.api.apply(&pod).await?;
+        until(LONG, async || {
+            let live = self.api.get(&api_path(&pod)).await?.context("it was deleted")?;
+            ensure!(live["status"]["phase"] == "Succeeded", "{}", describe_pod(&live));
+            Ok(())
+        })
+        .await?;
+
+        let bound = self.api.get(&api_path(&claim)).await?.unwrap_or_default();
+        let volume = format!(
+            "/api/v1/persistentvolumes/{}",
+            bound["spec"]["volumeName"].as_str().context("the claim is not bound")?
+        );
+        self.api.merge(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})).await?;
+        self.api.delete(&api_path(&pod)).await?;
+        self.api.delete(&api_path(&claim)).await?;
+        until(LONG, async || self.api.get(&volume).await?.is_none().then_some(()).context("the volume is not deleted"))
+            .await
     }
 
     fn object(&self, kind: &str, name: &str, spec: Value) -> Value {
@@ -84,20 +123,10 @@ impl Test {
     async fn start_pod(&self, number: usize, node: &Value) -> Result<Value> {
         let only_there =
             json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name_of(node)]}]});
-        let spec = json!({
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only_there]}}},
-            "tolerations": items(&node["spec"]["taints"]).map(|taint| json!({"key": taint["key"], "operator": "Exists"})).collect::<Value>(),
-            "automountServiceAccountToken": false,
-            "terminationGracePeriodSeconds": 0,
-            "volumes": [{"name": "agent", "hostPath": {"path": paths::program(Artifact::Agent), "type": "File"}}],
-            "containers": [{
-                "name": "greeter",
-                "image": Artifact::PauseImage.image_name(),
-                "imagePullPolicy": "Never",
-                "command": ["/seatrial", "agent", "greet", PORT.to_string()],
-                "volumeMounts": [{"name": "agent", "mountPath": "/seatrial", "readOnly": true}],
-            }],
-        });
+        let mut spec = agent_pod(&["greet", &PORT.to_string()]);
+        spec["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only_there]}}});
+        spec["tolerations"] =
+            items(&node["spec"]["taints"]).map(|taint| json!({"key": taint["key"], "operator": "Exists"})).collect();
         let pod = self.object("Pod", &format!("greeter-{number}"), spec);
         // A pod is refused until its namespace has a ServiceAccount.
         until(SHORT, || self.api.apply(&pod)).await?;
@@ -137,6 +166,23 @@ impl Test {
         }
         Ok(())
     }
+}
+
+/// The spec of a pod that runs the node's agent.
+fn agent_pod(args: &[&str]) -> Value {
+    json!({
+        "automountServiceAccountToken": false,
+        "terminationGracePeriodSeconds": 0,
+        "volumes": [{"name": "agent", "hostPath": {"path": paths::program(Artifact::Agent), "type": "File"}}],
+        "containers": [{
+            "name": "agent",
+            "image": Artifact::PauseImage.image_name(),
+            "imagePullPolicy": "Never",
+            "command": ["/seatrial", "agent"],
+            "args": args,
+            "volumeMounts": [{"name": "agent", "mountPath": "/seatrial", "readOnly": true}],
+        }],
+    })
 }
 
 async fn each<T>(work: impl Iterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {

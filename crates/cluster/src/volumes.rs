@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use seatrial_base::{Failure, Stage};
+use seatrial_engine::{Action, Plan};
 use seatrial_node::Platform;
-use seatrial_render::Node;
+use seatrial_render::{Node, paths};
 use serde_json::Value;
 
 use crate::Approvals;
+use crate::addons::Addons;
 use crate::api::{Api, items, name_of};
 
 struct Volume {
@@ -18,7 +20,7 @@ struct Volume {
 #[derive(Default)]
 pub(crate) struct Volumes {
     listed: Vec<Volume>,
-    /// The API could not be asked, and etcd's files show that there were some.
+    /// The API could not be asked, and the disks show signs of some.
     unknown: bool,
 }
 
@@ -26,11 +28,11 @@ pub(crate) struct Volumes {
 pub(crate) async fn find(
     api: &Api,
     platform: &dyn Platform,
-    control_planes: &[Node],
+    nodes: &[Node],
     leaving: Option<&[Node]>,
 ) -> Result<Volumes> {
     if api.choose().await.is_err() {
-        return unasked(platform, control_planes).await;
+        return unasked(platform, nodes).await;
     }
     let volume = |object: &Value| {
         let path =
@@ -45,9 +47,24 @@ pub(crate) async fn find(
     })
 }
 
-pub(crate) async fn unasked(platform: &dyn Platform, control_planes: &[Node]) -> Result<Volumes> {
-    let mentions = control_planes.iter().map(|node| platform.etcd_mentions(node, "/persistentvolumes/"));
-    Ok(Volumes { listed: Vec::new(), unknown: futures::future::try_join_all(mentions).await?.contains(&true) })
+pub(crate) async fn unasked(platform: &dyn Platform, nodes: &[Node]) -> Result<Volumes> {
+    let signs = nodes.iter().map(|node| platform.may_have_volumes(node));
+    Ok(Volumes { listed: Vec::new(), unknown: futures::future::try_join_all(signs).await?.contains(&true) })
+}
+
+/// Helm deletes a release's claims with it, and Kubernetes then deletes their data.
+pub(crate) async fn require_consent_for_claims(addons: &Addons, plan: &Plan, approvals: &Approvals) -> Result<()> {
+    for change in plan.changes.iter().filter(|change| change.action == Action::Delete && !approvals.delete_volumes) {
+        if let Some(claim) = addons.claims_of(&change.id).await?.first() {
+            let failure = Failure::new(
+                Stage::Other,
+                format!("removing the {} would delete the claim {claim} and its data", change.title),
+            );
+            let help = "annotate the claim in the chart with helm.sh/resource-policy: keep; or pass --delete-volumes to give the data up";
+            return Err(failure.help(help).into());
+        }
+    }
+    Ok(())
 }
 
 /// A volume is surely elsewhere only if each of its terms ties it to other nodes by name.
@@ -70,6 +87,9 @@ impl Volumes {
         let line = |Volume { name, path }: &Volume| match path {
             Some(path) if platform.deletes_disks() => {
                 format!("the volume {name} has its data in {path} on a machine, and would go with it")
+            }
+            Some(path) if path.starts_with(paths::VOLUMES) => {
+                format!("the volume {name} keeps its data in {path} on its host, unless --delete-volumes is given")
             }
             Some(path) => format!("the volume {name} keeps its data in {path} on its host"),
             None => format!("the volume {name} keeps its data, which is outside the machines"),

@@ -62,6 +62,15 @@ codes! {
     ManagedSetting "managed-setting" false
         "seatrial sets this flag, key or file itself, and the cluster depends on its value.";
     NoEffect "no-effect" true "The setting would be accepted and then do nothing.";
+    Inactive "inactive" true
+        "The value is real, but changes nothing as things stand: its feature is off, or the chart reads it only on a \
+         running cluster.";
+    UnsupportedPairing "unsupported-pairing" true
+        "The add-on's maker does not support this release of it on this release of Kubernetes.";
+    MissingKind "missing-kind" true
+        "An add-on needs a custom resource or a CSI driver that nothing before it installs.";
+    NotOurs "not-ours" false
+        "The cluster has a release or class in the way that this folder did not make. seatrial takes nothing over.";
     BreaksCluster "breaks-cluster" true
         "The component accepts the setting, but the cluster would not come up or would not be safe with it.";
     MissingNodeFile "missing-node-file" true

@@ -31,11 +31,16 @@ pub struct Document {
     doubts: BTreeSet<Path>,
     findings: Vec<Finding>,
     allowed: Vec<(Code, String, bool)>,
+    /// How many findings were offered, with those that were allowed or were echoes.
+    pub offered: usize,
+    /// Its sources are not the user's files alone, so no fix can be made.
+    pub is_read_only: bool,
 }
 
 impl Document {
     /// Adds a finding, unless it is allowed or echoes an earlier one. An error puts its value in doubt.
     pub fn report(&mut self, mut finding: Finding) {
+        self.offered += 1;
         let echoes = self.is_in_doubt(&finding.path) || finding.given.iter().any(|path| self.has_doubts(path));
         if echoes || self.findings.len() >= MAX_FINDINGS && finding.severity == Severity::Warning {
             return;
@@ -158,7 +163,7 @@ impl Document {
     pub fn edit_for(&self, finding: &Finding) -> Option<Edit> {
         let span = self.span_of(finding);
         let is_written = matches!(finding.at, At::Span(_)) || self.has(&finding.path);
-        let text = finding.replacement.clone().filter(|_| is_written && !self.is_hidden(span))?;
+        let text = finding.replacement.clone().filter(|_| is_written && !self.is_hidden(span) && !self.is_read_only)?;
         Some(Edit { span, text })
     }
 
@@ -172,7 +177,47 @@ impl Document {
         self.referenced.contains_key(path)
     }
 
-    fn hide(&mut self, span: Span) {
+    /// Says where a value that is not part of an install-config was given. A later place replaces an earlier one.
+    pub fn place(&mut self, path: &Path, span: Span) {
+        let spot = || Origin { start: span, ..Origin::default() };
+        let origin =
+            path.0.iter().fold(&mut self.origin, |above, step| above.inner.entry(step.clone()).or_insert_with(spot));
+        *origin = spot();
+    }
+
+    /// The same for a whole file of values. Mappings merge, as they do in Helm.
+    pub fn place_tree(&mut self, path: &Path, node: &Node) {
+        fn lay(origin: &mut Origin, node: &Node, key: Option<Span>) {
+            let kept = std::mem::take(&mut origin.inner);
+            *origin = Origin { key, ..Origin::of(node) };
+            match &node.kind {
+                Kind::Scalar { .. } => {}
+                Kind::List(items) => {
+                    items
+                        .iter()
+                        .enumerate()
+                        .for_each(|(at, item)| lay(origin.inner.entry(Step::Index(at)).or_default(), item, None));
+                }
+                Kind::Map(entries) => {
+                    origin.inner = kept;
+                    for entry in entries {
+                        lay(
+                            origin.inner.entry(Step::Key(entry.key.clone())).or_default(),
+                            &entry.value,
+                            Some(entry.key_span),
+                        );
+                    }
+                }
+            }
+        }
+        lay(
+            path.0.iter().fold(&mut self.origin, |above, step| above.inner.entry(step.clone()).or_default()),
+            node,
+            None,
+        );
+    }
+
+    pub fn hide(&mut self, span: Span) {
         self.hidden.insert(span);
     }
 
@@ -223,7 +268,7 @@ impl Document {
         Some(parsed.documents.into_iter().next().unwrap_or_else(empty))
     }
 
-    pub(crate) fn add_source(&mut self, name: &str, bytes: Vec<u8>) -> Option<u32> {
+    pub fn add_source(&mut self, name: &str, bytes: Vec<u8>) -> Option<u32> {
         let file = self.sources.len() as u32;
         let (text, is_whole) = match String::from_utf8(bytes) {
             Ok(text) => (text, true),
@@ -232,6 +277,13 @@ impl Document {
             }
         };
         let end = text.len();
+        // A slip of indentation can scatter a private key's lines over several values.
+        for (start, mark) in text.match_indices("PRIVATE KEY-----") {
+            let (before, start) = (text[..start].rsplit("-----").next().unwrap_or_default(), start + mark.len());
+            if before.starts_with("BEGIN") {
+                self.hide(Span::new(file, start..text[start..].find("-----").map_or(end, |length| start + length)));
+            }
+        }
         self.sources.push(Source::new(name.into(), text));
         if !is_whole {
             let finding =

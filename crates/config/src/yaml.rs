@@ -51,7 +51,8 @@ impl Node {
     }
 
     pub fn is_null(&self) -> bool {
-        !self.is_tagged && matches!(&self.kind, Kind::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+        !self.is_tagged
+            && matches!(&self.kind, Kind::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -131,7 +132,13 @@ impl Builder<'_> {
             }
             Event::SequenceStart(_, anchor, tag) | Event::MappingStart(_, anchor, tag) => {
                 self.charge(Size { values: 1, bytes: 0, depth: 1 }, span)?;
-                self.open.push(Open { span, is_map, is_tagged: is_foreign(tag.as_deref()), anchor, children: Vec::new() });
+                self.open.push(Open {
+                    span,
+                    is_map,
+                    is_tagged: is_foreign(tag.as_deref()),
+                    anchor,
+                    children: Vec::new(),
+                });
             }
             Event::SequenceEnd | Event::MappingEnd => self.close(span),
             _ => {}

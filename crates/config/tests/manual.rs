@@ -19,10 +19,17 @@ fn every_field_has_its_text_and_an_example_that_is_read() {
         let (field, above) = chain.split_last().unwrap();
         let name = chain.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(".");
         assert!(field.description.ends_with('.'), "{name} has no text");
-        assert!(["in place", "restarts", "replaces machines", "cannot change"].contains(&field.change.as_str()), "{name}");
+        assert!(
+            ["in place", "restarts", "replaces machines", "cannot change"].contains(&field.change.as_str()),
+            "{name}"
+        );
         assert!(manual::explain(&format!("installconfig.{name}")).unwrap().contains(&field.change));
 
-        let example = format!("{{{}: {}}}", field.name, field.example.as_ref().unwrap_or_else(|| panic!("{name} has no example")));
+        let example = format!(
+            "{{{}: {}}}",
+            field.name,
+            field.example.as_ref().unwrap_or_else(|| panic!("{name} has no example"))
+        );
         let file = above.iter().rev().fold(example, |inner, field| match field.shape {
             Shape::List(_) => format!("{{{}: [{inner}]}}", field.name),
             _ => format!("{{{}: {inner}}}", field.name),
@@ -30,7 +37,10 @@ fn every_field_has_its_text_and_an_example_that_is_read() {
         let mut document = Document::default();
         assert!(read_config(&mut document, "example.yaml", file.clone().into_bytes()).is_some());
         let findings = document.findings();
-        assert!(findings.iter().all(|it| matches!(it.code, Code::MissingField | Code::Unreadable)), "{file}: {findings:#?}");
+        assert!(
+            findings.iter().all(|it| matches!(it.code, Code::MissingField | Code::Unreadable)),
+            "{file}: {findings:#?}"
+        );
     }
 }
 

@@ -70,7 +70,8 @@ impl Cgroups {
     pub async fn clear(&self, leaf: &str) -> Result<HashSet<Pid>> {
         let (deadline, mut killed) = (Instant::now() + PATIENCE, HashSet::new());
         loop {
-            let left: Vec<_> = self.0.iter().map(|top| top.join(leaf)).filter(|folder| !sweep(folder, &mut killed)).collect();
+            let left: Vec<_> =
+                self.0.iter().map(|top| top.join(leaf)).filter(|folder| !sweep(folder, &mut killed)).collect();
             let Some(first) = left.first() else { return Ok(killed) };
             ensure!(Instant::now() < deadline, "processes in {} do not end", first.display());
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -178,10 +178,18 @@ impl Platform for Local {
         true
     }
 
-    async fn etcd_mentions(&self, node: &Node, text: &str) -> Result<bool> {
-        let data = self.site.machine_folder(&node.name).join("var-lib/etcd");
-        let mut grep = process::command("grep");
-        Ok(data.exists() && process::output(grep.args(["-rqaF", text]).arg(data), &[]).await?.status.code() != Some(1))
+    /// Our own volumes show by their folders. Of any other, etcd's files hold the key.
+    async fn may_have_volumes(&self, node: &Node) -> Result<bool> {
+        let on_disk = |path: &str| self.site.machine_folder(&node.name).join(path.replacen("/var/lib", "var-lib", 1));
+        if std::fs::read_dir(on_disk(seatrial_render::paths::VOLUMES)).is_ok_and(|mut folders| folders.next().is_some())
+        {
+            return Ok(true);
+        }
+        let (data, mut grep) = (on_disk(seatrial_render::paths::ETCD_DATA), process::command("grep"));
+        grep.env("LC_ALL", "C")
+            .args(["-rqaP", &format!("/persistentvolumes/(?!{})", seatrial_render::VOLUME_PREFIX)])
+            .arg(&data);
+        Ok(data.exists() && process::output(&mut grep, &[]).await?.status.code() != Some(1))
     }
 }
 

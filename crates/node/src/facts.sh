@@ -14,3 +14,6 @@ ip -o -4 address show to "$1" | while read -r _ link _; do
   ip -o link show dev "$link" | sed -n 's/.* mtu \([0-9]*\).*/mtu \1/p'
 done
 echo "user ${SUDO_USER:-root}"
+if [ -r /etc/seatrial/containerd.sha256 ] && [ -r /etc/containerd/config.toml ]; then
+  echo "containerd $(cat /etc/seatrial/containerd.sha256) $(base64 -w0 /etc/containerd/config.toml)"
+fi

@@ -33,9 +33,9 @@ cat "$owner""#;
 
 /// The mark goes last, so that a removal that was cut short is taken up again.
 const REMOVE: &str = r#"
-owner=$1 id=$2 installer=$3
+owner=$1 id=$2 installer=$3 flags=$4
 [ -e "$owner" ] && read -r found _ <"$owner" && [ "$found" = "$id" ] || exit 0
-[ ! -x "$installer" ] || "$installer" agent wipe
+[ ! -x "$installer" ] || "$installer" agent wipe $flags
 rm -f "$installer"
 rm -rf --one-file-system "${installer%/*}" "${owner%/*}""#;
 
@@ -73,8 +73,11 @@ impl Installation {
     }
 
     /// Takes everything of this cluster's off a machine. One that is another's by now is left alone.
-    pub async fn remove(shell: &Shell, cluster_id: &str) -> Result<()> {
-        shell.run(REMOVE, &[OWNER_FILE, cluster_id, paths::INSTALLER]).await.map(drop)
+    pub async fn remove(shell: &Shell, cluster_id: &str, with_volumes: bool) -> Result<()> {
+        shell
+            .run(REMOVE, &[OWNER_FILE, cluster_id, paths::INSTALLER, if with_volumes { "--volumes" } else { "" }])
+            .await
+            .map(drop)
     }
 
     fn mark(&self) -> String {

@@ -67,8 +67,8 @@ pub trait Platform: Remover {
     /// Whether a node's disk goes when the node does.
     fn deletes_disks(&self) -> bool;
 
-    /// Whether a control plane's etcd files hold this text, for when the API cannot be asked.
-    async fn etcd_mentions(&self, _node: &Node, _text: &str) -> Result<bool> {
+    /// Whether a machine's disk shows signs of PersistentVolumes, for when the API cannot be asked.
+    async fn may_have_volumes(&self, _node: &Node) -> Result<bool> {
         Ok(true)
     }
 }

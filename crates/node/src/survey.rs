@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_agent::protocol::{RECORDS, Record};
 use seatrial_render::{Facts, Node, paths};
 
@@ -42,6 +43,10 @@ pub(crate) async fn facts(shell: &Shell, node: &Node) -> Result<Facts> {
             .and_then(|mtu| mtu.parse().ok())
             .with_context(|| format!("no interface has the address {}", node.address))?,
         login_user: fact("user").unwrap_or("root").into(),
+        containerd: fact("containerd").and_then(|line| {
+            let (digest, encoded) = line.split_once(' ')?;
+            Some((String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?, digest.into()))
+        }),
     })
 }
 

@@ -21,8 +21,10 @@ pub struct AgentConfig {
     pub routed: Vec<Ipv4Net>,
     /// Every node, as `[name, address, pod subnet]`.
     pub nodes: Vec<(String, Ipv4Addr, Ipv4Net)>,
-    /// On a control plane, the kubeconfig with which it approves the kubelets' serving certificates.
+    /// On a control plane, the kubeconfig with which it approves the kubelets' serving certificates and serves claims.
     pub approver: Option<String>,
+    /// The kubeconfig with which it follows this node's volumes.
+    pub volumes: String,
 }
 
 /// The API servers, in order of preference.
@@ -63,10 +65,12 @@ impl Context<'_> {
             routed: if is_routed { self.spec.pod_networks() } else { Vec::new() },
             nodes,
             approver: (self.node.role == Role::ControlPlane).then(|| format!("{}/agent.conf", paths::CONFIG)),
+            volumes: format!("{}/volumes.conf", paths::CONFIG),
         };
         let json = serde_json::to_string_pretty(&config).expect("it has only text keys") + "\n";
         let mut files = vec![
             File::certificate(paths::CA, &keys.authority(Authority::Cluster).certificate),
+            self.kubeconfig(&config.volumes, "volumes"),
             File { live: true, ..File::public(paths::AGENT_CONFIG, json) },
         ];
         files.extend(config.approver.map(|path| self.kubeconfig(&path, "agent")));

@@ -11,6 +11,8 @@ pub struct Facts {
     pub mtu: u32,
     /// Who seatrial logs in as.
     pub login_user: String,
+    /// containerd's configuration as it is, and the digest of the one that seatrial last meant it to have.
+    pub containerd: Option<(String, String)>,
 }
 
 impl Default for Facts {
@@ -23,6 +25,7 @@ impl Default for Facts {
             resolv_conf: Some("/etc/resolv.conf".into()),
             mtu: 1500,
             login_user: "root".into(),
+            containerd: None,
         }
     }
 }

@@ -193,6 +193,10 @@ fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)> {
     let mut requests = vec![
         ("kubelet-client", client(Cluster, &format!("system:node:{}", node.name), Some("system:nodes"))),
         ("kube-proxy", client(Cluster, "system:kube-proxy", None)),
+        (
+            "volumes",
+            client(Cluster, &format!("{}{}", crate::storage::NODE_PREFIX, node.name), Some(crate::storage::NODES)),
+        ),
     ];
     if node.role == Role::Worker {
         return requests;

@@ -4,6 +4,7 @@
 
 mod agent;
 mod control_plane;
+mod csi;
 mod dns;
 mod facts;
 pub mod keys;
@@ -13,6 +14,8 @@ mod objects;
 pub mod paths;
 mod runtime;
 mod service;
+mod storage;
+mod toolkit;
 mod unit;
 mod worker;
 
@@ -25,6 +28,7 @@ pub use layout::{Identity, Layout, Node, Role};
 pub use objects::{NodeMarks, api_path, node_marks, node_object, objects};
 use seatrial_check::Spec;
 pub use service::{File, Probe, Process, Service};
+pub use storage::{DEFAULT_CLASS, LOCAL_PROVISIONER, VOLUME_NODE, VOLUME_PREFIX, storage_class};
 
 /// All that decides what is shipped, but for the machines' facts.
 #[derive(Clone)]

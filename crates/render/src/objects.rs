@@ -64,12 +64,15 @@ pub(crate) fn control_plane_taint() -> Taint {
 /// Every object but the Nodes.
 pub fn objects(spec: &Spec) -> Vec<Value> {
     let user = |name: &str| json!({"apiGroup": RBAC, "kind": "User", "name": name});
-    let group = |name: &str| json!({"apiGroup": RBAC, "kind": "Group", "name": name});
+
     let csr = "certificates.k8s.io";
     let approver_rules = json!([
         {"apiGroups": [csr], "resources": ["certificatesigningrequests"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": [csr], "resources": ["certificatesigningrequests/approval"], "verbs": ["patch", "update"]},
         {"apiGroups": [csr], "resources": ["signers"], "resourceNames": ["kubernetes.io/kubelet-serving"], "verbs": ["approve"]},
+        {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["list", "watch"]},
+        {"apiGroups": [""], "resources": ["persistentvolumes", "events"], "verbs": ["create"]},
+        {"apiGroups": ["storage.k8s.io"], "resources": ["storageclasses"], "verbs": ["get"]},
     ]);
     let renewal = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
     let mut objects = vec![
@@ -80,12 +83,18 @@ pub fn objects(spec: &Spec) -> Vec<Value> {
         binding(APPROVER, APPROVER, &user(APPROVER)),
     ];
     objects.extend(crate::dns::objects(spec));
+    objects.extend(crate::storage::node_rights());
+    objects.extend(spec.storage.iter().flat_map(crate::csi::objects));
     if spec.networking.network_type == NetworkType::Routed
         && spec.networking.unenforced_policies == UnenforcedPolicies::Refuse
     {
         objects.extend(policy_refusal());
     }
     objects
+}
+
+pub(crate) fn group(name: &str) -> Value {
+    json!({"apiGroup": RBAC, "kind": "Group", "name": name})
 }
 
 pub(crate) fn role(name: &str, rules: &Value) -> Value {
@@ -104,16 +113,20 @@ pub(crate) fn binding(name: &str, role: &str, subject: &Value) -> Value {
 
 /// A NetworkPolicy that is stored but not enforced would promise a protection that is not there.
 fn policy_refusal() -> [Value; 2] {
-    let name = "seatrial-unenforced-network-policies";
-    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let message = "this cluster's pod network, Routed, does not enforce NetworkPolicy; to store such objects anyway, \
         set networking.unenforcedPolicies: Allow in install-config.yaml";
     let rule = json!({"apiGroups": ["networking.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["networkpolicies"]});
+    let validation = json!({"expression": "false", "message": message});
+    admission_policy(
+        "seatrial-unenforced-network-policies",
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+    )
+}
+
+pub(crate) fn admission_policy(name: &str, spec: Value) -> [Value; 2] {
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     [
-        object(
-            "ValidatingAdmissionPolicy",
-            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": message}]}),
-        ),
+        object("ValidatingAdmissionPolicy", spec),
         object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
     ]
 }

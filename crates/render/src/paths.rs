@@ -20,6 +20,9 @@ pub const STATE: &str = "/var/lib/seatrial";
 pub const ETCD_MEMBERSHIP: &str = "/var/lib/seatrial/etcd-membership.env";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 
+/// Apart from the state, as it outlives the cluster.
+pub const VOLUMES: &str = "/var/lib/seatrial-volumes";
+
 pub const API_PORT: u16 = 6443;
 /// Where the agent forwards to a healthy API server, on each node's loopback.
 pub const API_PROXY_PORT: u16 = 7443;

@@ -39,12 +39,15 @@ impl Context<'_> {
             ],
         });
         let is_routed = self.spec.networking.network_type == NetworkType::Routed;
+        // These bring their own copies, and would overwrite ours.
+        let by_chart = matches!(self.spec.networking.network_type, NetworkType::Cilium | NetworkType::Calico);
+        let plugins = plugins.into_iter().filter(|_| !by_chart);
         Service {
             name: "cni",
             files: Vec::from_iter(
                 is_routed.then(|| File::public("/etc/cni/net.d/10-seatrial.conflist", format!("{network:#}\n"))),
             ),
-            artifacts: plugins.map(|plugin| (plugin, format!("{PLUGINS}/{}", plugin.file_name()))).into(),
+            artifacts: plugins.map(|plugin| (plugin, format!("{PLUGINS}/{}", plugin.file_name()))).collect(),
             ..Service::default()
         }
     }
@@ -81,7 +84,7 @@ impl Context<'_> {
             [Artifact::ContainerdShim, Artifact::Ctr, Artifact::Runc].map(|it| (it, paths::program(it))).into();
         artifacts
             .push((Artifact::Libseccomp, format!("{}/{}", Artifact::LIBRARY_FOLDER, Artifact::Libseccomp.file_name())));
-        let files = [file].into_iter().chain(self.registry_hosts()).collect();
+        let files = self.with_toolkit_edits(file).into_iter().chain(self.registry_hosts()).collect();
         let service = Service { files, artifacts, after: vec!["cni"], ..Service::default() };
         let env =
             flags! {"PATH": format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", paths::BIN)};
@@ -142,6 +145,6 @@ pub(crate) fn images() -> Service {
 }
 
 /// TOML has no null and no integer beyond 63 bits. `check` refuses the first, and containerd takes no such number.
-fn to_toml(value: &Value) -> String {
+pub(crate) fn to_toml(value: &Value) -> String {
     toml::to_string(value).unwrap_or_else(|error| format!("not valid TOML: {error}\n"))
 }

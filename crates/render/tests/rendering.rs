@@ -28,7 +28,11 @@ fn check_knows_every_flag_and_path_that_is_rendered() {
     for component in Component::ALL {
         let service = services.iter().find(|service| service.name == component.name()).unwrap();
         for flag in service.process.as_ref().unwrap().args.iter().map(|arg| arg[2..].split('=').next().unwrap()) {
-            assert!(managed::flag(component, flag).is_some() || replaceable.split(' ').any(|it| it == flag), "{} {flag}", service.name);
+            assert!(
+                managed::flag(component, flag).is_some() || replaceable.split(' ').any(|it| it == flag),
+                "{} {flag}",
+                service.name
+            );
         }
     }
     for service in &services {
@@ -40,7 +44,13 @@ fn check_knows_every_flag_and_path_that_is_rendered() {
 
 #[test]
 fn a_containers_settings_never_reach_an_ordinary_host() {
-    let special = ["failSwapOn", "maxPerCore", "restrict_oom_score_adj = true", "imageGCHighThresholdPercent", "disable_apparmor"];
+    let special = [
+        "failSwapOn",
+        "maxPerCore",
+        "restrict_oom_score_adj = true",
+        "imageGCHighThresholdPercent",
+        "disable_apparmor",
+    ];
     let ordinary = shown(&services("", &Facts::default()));
     let container = shown(&services("", &Facts { container: true, can_lower_oom_score: false, ..Facts::default() }));
     assert!(special.iter().all(|setting| container.contains(setting) && !ordinary.contains(setting)));
@@ -51,7 +61,13 @@ fn a_users_setting_adds_to_the_protections_and_does_not_replace_them() {
     let rest = "kubernetes:\n  kubelet: {config: {evictionHard: {memory.available: 1Gi}}}
   apiServer: {args: {enable-admission-plugins: A, oidc-client-id: b}}";
     let text = shown(&services(rest, &Facts::default()));
-    for kept in ["memory.available: 1Gi", "nodefs.available: 10%", "plugins=NodeRestriction", "plugins=A", "--anonymous-auth=false"] {
+    for kept in [
+        "memory.available: 1Gi",
+        "nodefs.available: 10%",
+        "plugins=NodeRestriction",
+        "plugins=A",
+        "--anonymous-auth=false",
+    ] {
         assert!(text.contains(kept), "{kept} is not in {text}");
     }
 }
@@ -59,7 +75,9 @@ fn a_users_setting_adds_to_the_protections_and_does_not_replace_them() {
 #[test]
 fn nodes_keep_their_addresses_and_subnets_and_a_leaving_one_its_own() {
     let first = Layout::provisional(&spec("compute: [{name: a, replicas: 2}, {name: b, replicas: 1}]")).unwrap();
-    let second = Layout::plan(&spec("compute: [{name: c, replicas: 1}, {name: b, replicas: 1}]"), &first, Identity::from_file).unwrap();
+    let second =
+        Layout::plan(&spec("compute: [{name: c, replicas: 1}, {name: b, replicas: 1}]"), &first, Identity::from_file)
+            .unwrap();
     assert_eq!(second.node("b-0"), first.node("b-0"));
     let new = second.node("c-0").unwrap();
     assert!(first.0.iter().all(|old| old.address != new.address && old.pod_subnet != new.pod_subnet));
@@ -69,7 +87,8 @@ fn nodes_keep_their_addresses_and_subnets_and_a_leaving_one_its_own() {
 fn a_certificate_is_reissued_only_near_its_end_or_for_a_new_name() {
     let Blueprint { spec: original, layout, mut keys, .. } = Blueprint::provisional(spec("")).unwrap();
     let (now, before) = (time::OffsetDateTime::now_utc(), keys.clone());
-    let is_kept = |keys: &seatrial_render::Keyring, name| keys.of_node(&layout.0[0], name) == before.of_node(&layout.0[0], name);
+    let is_kept =
+        |keys: &seatrial_render::Keyring, name| keys.of_node(&layout.0[0], name) == before.of_node(&layout.0[0], name);
     keys.provide(&spec("baseDomain: example.test"), &layout, now).unwrap();
     assert!(!is_kept(&keys, "apiserver") && is_kept(&keys, "etcd/peer"));
     keys.provide(&original, &layout, now + time::Duration::days(366) - RENEW_WITHIN).unwrap();

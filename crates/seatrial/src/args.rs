@@ -2,7 +2,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use seatrial_cluster::{Approvals, Depth};
+use seatrial_base::Version;
+use seatrial_cluster::{Approvals, Depth, ValueFlags};
 use seatrial_config::model::ArtifactSource;
 
 use crate::starter::Answers;
@@ -47,7 +48,7 @@ pub enum UserCommand {
     /// Make the cluster match the file; the same as `create cluster`
     Apply(Apply),
     /// Report every mistake in a file, and change nothing
-    Check(Check),
+    Check(Box<Check>),
     /// Show what `apply` would change
     Plan {
         /// How to print the plan
@@ -58,7 +59,7 @@ pub enum UserCommand {
     Stage,
     /// Show the cluster's health, and what differs from the file
     Status,
-    /// Try pods, Services and DNS on the running cluster
+    /// Try pods, Services, DNS and storage on the running cluster
     Verify,
     /// Run the cluster's own release of kubectl on it
     Kubectl {
@@ -154,7 +155,7 @@ pub struct Removals {
     /// Approve removals without asking
     #[arg(long, short)]
     yes: bool,
-    /// Give up the data of PersistentVolumes on machines that are deleted
+    /// Give up the data of volumes on the machines, and of claims in the releases, that are removed
     #[arg(long)]
     delete_volumes: bool,
     /// Take a host that is gone for good off the ledger without cleaning it
@@ -175,6 +176,71 @@ pub struct Check {
     /// How to print the findings
     #[arg(long, default_value = "text")]
     pub format: CheckFormat,
+    #[command(flatten)]
+    pub chart: ChartFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Checking a Helm chart")]
+#[group(requires = "chart", conflicts_with_all = ["files", "fix", "depth"])]
+pub struct ChartFlags {
+    /// Check this chart instead: a folder, an archive, an oci:// reference, or a name in a repository
+    #[arg(long, value_name = "REF")]
+    chart: Option<String>,
+    /// The URL of the chart's repository
+    #[arg(long, value_name = "URL")]
+    repo: Option<String>,
+    /// The chart's version
+    #[arg(long)]
+    version: Option<String>,
+    /// The release's namespace [default: default]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// The release of Kubernetes that judges it
+    #[arg(long, value_name = "VERSION")]
+    pub kube_version: Option<Version>,
+    /// A file of values; a later one wins
+    #[arg(long, short = 'f', value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// As Helm's --set
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// As Helm's --set-string
+    #[arg(long, value_name = "KEY=VALUE")]
+    set_string: Vec<String>,
+    /// As Helm's --set-json
+    #[arg(long, value_name = "KEY=JSON")]
+    set_json: Vec<String>,
+    /// As Helm's --set-file
+    #[arg(long, value_name = "KEY=FILE")]
+    set_file: Vec<String>,
+    /// As Helm's --set-literal
+    #[arg(long, value_name = "KEY=VALUE")]
+    set_literal: Vec<String>,
+}
+
+impl ChartFlags {
+    /// `None` without `--chart`.
+    pub fn into_values(self) -> Option<ValueFlags> {
+        let kinds = [
+            ("set-json", self.set_json),
+            ("set", self.set),
+            ("set-string", self.set_string),
+            ("set-file", self.set_file),
+            ("set-literal", self.set_literal),
+        ];
+        Some(ValueFlags {
+            chart: self.chart?,
+            repo: self.repo,
+            version: self.version,
+            namespace: self.namespace.unwrap_or("default".into()),
+            files: self.values,
+            sets: kinds
+                .into_iter()
+                .flat_map(|(name, values)| values.into_iter().map(move |value| (name, value)))
+                .collect(),
+        })
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -17,8 +17,13 @@ use crate::display::{eprint, print};
 const FIX_ROUNDS: usize = 5;
 
 pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<ExitCode> {
-    let files = if options.files.is_empty() { vec![folder.config()] } else { options.files };
-    let mut findings = Vec::new();
+    let (mut files, mut findings, kubernetes) = (options.files, Vec::new(), options.chart.kube_version);
+    if let Some(flags) = options.chart.into_values() {
+        findings = report::findings(&Review::of_chart(&flags, kubernetes, context).await?);
+        context.progress.clear();
+    } else if files.is_empty() {
+        files.push(folder.config());
+    }
     for file in &files {
         let mut review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
         for _ in (0..FIX_ROUNDS).filter(|_| options.fix) {

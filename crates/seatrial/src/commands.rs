@@ -21,7 +21,7 @@ const CERTIFICATE_WARNING_DAYS: i64 = 90;
 
 pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ExitCode> {
     let result = match command {
-        UserCommand::Check(options) => return check::run(options, folder, context).await,
+        UserCommand::Check(options) => return check::run(*options, folder, context).await,
         UserCommand::Kubectl { args } => {
             let mut kubectl = Installed::open(folder, context)?.kubectl().await?;
             context.progress.clear();
@@ -56,7 +56,8 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Status => status(folder, context).await?,
         UserCommand::Verify => {
             let _lock = folder.lock(false)?;
-            seatrial_cluster::verify(folder, |step| print(&format!("ok: {step}\n"))).await?;
+            seatrial_cluster::verify(&Installed::open(folder, context)?, |step| print(&format!("ok: {step}\n")))
+                .await?;
             String::new()
         }
         UserCommand::Image(Image::Load { tar }) => {
@@ -109,6 +110,9 @@ async fn apply(folder: &Folder, context: &Context, approvals: &Approvals) -> Res
         }
     };
     let state = if cluster.apply(approvals, show).await? { "is ready" } else { "matches the file: nothing changed" };
+    if !cluster.is_ours() {
+        return Ok(format!("The cluster {} {state}.\n", cluster.name()));
+    }
     let kubeconfig = std::path::absolute(folder.kubeconfig())?;
     Ok(format!(
         "The cluster {} {state}.\nexport KUBECONFIG={}\n",
@@ -127,7 +131,9 @@ async fn status(folder: &Folder, context: &Context) -> Result<String> {
     };
     let rows: String =
         health.nodes.iter().map(|it| row([&it.name, it.role, it.state, &it.address, &it.version])).collect();
-    print(&format!("{}{rows}\n", row(["NODE", "ROLE", "STATUS", "ADDRESS", "VERSION"])));
+    if installed.is_ours() {
+        print(&format!("{}{rows}\n", row(["NODE", "ROLE", "STATUS", "ADDRESS", "VERSION"])));
+    }
     if let Some(days) = health.certificate_days.filter(|days| *days < CERTIFICATE_WARNING_DAYS) {
         context.progress.note(&format!("a certificate ends in {days} days; `seatrial apply` renews it"));
     }
@@ -164,7 +170,8 @@ async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &
     let Some(installed) = Installed::find(folder, context)? else {
         return Ok(format!("There is nothing to destroy: no cluster was made from {}.\n", folder.0.display()));
     };
-    let name = installed.name().to_owned();
+    let outcome = if installed.is_ours() { "is destroyed" } else { "holds no add-on of this folder's any more" };
+    let result = format!("The cluster {} {outcome}.\n", installed.name());
     let destruction = Destruction::plan(installed, !dry_run).await?;
     let lists = [
         ("Will delete", destruction.will_delete()),
@@ -178,7 +185,7 @@ async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &
         return Ok(String::new());
     }
     destruction.carry_out(approvals).await?;
-    Ok(format!("The cluster {name} is destroyed.\n"))
+    Ok(result)
 }
 
 async fn shell(folder: &Folder, context: &Context, node: &str, command: &[String]) -> Result<ExitCode> {

@@ -34,6 +34,23 @@ pub(crate) struct Setting {
     pub values: Vec<String>,
 }
 
+impl Setting {
+    /// Each key, and each single item of a list, in a mapping that stands at `base`.
+    pub fn inside(base: &Path, mapping: &Value) -> Vec<Self> {
+        let (mut open, mut settings) = (Path::default().children(mapping), Vec::new());
+        while let Some((inner, value)) = open.pop() {
+            open.extend(inner.children(value));
+            let text =
+                value.as_str().map(Into::into).or((value.is_number() || value.is_boolean()).then(|| value.to_string()));
+            if text.is_some() || matches!(inner.0.last(), Some(Step::Key(_))) {
+                let (path, name) = (base.join(&inner), inner.last_key().into());
+                settings.push(Self { kind: Kind::Key, path, inner, name, values: Vec::from_iter(text) });
+            }
+        }
+        settings
+    }
+}
+
 pub(crate) struct Judge<'a> {
     court: &'a Court,
     checked: &'a Checked,
@@ -136,38 +153,21 @@ impl<'a> Judge<'a> {
         let Some(input) = &self.checked.input else { return Vec::new() };
         let mut settings = Vec::new();
         for (section, process, config) in input.sections_of(self.component, self.pool) {
-            let mut add = |kind, path, inner, name: &str, values| {
-                settings.push(Setting { kind, path, inner, name: name.into(), values })
+            let mut add = |kind, path, name: &str, values| {
+                settings.push(Setting { kind, path, inner: Path::default(), name: name.into(), values })
             };
             for (name, values) in process.args.iter().filter(|(name, _)| self.of(spec).args.contains_key(*name)) {
-                add(Kind::Flag, section.key("args").key(name), Path::default(), name, values.clone());
+                add(Kind::Flag, section.key("args").key(name), name, values.clone());
             }
             for (name, value) in &process.env {
-                add(Kind::Variable, section.key("env").key(name), Path::default(), name, vec![value.clone()]);
+                add(Kind::Variable, section.key("env").key(name), name, vec![value.clone()]);
             }
             for (index, file) in process.files.iter().enumerate() {
                 let flags =
                     process.args.iter().filter(|(_, values)| values.contains(&file.path)).map(|(name, _)| name.clone());
-                add(Kind::File, section.key("files").index(index), Path::default(), &file.path, flags.collect());
+                add(Kind::File, section.key("files").index(index), &file.path, flags.collect());
             }
-            let config = Value::from(config.cloned().unwrap_or_default());
-            let mut open = Path::default().children(&config);
-            while let Some((inner, value)) = open.pop() {
-                open.extend(inner.children(value));
-                let text = value
-                    .as_str()
-                    .map(Into::into)
-                    .or((value.is_number() || value.is_boolean()).then(|| value.to_string()));
-                if text.is_some() || matches!(inner.0.last(), Some(Step::Key(_))) {
-                    add(
-                        Kind::Key,
-                        section.key("config").join(&inner),
-                        inner.clone(),
-                        inner.last_key(),
-                        Vec::from_iter(text),
-                    );
-                }
-            }
+            settings.extend(Setting::inside(&section.key("config"), &config.cloned().unwrap_or_default().into()));
         }
         for gate in spec.feature_gates.keys().filter(|_| self.component.takes_feature_gates()) {
             let path = Path::of("kubernetes.featureGates").key(gate);
@@ -196,7 +196,7 @@ async fn drop_then(heard: Heard, next: impl Future<Output = Result<Heard>>) -> R
 }
 
 /// How much of a setting the complaint mentions, and then how narrow the setting is.
-fn suspicion(setting: &Setting, complaint: &str) -> (usize, usize) {
+pub(crate) fn suspicion(setting: &Setting, complaint: &str) -> (usize, usize) {
     let complaint = complaint.to_lowercase();
     let mentions = |word: &str| {
         let word = word.to_lowercase();

@@ -114,7 +114,7 @@ impl Court {
         Ok((child.with_context(|| format!("cannot run {}", component.name()))?, path))
     }
 
-    fn client(&self, port: u16) -> Result<Client> {
+    pub fn client(&self, port: u16) -> Result<Client> {
         let keys = &self.blueprint.keys;
         let (authority, Pair { certificate, key, .. }) = match port {
             2379 => (Authority::Etcd, keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client")),

@@ -4,6 +4,7 @@
 //! complaint changes, and the binary is asked again without it.
 
 mod blame;
+mod charts;
 mod complaint;
 mod hearing;
 mod objects;
@@ -16,26 +17,36 @@ use futures::future::try_join_all;
 use seatrial_artifacts::Store;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Artifact, digest, files};
-use seatrial_check::spec::Platform;
+use seatrial_check::addons::Release;
 use seatrial_check::{Checked, Component, Spec};
-use seatrial_config::Finding;
-use seatrial_render::Blueprint;
+use seatrial_config::model::{NetworkType, UnenforcedPolicies};
+use seatrial_config::{Code, Document, Finding};
+use seatrial_helm::{Chart, Helm};
+use seatrial_render::{Blueprint, paths};
+use tokio::process::Child;
 
 use crate::blame::Judge;
+use crate::charts::{Bench, HouseRules};
 use crate::hearing::{Court, Mode};
 use crate::sandbox::Sandbox;
 
+/// All that it takes to judge add-ons.
+const SERVERS: [Component; 2] = [Component::Etcd, Component::ApiServer];
+
+/// The servers that passed, for as long as they are kept.
+type Running = [Option<Child>; 2];
+
 /// Adds the binaries' findings to `checked`. Returns false if the file is too broken to be tried.
 pub async fn run(checked: &mut Checked, store: &Store, progress: &dyn Progress) -> Result<bool> {
-    let Some(spec) = checked.sound_part(&[]).filter(|spec| !matches!(spec.platform, Platform::Existing)) else {
-        return Ok(false);
-    };
-    let programs = Component::ALL.map(Component::program);
-    let described =
-        try_join_all(programs.iter().chain([&Artifact::Agent]).map(|it| store.describe(*it, Arch::NATIVE))).await?;
+    let Some(spec) = checked.sound_part(&[]) else { return Ok(false) };
+    let offered = checked.document.offered;
+    let charts = fetch_charts(&spec.releases, &mut checked.document, store, progress).await?;
+    let components = if spec.platform.has_nodes() { &Component::ALL[..] } else { &SERVERS };
+    let programs = components.iter().map(|it| it.program()).chain([Artifact::Agent]);
+    let described = try_join_all(programs.map(|it| store.describe(it, Arch::NATIVE))).await?;
     // The agent is seatrial itself, so a new release of ours judges afresh.
-    let inputs: String =
-        described.iter().map(|stored| stored.sha256.as_str()).chain([spec.digest().as_str()]).collect();
+    let digests = described.iter().map(|stored| &stored.sha256).chain(charts.iter().map(|(_, chart)| &chart.sha256));
+    let inputs: String = digests.cloned().chain([spec.digest()]).collect();
     let verdict = store.cache.private_folder("verdicts")?.join(digest::of(inputs));
     if verdict.exists() {
         tracing::debug!("this configuration has passed the trial before");
@@ -43,37 +54,124 @@ pub async fn run(checked: &mut Checked, store: &Store, progress: &dyn Progress) 
     }
 
     let task = progress.begin("trial", &format!("Kubernetes {} judges the configuration", spec.version), None);
-    let findings = hold(checked, spec, store).await?;
+    let court = convene(&spec, components, store).await?;
+    let (findings, _running) = if spec.platform.has_nodes() {
+        hear_all(&court, checked, &spec).await?
+    } else {
+        hear_servers(&court, checked).await?
+    };
+    findings.into_iter().for_each(|finding| checked.document.report(finding));
+    let networking = &spec.networking;
+    let is_unenforced =
+        networking.network_type == NetworkType::Routed && networking.unenforced_policies == UnenforcedPolicies::Refuse;
+    let rules = HouseRules {
+        refuses_network_policies: spec.platform.has_nodes() && is_unenforced,
+        has_default_class: spec.storage.is_some(),
+        may_have_other_kinds: !spec.platform.has_nodes(),
+        kubernetes_is_known: spec.platform.has_nodes()
+            || checked.input.as_ref().is_some_and(|it| it.options.existing.is_some()),
+    };
+    judge_charts(&court, &spec, &charts, rules, &mut checked.document, store).await?;
     task.finish();
-    if findings.is_empty() {
+    if checked.document.offered == offered && !checked.document.has_errors() {
         files::write(&verdict, "", 0o600)?;
     }
-    findings.into_iter().for_each(|finding| checked.document.report(finding));
     Ok(true)
 }
 
-async fn hold(checked: &Checked, spec: Spec, store: &Store) -> Result<Vec<Finding>> {
+/// Judges a release that belongs to no install-config, on the API server that `plain` describes.
+pub async fn run_chart(
+    release: &Release,
+    document: &mut Document,
+    plain: &Checked,
+    store: &Store,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let spec = plain.spec().context("this release of Kubernetes is not supported; choose from 1.31 on")?;
+    let charts = fetch_charts(std::slice::from_ref(release), document, store, progress).await?;
+    if charts.is_empty() {
+        return Ok(());
+    }
+    let task = progress.begin("trial", &format!("Kubernetes {} judges the chart", spec.version), None);
+    let court = convene(&spec, &SERVERS, store).await?;
+    let _running = hear_servers(&court, plain).await?;
+    let kubernetes_is_known = plain.input.as_ref().is_some_and(|input| input.config.kubernetes.version.is_some());
+    let rules = HouseRules { may_have_other_kinds: true, kubernetes_is_known, ..HouseRules::default() };
+    judge_charts(&court, &spec, &charts, rules, document, store).await?;
+    task.finish();
+    Ok(())
+}
+
+/// A chart that cannot be had is reported at its line, and left out.
+async fn fetch_charts<'r>(
+    releases: &'r [Release],
+    document: &mut Document,
+    store: &Store,
+    progress: &dyn Progress,
+) -> Result<Vec<(&'r Release, Chart)>> {
+    let mut charts = Vec::new();
+    for release in releases {
+        match seatrial_helm::fetch(release, store, &Helm::new(store).await?, progress).await {
+            Ok(chart) => charts.push((release, chart)),
+            Err(error) => {
+                let help = "check the chart's name and version; without a network, name a copy under `chart`";
+                document.report(Finding::error(Code::Unreadable, &release.chart_path, format!("{error:#}"), help));
+            }
+        }
+    }
+    Ok(charts)
+}
+
+async fn judge_charts(
+    court: &Court,
+    spec: &Spec,
+    charts: &[(&Release, Chart)],
+    rules: HouseRules,
+    document: &mut Document,
+    store: &Store,
+) -> Result<()> {
+    if charts.is_empty() {
+        return Ok(());
+    }
+    let (api, helm) = (court.client(paths::API_PORT)?, Helm::new(store).await?);
+    let mut bench = Bench::new(&api, &helm, spec.version, rules).await?;
+    for (release, chart) in charts {
+        bench
+            .judge(release, chart, document)
+            .await
+            .with_context(|| format!("the trial of {} could not be held", release.name))?;
+    }
+    Ok(())
+}
+
+async fn convene(spec: &Spec, components: &[Component], store: &Store) -> Result<Court> {
     let verified =
-        Component::ALL.map(async |it| anyhow::Ok((it, store.verified(it.program(), Arch::NATIVE).await?.path)));
+        components.iter().map(async |it| anyhow::Ok((*it, store.verified(it.program(), Arch::NATIVE).await?.path)));
     let programs = try_join_all(verified).await?;
     let sandbox = Sandbox::start(&programs).await?;
-    let court = Court::new(sandbox, programs.into_iter().collect(), Blueprint::provisional(sample(spec.clone()))?);
-    let judge = |component, pool| Judge::new(&court, checked, component, pool);
+    Ok(Court::new(sandbox, programs.into_iter().collect(), Blueprint::provisional(sample(spec.clone()))?))
+}
 
+async fn hear_servers(court: &Court, checked: &Checked) -> Result<(Vec<Finding>, Running)> {
+    let [mut etcd, mut api] = SERVERS.map(|component| Judge::new(court, checked, component, 0));
+    let running = [etcd.settle(Mode::Live).await?, api.settle(Mode::Live).await?];
+    Ok(([etcd.findings(), api.findings()].concat(), running))
+}
+
+async fn hear_all(court: &Court, checked: &Checked, spec: &Spec) -> Result<(Vec<Finding>, Running)> {
+    let judge = |component, pool| Judge::new(court, checked, component, pool);
     let in_need_of_etcd = async {
-        let (mut etcd, mut api, mut controllers, mut scheduler) = (
-            judge(Component::Etcd, 0),
-            judge(Component::ApiServer, 0),
-            judge(Component::ControllerManager, 0),
-            judge(Component::Scheduler, 0),
-        );
-        let servers = async { anyhow::Ok((etcd.settle(Mode::Live).await?, api.settle(Mode::Live).await?)) };
-        let (_running, ..) = tokio::try_join!(servers, controllers.settle(Mode::Quick), scheduler.settle(Mode::Quick))?;
+        let (mut controllers, mut scheduler) = (judge(Component::ControllerManager, 0), judge(Component::Scheduler, 0));
+        let ((findings, running), ..) = tokio::try_join!(
+            hear_servers(court, checked),
+            controllers.settle(Mode::Quick),
+            scheduler.settle(Mode::Quick)
+        )?;
         // Only its serving flags go unread in the quick hearing.
         let has_flags = !spec.components[&Component::Scheduler].args.is_empty();
         let scheduling = async { if has_flags { scheduler.settle(Mode::Live).await } else { Ok(None) } };
         tokio::try_join!(controllers.settle(Mode::Live), scheduling)?;
-        anyhow::Ok([etcd, api, controllers, scheduler].into_iter().flat_map(Judge::findings).collect::<Vec<_>>())
+        anyhow::Ok(([findings, controllers.findings(), scheduler.findings()].concat(), running))
     };
     let on_their_own = async {
         let kubelets = spec
@@ -90,8 +188,9 @@ async fn hold(checked: &Checked, spec: Spec, store: &Store) -> Result<Vec<Findin
         }
         anyhow::Ok(findings)
     };
-    let (first, second) = tokio::try_join!(in_need_of_etcd, on_their_own).context("the trial could not be held")?;
-    Ok([first, second].concat())
+    let ((first, running), second) =
+        tokio::try_join!(in_need_of_etcd, on_their_own).context("the trial could not be held")?;
+    Ok(([first, second].concat(), running))
 }
 
 /// The cluster with one machine in each pool, as a pool's machines differ only in their names and addresses.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::{Client, StatusCode};
-use seatrial_render::{Blueprint, api_path, node_object, objects};
+use seatrial_render::{Blueprint, api_path, node_object, objects, storage_class};
 use serde_json::Value;
 
 pub(crate) const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
@@ -17,7 +17,11 @@ pub(crate) async fn forget_default_account(api: &Client) -> Result<()> {
 /// The first refusal, if there is one.
 pub(crate) async fn dry_run(api: &Client, blueprint: &Blueprint) -> Result<Option<String>> {
     let nodes = blueprint.layout.0.iter().map(|node| node_object(&blueprint.spec, node));
-    let all: Vec<_> = objects(&blueprint.spec).into_iter().chain(nodes).collect();
+    let all: Vec<_> = objects(&blueprint.spec)
+        .into_iter()
+        .chain(nodes)
+        .chain(blueprint.spec.storage.as_ref().map(storage_class))
+        .collect();
     Ok(futures::future::try_join_all(all.iter().map(|object| refusal(api, object))).await?.into_iter().flatten().next())
 }
 

@@ -30,6 +30,7 @@ pub(crate) fn run(input: &mut Input, document: &mut Document) -> Vec<(usize, usi
     clouds::check(input, document);
     networks::check(input, document);
     credentials::check(input, document);
+    crate::addons::check(input, document);
     input.copies = files::check(input, document);
     for section in sections(input) {
         processes::check(&section, input, document);

@@ -88,7 +88,8 @@ fn unpassable(value: &str, path: &Path) -> Option<Finding> {
 /// Whether a flag's value is a file that the component reads.
 pub fn names_input_file(flag: &str, value: &str) -> bool {
     let is_input = ["-file", "config", "-certificate", "-key"].iter().any(|end| flag.ends_with(end));
-    is_input && !flag.ends_with("log-file") && value.contains('/') && !value.contains(',')
+    // Flags such as `runtime-config` take `key=value` lists, whose keys hold slashes too.
+    is_input && !flag.ends_with("log-file") && value.contains('/') && !value.contains([',', '='])
 }
 
 fn named_file(section: &Section<'_>, name: &str, value: &str, input: &Input, document: &mut Document) {

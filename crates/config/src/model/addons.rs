@@ -39,6 +39,11 @@ sections! {
         ///
         /// Example: `[discard]`
         pub mount_options: Vec<String>,
+        /// How a cloud's CSI driver on SSH hosts logs in. The finding for a missing one gives each driver's form.
+        ///
+        /// Default: the machines' own identity, on AWS and GCE
+        /// Example: `{fromFile: ./cloud.conf}`
+        pub credentials: Option<String>,
     }
 
     pub struct GpuOperator {
@@ -63,9 +68,11 @@ sections! {
         ///
         /// Example: `{driver: {enabled: false}}`
         pub values: FreeMap,
+        /// Whether to wait until its pods are ready, and roll back if they are not.
+        ///
+        /// Example: `false`
+        pub wait: bool,
     }
-
-    #[derive(Default)]
     pub struct Chart {
         /// The release's name.
         ///
@@ -79,9 +86,9 @@ sections! {
         pub namespace: Option<String>,
         /// A folder, an archive, an `oci://` reference, or a name in `repo`.
         ///
-        /// Required.
+        /// Default: for a release that seatrial installs itself, such as `cilium`, that chart
         /// Example: `./charts/web`
-        pub chart: String,
+        pub chart: Option<String>,
         /// The URL of a chart repository.
         ///
         /// Example: `https://charts.example.com`
@@ -95,6 +102,10 @@ sections! {
         ///
         /// Example: `{replicaCount: 2}`
         pub values: FreeMap,
+        /// Whether to wait until its pods are ready, and roll back if they are not.
+        ///
+        /// Example: `false`
+        pub wait: bool,
     }
 }
 
@@ -119,6 +130,7 @@ impl Default for DefaultClass {
             parameters: IndexMap::new(),
             reclaim_policy: ReclaimPolicy::Delete,
             mount_options: Vec::new(),
+            credentials: None,
         }
     }
 }
@@ -131,6 +143,14 @@ impl Default for GpuOperator {
             containerd: ContainerdPreset::Standard,
             chart: None,
             values: FreeMap::new(),
+            wait: true,
         }
+    }
+}
+
+impl Default for Chart {
+    fn default() -> Self {
+        let (name, namespace, chart, repo, version, values) = Default::default();
+        Self { name, namespace, chart, repo, version, values, wait: true }
     }
 }

@@ -193,7 +193,7 @@ sections! {
         pub https_proxy: Option<String>,
         /// Domains and networks to reach directly, separated by commas. The cluster's own are added for you.
         ///
-        /// Example: `.example.com,192.168.0.0/16`
+        /// Example: `'.example.com,192.168.0.0/16'`
         pub no_proxy: Option<String>,
     }
 

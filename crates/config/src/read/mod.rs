@@ -165,7 +165,7 @@ fn stand_in(shape: &Shape) -> Value {
 }
 
 impl Origin {
-    fn of(node: &Node) -> Self {
+    pub(crate) fn of(node: &Node) -> Self {
         let start = node.entries().first().map_or(node.span, |entry| entry.key_span);
         Self { scalar: node.text().map(|_| node.span), start, ..Self::default() }
     }

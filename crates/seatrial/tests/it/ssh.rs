@@ -312,7 +312,8 @@ fn the_live_check_reports_every_host_at_once_and_changes_none() {
     }
     assert_eq!(findings.len(), 14, "{findings:#?}");
     project.run("create cluster").fails(3, &["nothing was changed"]);
-    assert_eq!((hosts.inventory(1), project.read("known_hosts")), before);
+    hosts.assert_as_before(1, &before.0);
+    assert_eq!(project.read("known_hosts"), before.1);
 
     // On a terminal an unknown key is offered for approval, and a changed one never is.
     let on_terminal = |host| {

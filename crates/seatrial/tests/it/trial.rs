@@ -133,8 +133,8 @@ fn the_trial_needs_no_root_touches_nothing_and_remembers_a_clean_verdict() {
   apiServer:
     args: {{audit-policy-file: /etc/policy, audit-log-path: {}, audit-webhook-config-file: /etc/hook, audit-webhook-mode: blocking, audit-webhook-initial-backoff: 1ms}}
     files:
-    - {{path: /etc/policy, content: '{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{{level: Metadata, resources: [{{resources: [namespaces]}}]}}]}}'}}
-    - {{path: /etc/hook, content: '{{apiVersion: v1, kind: Config, current-context: a, contexts: [{{name: a, context: {{cluster: a}}}}], clusters: [{{name: a, cluster: {{server: \"{url}\"}}}}]}}'}}
+    - {{path: /etc/policy, content: \"apiVersion: audit.k8s.io/v1\\nkind: Policy\\nrules: [{{level: Metadata, resources: [{{resources: [namespaces]}}]}}]\"}}
+    - {{path: /etc/hook, content: \"apiVersion: v1\\nkind: Config\\ncurrent-context: a\\ncontexts: [{{name: a, context: {{cluster: a}}}}]\\nclusters: [{{name: a, cluster: {{server: '{url}'}}}}]\"}}
 ",
         log.display()
     ));

@@ -57,6 +57,7 @@ impl Hosts {
             hosts.power_on(host);
             let set_up = format!(
                 "useradd -m -p '*' admin; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin
+                 touch ~admin/.sudo_as_admin_successful
                  install -d -o admin ~admin/.ssh; echo '{}' | install -m 600 -o admin /dev/stdin ~admin/.ssh/authorized_keys
                  cd /etc/ssh; ssh-keygen -q -t ed25519 -N '' -f ssh_host_ed25519_key; rm -r /etc/systemd/system/ssh.service.d
                  systemctl daemon-reload; systemctl start ssh; cat ssh_host_ed25519_key.pub",
@@ -98,7 +99,11 @@ impl Hosts {
     #[track_caller]
     pub fn assert_as_before(&self, host: u8, before: &str) {
         let now = self.inventory(host);
-        assert!(now == before, "host{host}:\n{}", similar::TextDiff::from_lines(before, &now).unified_diff().context_radius(0));
+        assert!(
+            now == before,
+            "host{host}:\n{}",
+            similar::TextDiff::from_lines(before, &now).unified_diff().context_radius(0)
+        );
     }
 
     /// A folder with the login's key and the hosts' keys, and `rest` after the platform.

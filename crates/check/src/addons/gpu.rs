@@ -1,0 +1,238 @@
+//! NVIDIA's GPU operator: its values from a preset, and what its releases are known to ignore.
+
+use seatrial_base::Version;
+use seatrial_config::model::{ContainerdPreset, GpuOperator};
+use seatrial_config::{Code, Document, Finding, Path};
+use serde_json::{Value, json};
+
+use super::{ChartSource, Release, map, toolkit};
+use crate::{Input, Spec};
+
+pub const NAME: &str = "gpu-operator";
+const REPOSITORY: &str = "https://helm.ngc.nvidia.com/nvidia";
+const DEFAULT_VERSION: &str = "v26.3.2";
+
+pub(super) const WITH_CDI: Version = Version::new(25, 10, 0);
+pub(super) const WITH_NRI: Version = Version::new(26, 3, 0);
+
+/// Each line of releases that these rules know, and the minors of Kubernetes that it supports.
+const LINES: [((u32, u32), u32, u32); 5] =
+    [((24, 9), 24, 31), ((25, 3), 29, 33), ((25, 10), 30, 35), ((26, 3), 32, 36), ((26, 7), 33, 36)];
+
+const SANDBOX_PARTS: [&str; 6] =
+    ["vfioManager", "vgpuManager", "vgpuDeviceManager", "sandboxDevicePlugin", "kataManager", "ccManager"];
+
+fn version_of(operator: &GpuOperator) -> &str {
+    operator.version.as_deref().unwrap_or(DEFAULT_VERSION)
+}
+
+fn preset(containerd: ContainerdPreset, version: Version) -> Value {
+    let (config, socket) = match containerd {
+        ContainerdPreset::Standard => return json!({}),
+        ContainerdPreset::Tkgi => {
+            (Some("/var/vcap/jobs/containerd/config/config.toml"), "/var/vcap/sys/run/containerd/containerd.sock")
+        }
+        // These write their configuration anew at each start, and find the runtime by themselves.
+        ContainerdPreset::K3s | ContainerdPreset::Rke2 => (None, "/run/k3s/containerd/containerd.sock"),
+        ContainerdPreset::MicroK8s => (
+            Some("/var/snap/microk8s/current/args/containerd-template.toml"),
+            "/var/snap/microk8s/common/run/containerd.sock",
+        ),
+        ContainerdPreset::K0s => (Some("/etc/k0s/containerd.d/nvidia.toml"), "/run/k0s/containerd.sock"),
+    };
+    let source = (containerd == ContainerdPreset::MicroK8s && version >= WITH_CDI)
+        .then_some("file=/var/snap/microk8s/current/args/containerd.toml");
+    let variables =
+        [("CONTAINERD_CONFIG", config), ("CONTAINERD_SOCKET", Some(socket)), ("RUNTIME_CONFIG_SOURCE", source)];
+    let env: Value =
+        variables.iter().filter_map(|(name, value)| Some(json!({"name": name, "value": (*value)?}))).collect();
+    let mut values = json!({"toolkit": {"env": env}});
+    if containerd == ContainerdPreset::Tkgi {
+        values["cdi"] = json!({"enabled": false});
+    }
+    values
+}
+
+pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
+    let operator = input.config.gpu_operator.as_ref().filter(|operator| operator.enabled)?;
+    let version: Version = version_of(operator).parse().ok()?;
+    let mut release = Release::built_in(NAME, NAME, [REPOSITORY, NAME, &format!("v{version}")], spec, "gpuOperator");
+    if let Some(chart) = &operator.chart {
+        (release.source, release.chart_path) =
+            (ChartSource::of(chart, None, &input.folder), Path::of("gpuOperator.chart"));
+    }
+    let mut preset = preset(operator.containerd, version);
+    // Any pool may hold GPUs, and the operator's pods go only where one is found. A list replaces the chart's own.
+    let taints = spec.pools[1..].iter().flat_map(|pool| &pool.taints).map(|taint| taint.key.as_str());
+    let keys: indexmap::IndexSet<_> = ["nvidia.com/gpu"].into_iter().chain(taints).collect();
+    let tolerate = |key: &&str| json!({"key": key, "operator": "Exists"});
+    if keys.len() > 1 {
+        preset["daemonsets"] = json!({"tolerations": keys.iter().map(tolerate).collect::<Value>()});
+        let everywhere: Value = keys.iter().chain([&"node-role.kubernetes.io/control-plane"]).map(tolerate).collect();
+        preset["node-feature-discovery"] = json!({"worker": {"tolerations": everywhere}});
+    }
+    Some(Release {
+        preset: map(preset),
+        values: operator.values.clone().into(),
+        wait: operator.wait,
+        privileged: true,
+        ..release
+    })
+}
+
+pub(super) fn check_section(operator: &GpuOperator, input: &Input, document: &mut Document) {
+    let section = Path::of("gpuOperator");
+    if !operator.enabled {
+        for path in ["version", "containerd", "chart", "values", "wait"].map(|key| section.key(key)) {
+            if document.has(&path) {
+                document.report(
+                    Finding::warning(
+                        Code::NoEffect,
+                        &path,
+                        "the operator is not installed",
+                        "remove `enabled: false`, or this",
+                    )
+                    .at_key(),
+                );
+            }
+        }
+        return;
+    }
+    let Ok(version) = version_of(operator).parse::<Version>() else {
+        let message = format!("`{}` is not a release of the operator", version_of(operator));
+        return document.report(Finding::error(
+            Code::InvalidValue,
+            &section.key("version"),
+            message,
+            format!("write it as in {DEFAULT_VERSION}"),
+        ));
+    };
+    if operator.containerd != ContainerdPreset::Standard && input.platform() != Some("existing") {
+        let message = "the nodes that seatrial sets up have containerd at its standard paths";
+        document.report(Finding::error(
+            Code::BreaksCluster,
+            &section.key("containerd"),
+            message,
+            "remove it: the other presets are for `existing`",
+        ));
+    }
+    let mut release = Release::new(NAME, NAME, ChartSource::Local("".into()), &section);
+    (release.preset, release.values) = (map(preset(operator.containerd, version)), operator.values.clone().into());
+    let own = (input.platform() != Some("existing")).then(|| input.version());
+    let kubernetes = input.options.existing.map(|cluster| cluster.version).or(own);
+    findings(&release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));
+}
+
+/// Whether the file installs the operator, under `gpuOperator` or as one of `charts`.
+pub fn is_installed(spec: &Spec) -> bool {
+    let is_its_chart = |source: &ChartSource| match source {
+        ChartSource::Local(path) => path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(NAME)),
+        ChartSource::Remote { chart, .. } => chart.ends_with(NAME),
+    };
+    spec.releases.iter().any(|release| release.name == NAME || is_its_chart(&release.source))
+}
+
+/// Whether CDI is on, by these values or by this release's default.
+pub fn uses_cdi(version: Version, values: &Value) -> bool {
+    values["cdi"]["enabled"].as_bool().unwrap_or(version >= WITH_CDI)
+}
+
+/// What it means for running pods when CDI is switched.
+pub fn cdi_consequence(is_on: bool) -> &'static str {
+    if is_on {
+        "turns CDI on, so `nvidia` stops being containerd's default runtime: pods that request nvidia.com/gpu go on, but \
+         those that rely on NVIDIA_VISIBLE_DEVICES alone lose their GPUs until they set `runtimeClassName: nvidia`; \
+         `cdi.enabled: false` keeps things as they are"
+    } else {
+        "turns CDI off, so `nvidia` becomes containerd's default runtime again; the toolkit and device plugin restart"
+    }
+}
+
+/// What the chart passes on, but the operator or its toolkit then ignores.
+pub fn findings(release: &Release, version: Version, kubernetes: Option<Version>) -> Vec<Finding> {
+    let (line, place) = ((version.major, version.minor), release.values_path.parent().key("version"));
+    if line < LINES[0].0 {
+        let message =
+            format!("seatrial's rules for the GPU operator begin with v24.9, so v{version} gets only the trial");
+        return vec![Finding::warning(
+            Code::Unjudged,
+            &place,
+            message,
+            "for a chart's folder, give the release as its version",
+        )];
+    }
+    let mut findings = Vec::new();
+    match (LINES.iter().find(|row| row.0 == line), kubernetes) {
+        (None, _) => {
+            let message = format!(
+                "seatrial's own rules for the GPU operator are older than v{version}; the trial still judges it"
+            );
+            return vec![Finding::warning(
+                Code::Unjudged,
+                &place,
+                message,
+                "check `toolkit.env` against NVIDIA's notes for this release",
+            )];
+        }
+        (Some((_, oldest, newest)), Some(kubernetes)) if !(*oldest..=*newest).contains(&kubernetes.minor) => {
+            let message =
+                format!("NVIDIA supports v{version} on Kubernetes 1.{oldest} to 1.{newest}, not on {kubernetes}");
+            findings.push(Finding::warning(
+                Code::UnsupportedPairing,
+                &place,
+                message,
+                "choose another release of either",
+            ));
+        }
+        _ => {}
+    }
+    let values = release.effective_values(&|_| false);
+    findings.extend(toolkit::findings(release, version, &values));
+
+    let ignored = [
+        ("cdi.default", version >= WITH_CDI, "remove it"),
+        ("operator.initContainer", version >= WITH_NRI, "remove it"),
+        (
+            "operator.defaultRuntime",
+            version >= Version::new(25, 3, 4),
+            "remove it: the runtime is detected from the nodes",
+        ),
+        ("driver.useOpenKernelModules", version >= Version::new(25, 3, 4), "set `driver.kernelModuleType`"),
+    ];
+    // NVIDIA's own values.yaml has some of these, and users copy it whole.
+    for (keys, _, help) in
+        ignored.into_iter().filter(|(keys, is_so, _)| *is_so && Path::of(keys).find(&release.values).is_some())
+    {
+        findings.push(
+            Finding::warning(
+                Code::NoEffect,
+                &release.values_path.keys(keys),
+                format!("v{version} ignores `{keys}`"),
+                help,
+            )
+            .at_key(),
+        );
+    }
+    if values["cdi"]["nriPluginEnabled"] == true && values["toolkit"]["enabled"] == false && version >= WITH_NRI {
+        let message = "the NRI plugin is part of the toolkit, which is off, so pods would get no GPU";
+        findings.push(Finding::error(
+            Code::NoEffect,
+            &release.values_path.keys("cdi.nriPluginEnabled"),
+            message,
+            "switch one of the two",
+        ));
+    }
+    let is_sandboxed = values["sandboxWorkloads"]["enabled"] == true;
+    for part in SANDBOX_PARTS.iter().filter(|part| {
+        !is_sandboxed && release.values[**part]["enabled"] == true && release.values["sandboxWorkloads"].is_null()
+    }) {
+        let message = format!("`{part}` is deployed only with `sandboxWorkloads.enabled: true`");
+        findings.push(Finding::warning(
+            Code::Inactive,
+            &release.values_path.key(part).key("enabled"),
+            message,
+            "set that, or remove this",
+        ));
+    }
+    findings
+}

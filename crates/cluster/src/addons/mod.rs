@@ -1,0 +1,91 @@
+//! The default class and the Helm releases, as resources. On someone else's cluster these are all there is.
+
+mod class;
+mod leftovers;
+mod preflight;
+mod release;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+pub(crate) use class::ClassResource;
+pub(crate) use preflight::preflight;
+pub(crate) use release::ReleaseResource;
+use seatrial_artifacts::Store;
+use seatrial_base::progress::Progress;
+use seatrial_engine::{Id, Outline};
+use seatrial_helm::Helm;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::api::{Api, name_of};
+
+/// On all that the add-ons consist of: the id of the cluster folder that made it.
+pub(crate) const OWNER: &str = "seatrial-cluster";
+
+pub(crate) struct Addons {
+    pub api: Arc<Api>,
+    pub store: Arc<Store>,
+    pub cluster_id: String,
+    pub progress: Arc<dyn Progress>,
+    helm: OnceCell<Helm>,
+}
+
+impl Addons {
+    pub fn new(api: Arc<Api>, store: Arc<Store>, cluster_id: &str, progress: Arc<dyn Progress>) -> Arc<Self> {
+        Arc::new(Self { api, store, cluster_id: cluster_id.into(), progress, helm: OnceCell::new() })
+    }
+
+    pub async fn helm(&self) -> Result<&Helm> {
+        self.helm.get_or_try_init(|| Helm::new(&self.store)).await
+    }
+
+    fn owns(&self, object: &Value) -> bool {
+        object["metadata"]["labels"][OWNER] == self.cluster_id.as_str()
+    }
+
+    fn selector(&self) -> String {
+        format!("labelSelector={OWNER}%3D{}", self.cluster_id)
+    }
+
+    /// What carries this folder's mark, should the ledger have lost it.
+    pub async fn traces(&self) -> Result<Vec<Outline>> {
+        let records = self.api.list_metadata(&format!("/api/v1/secrets?{},owner%3Dhelm", self.selector())).await?;
+        let release = |record: &Value| {
+            let metadata = &record["metadata"];
+            Some(ReleaseResource::outline_of(metadata["namespace"].as_str()?, metadata["labels"]["name"].as_str()?))
+        };
+        let has_class = self.api.list(class::CLASSES).await?.iter().any(|class| self.owns(class));
+        Ok(records.iter().filter_map(release).chain(has_class.then(ClassResource::outline_of)).collect())
+    }
+
+    pub async fn delete(&self, outline: &Outline) -> Result<()> {
+        match outline.id.parts() {
+            ("storage", _) => class::retire(self, None).await,
+            (_, place) => match place.split_once('/') {
+                Some((namespace, name)) => release::uninstall(self, namespace, name).await,
+                None => bail!("{} is no add-on", outline.id),
+            },
+        }
+    }
+
+    /// The claims that Helm would delete with this release, and their data with them.
+    pub async fn claims_of(&self, id: &Id) -> Result<Vec<String>> {
+        let ("release", place) = id.parts() else { return Ok(Vec::new()) };
+        let (namespace, name) = place.split_once('/').unwrap_or_default();
+        let goes = |claim: &&Value| {
+            let note = |key: &str| claim["metadata"]["annotations"][key].as_str();
+            (note("meta.helm.sh/release-namespace"), note("meta.helm.sh/release-name")) == (Some(namespace), Some(name))
+                && note("helm.sh/resource-policy") != Some("keep")
+                && claim["spec"]["volumeName"].is_string()
+        };
+        Ok(self
+            .api
+            .list("/api/v1/persistentvolumeclaims")
+            .await?
+            .iter()
+            .filter(goes)
+            .map(|claim| name_of(claim).to_owned())
+            .collect())
+    }
+}

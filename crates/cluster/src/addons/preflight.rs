@@ -1,0 +1,113 @@
+//! What the running cluster holds that would clash with the file's add-ons.
+
+use anyhow::Result;
+use seatrial_check::Spec;
+use seatrial_check::addons::storage::Driver;
+use seatrial_config::{Code, Document, Finding, Path};
+use serde_json::Value;
+
+use super::Addons;
+use super::class::{CLASSES, is_default};
+use super::release::history;
+use crate::api::name_of;
+
+/// Returns false if the cluster has a default class of its own, and the file asks for none in particular.
+pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<bool> {
+    for release in &spec.releases {
+        if history(addons, &release.namespace, &release.name).await?.last().is_some_and(|record| !addons.owns(record)) {
+            let message = format!(
+                "the release `{}` exists in the namespace {}, and seatrial did not make it",
+                release.name, release.namespace
+            );
+            document.report(Finding::error(
+                Code::NotOurs,
+                &release.chart_path,
+                message,
+                "seatrial takes nothing over; uninstall it first, or choose another name",
+            ));
+        }
+    }
+    if spec.platform.has_nodes() {
+        drivers_in_use(addons, spec, document).await?;
+    }
+    class(addons, spec, document).await
+}
+
+async fn class(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<bool> {
+    let section = Path::of("storage.defaultClass");
+    let is_asked_for = document.has(&section);
+    let Some(class) = &spec.storage else {
+        if is_asked_for && !spec.platform.has_nodes() && !document.has(&section.key("enabled")) {
+            let message = "the nodes' provider ids name no cloud that seatrial has a default class for";
+            document.report(
+                Finding::error(Code::MissingField, &section, message, "set `provisioner`, or remove this").at_key(),
+            );
+        }
+        return Ok(true);
+    };
+    let classes = addons.api.list(CLASSES).await?;
+    let is_in_the_way = |other: &&Value| !addons.owns(other) && (is_default(other) || name_of(other) == class.name);
+    match classes.iter().find(is_in_the_way) {
+        Some(other) if is_default(other) && !is_asked_for => {
+            addons.progress.note(&format!(
+                "the cluster has a default class of its own, {}, so seatrial makes none",
+                name_of(other)
+            ));
+            return Ok(false);
+        }
+        Some(other) => {
+            let what = if is_default(other) { "is the cluster's default already" } else { "exists already" };
+            let help =
+                "seatrial takes nothing over; change that class, give this one another `name`, or set `enabled: false`";
+            document.report(
+                Finding::error(Code::NotOurs, &section, format!("the class `{}` {what}", name_of(other)), help)
+                    .at_key(),
+            );
+        }
+        None => {}
+    }
+    let driver = class.driver.provisioner();
+    if !spec.platform.has_nodes()
+        && addons.api.get(&format!("/apis/storage.k8s.io/v1/csidrivers/{driver}")).await?.is_none()
+    {
+        let help = "install it, or set `storage.defaultClass.enabled: false`; if one of `charts` brings it, allow this finding";
+        document.report(
+            Finding::error(
+                Code::MissingKind,
+                &section,
+                format!("the cluster lacks the CSI driver {driver}, so no claim would bind"),
+                help,
+            )
+            .at_key(),
+        );
+    }
+    Ok(true)
+}
+
+/// A driver that went away would leave its volumes impossible to attach or detach.
+async fn drivers_in_use(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<()> {
+    let classes = addons.api.list(CLASSES).await?;
+    let goes = |driver: &Driver| {
+        let was_ours = classes.iter().any(|class| addons.owns(class) && class["provisioner"] == driver.provisioner());
+        was_ours && *driver != Driver::Local && spec.storage.as_ref().is_none_or(|class| class.driver != *driver)
+    };
+    let Some(driver) = Driver::ALL.into_iter().find(goes) else { return Ok(()) };
+    let volumes = addons.api.list("/api/v1/persistentvolumes").await?;
+    if let Some(volume) = volumes.iter().find(|volume| volume["spec"]["csi"]["driver"] == driver.provisioner()) {
+        let message = format!(
+            "this would remove the driver {}, which the volume {} needs",
+            driver.provisioner(),
+            name_of(volume)
+        );
+        document.report(
+            Finding::error(
+                Code::CannotChange,
+                &Path::of("storage.defaultClass"),
+                message,
+                "keep the provisioner until its volumes are gone",
+            )
+            .at_key(),
+        );
+    }
+    Ok(())
+}

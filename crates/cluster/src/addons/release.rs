@@ -1,0 +1,266 @@
+//! A Helm release: an ordinary one, which `helm list` shows, with a label that makes it this folder's.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_trait::async_trait;
+use seatrial_base::{Stage, Version, digest};
+use seatrial_check::Spec;
+use seatrial_check::addons::{Release, gpu};
+use seatrial_engine::{Change, Field, Fields, Found, Id, Outline, Resource};
+use seatrial_helm::{Capabilities, Chart, manifests};
+use seatrial_node::api_id;
+use seatrial_render::yaml;
+use serde_json::{Value, json};
+
+use super::leftovers::{self, RELEASE};
+use super::{Addons, OWNER};
+use crate::objects::LANE;
+
+/// Labels of the release: the start of the chart's digest, and the version that the file gave it.
+const CONTENT: &str = "seatrial-chart";
+const VERSION: &str = "seatrial-version";
+const CDI: &str = "CDI";
+const TIMEOUT: &str = "--timeout=10m";
+
+pub(crate) struct ReleaseResource {
+    addons: Arc<Addons>,
+    release: Release,
+    chart: Chart,
+    values: Value,
+    needs: Vec<Id>,
+    cluster: Capabilities,
+    /// The values and the objects, with secrets left out.
+    shown: (String, Option<String>),
+}
+
+/// Helm's record of each revision of a release, oldest first.
+pub(super) async fn history(addons: &Addons, namespace: &str, name: &str) -> Result<Vec<Value>> {
+    let mut records = addons
+        .api
+        .list_metadata(&format!("/api/v1/namespaces/{namespace}/secrets?labelSelector=owner%3Dhelm,name%3D{name}"))
+        .await?;
+    records.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
+    Ok(records)
+}
+
+fn label<'r>(record: &'r Value, key: &str) -> &'r str {
+    record["metadata"]["labels"][key].as_str().unwrap_or_default()
+}
+
+/// Runs helm on the cluster.
+async fn helm(addons: &Addons, args: &[&str]) -> Result<String> {
+    let access = addons.api.for_helm().await?;
+    addons.helm().await?.run(&[args, &access.flags()].concat(), &[]).await
+}
+
+pub(super) async fn uninstall(addons: &Addons, namespace: &str, name: &str) -> Result<()> {
+    if history(addons, namespace, name).await?.last().is_some_and(|record| addons.owns(record)) {
+        helm(addons, &["uninstall", name, "--namespace", namespace, "--wait", "--cascade=foreground", TIMEOUT]).await?;
+    }
+    leftovers::remove(addons, namespace, name).await
+}
+
+impl ReleaseResource {
+    pub async fn new(addons: Arc<Addons>, spec: &Spec, release: Release, needs: Vec<Id>) -> Result<Self> {
+        let helm = addons.helm().await?;
+        let chart = seatrial_helm::fetch(&release, &addons.store, helm, &*addons.progress).await?;
+        let mut values = release.effective_values(&|_| false);
+        values.sort_all_objects();
+        let (masked, cluster) =
+            (spec.masked_values(&values), Capabilities { kubernetes: spec.version, api_versions: Vec::new() });
+        // Only for the diff. A chart that does not render with its secrets masked goes without.
+        let objects = helm.render(&release, &chart, &masked, &cluster, false).await.ok().map(|rendered| {
+            let is_shown = |it: &seatrial_helm::Manifest| {
+                it.kind != "Secret" && !it.is_crd() && !it.is_test && !it.text.contains("PRIVATE KEY")
+            };
+            manifests(&rendered).into_iter().filter(is_shown).map(|it| it.text).collect()
+        });
+        Ok(Self { shown: (yaml(&masked), objects), addons, release, chart, values, needs, cluster })
+    }
+
+    pub fn outline_of(namespace: &str, name: &str) -> Outline {
+        let id = Id::new("release", &format!("{namespace}/{name}"));
+        Outline::new(id, LANE, format!("release {namespace}/{name}"), Stage::Install).within(api_id()).precious()
+    }
+
+    /// A label's value cannot hold the `+` of a version.
+    fn version(&self) -> String {
+        let stated =
+            self.release.version.as_ref().filter(|it| self.chart.name == gpu::NAME && it.parse::<Version>().is_ok());
+        stated.unwrap_or(&self.chart.version).replace('+', "_")
+    }
+
+    fn fields(&self, version: &str, content: &str, values: &Value, status: &str) -> Fields {
+        let mut fields = Fields::from([
+            ("version".into(), Field::text(version)),
+            ("values".into(), Field::opaque(digest::of(values.to_string()))),
+            ("objects".into(), Field::opaque(digest::of(format!("{content} {values}")))),
+            ("status".into(), Field::text(status)),
+        ]);
+        if let Ok(version) = version.parse::<Version>().map(|it| (self.chart.name == gpu::NAME).then_some(it)) {
+            fields.extend(
+                version.map(|version| {
+                    (CDI.into(), Field::text(if gpu::uses_cdi(version, values) { "on" } else { "off" }))
+                }),
+            );
+        }
+        fields
+    }
+
+    async fn make_namespace(&self) -> Result<()> {
+        let (api, name) = (&self.addons.api, &self.release.namespace);
+        if api.get(&format!("/api/v1/namespaces/{name}")).await?.is_none() {
+            let mut labels = json!({OWNER: self.addons.cluster_id});
+            if self.release.privileged {
+                labels["pod-security.kubernetes.io/enforce"] = "privileged".into();
+            }
+            api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Helm never upgrades a chart's `crds/`. One that somebody else installed is left as it is.
+    async fn apply_crds(&self) -> Result<()> {
+        let (helm, api) = (self.addons.helm().await?, &self.addons.api);
+        let render = async |crds| {
+            helm.render(&self.release, &self.chart, &self.values, &self.cluster, crds).await.map(|it| manifests(&it))
+        };
+        if !self.chart.has_crds() {
+            return Ok(());
+        }
+        let (all, templated) = tokio::try_join!(render(true), render(false))?;
+        for crd in
+            all.iter().filter(|crd| crd.is_crd() && !templated.iter().any(|it| it.is_crd() && it.name == crd.name))
+        {
+            let path = format!("{}/{}", leftovers::CRDS, crd.name);
+            if api.get(&path).await?.is_some_and(|live| !self.addons.owns(&live)) {
+                self.addons.progress.note(&format!("the CRD {} is not seatrial's, and is left as it is", crd.name));
+                continue;
+            }
+            let mut body: Value = serde_saphyr::from_str(&crd.text).with_context(|| crd.name.clone())?;
+            body["metadata"]["labels"][OWNER] = self.addons.cluster_id.as_str().into();
+            body["metadata"]["annotations"][RELEASE] =
+                format!("{}/{}", self.release.namespace, self.release.name).into();
+            api.apply(&body).await?;
+            let is_served = async || {
+                let live = api.get(&path).await?.unwrap_or_default();
+                ensure!(
+                    crate::api::items(&live["status"]["conditions"])
+                        .any(|it| it["type"] == "Established" && it["status"] == "True"),
+                    "{} is not served",
+                    crd.name
+                );
+                Ok(())
+            };
+            crate::ready::until(crate::ready::SHORT, is_served).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings a release that failed or was interrupted back to its last good revision, or to nothing.
+    async fn undo(&self) -> Result<&'static str> {
+        let Release { name, namespace, .. } = &self.release;
+        let records = history(&self.addons, namespace, name).await?;
+        let is_good = |record: &&Value| matches!(label(record, "status"), "deployed" | "superseded");
+        match (records.last(), records.iter().rfind(is_good)) {
+            (Some(last), Some(good)) if last != good => {
+                helm(
+                    &self.addons,
+                    &[
+                        "rollback",
+                        name,
+                        label(good, "version"),
+                        "--namespace",
+                        namespace,
+                        "--force-conflicts",
+                        "--cleanup-on-fail",
+                        TIMEOUT,
+                    ],
+                )
+                .await?;
+                Ok("the release was rolled back")
+            }
+            (Some(_), None) => {
+                helm(&self.addons, &["uninstall", name, "--namespace", namespace, "--no-hooks", TIMEOUT])
+                    .await
+                    .map(|_| "the release was removed again")
+            }
+            _ => Ok("the release is as it was"),
+        }
+    }
+}
+
+#[async_trait]
+impl Resource for ReleaseResource {
+    fn outline(&self) -> Outline {
+        Self::outline_of(&self.release.namespace, &self.release.name).needs(self.needs.iter().cloned())
+    }
+
+    fn wanted(&self) -> Fields {
+        let mut fields = self.fields(&self.version(), &self.chart.sha256[..32], &self.values, "deployed");
+        fields.entry("values".into()).and_modify(|field| field.text = Some(self.shown.0.clone()));
+        fields.entry("objects".into()).and_modify(|field| field.text = self.shown.1.clone());
+        fields
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let Release { name, namespace, .. } = &self.release;
+        let Some(record) = history(&self.addons, namespace, name).await?.pop() else { return Ok(Found::Absent) };
+        ensure!(self.addons.owns(&record), "it exists, and seatrial did not make it");
+        let ask = async |what| {
+            anyhow::Ok(serde_json::from_str::<Value>(
+                &helm(&self.addons, &["get", what, name, "--namespace", namespace, "--output=json"]).await?,
+            )?)
+        };
+        let (mut values, about) = tokio::try_join!(ask("values"), ask("metadata"))?;
+        if values.is_null() {
+            values = json!({});
+        }
+        values.sort_all_objects();
+        // An upgrade by hand keeps our labels, so they count only while the chart is the one that they describe.
+        let installed = about["version"].as_str().unwrap_or_default().replace('+', "_");
+        let version =
+            if label(&record, "seatrial-chart-version") == installed { label(&record, VERSION) } else { &installed };
+        Ok(Found::Present(self.fields(version, label(&record, CONTENT), &values, label(&record, "status"))))
+    }
+
+    async fn apply(&self) -> Result<()> {
+        let Self { addons, release, chart, values, .. } = self;
+        let is_foreign =
+            history(addons, &release.namespace, &release.name).await?.last().is_some_and(|record| !addons.owns(record));
+        ensure!(!is_foreign, "it exists, and seatrial did not make it");
+        self.undo().await?;
+        self.make_namespace().await?;
+        self.apply_crds().await?;
+        let labels = format!(
+            "--labels={OWNER}={},{CONTENT}={},{VERSION}={},seatrial-chart-version={}",
+            addons.cluster_id,
+            &chart.sha256[..32],
+            self.version(),
+            chart.version.replace('+', "_")
+        );
+        let wait = if release.wait { "--wait=watcher" } else { "--wait=hookOnly" };
+        let access = addons.api.for_helm().await?;
+        let flags = [
+            &["--install", "--skip-crds", "--reset-values", "--force-conflicts", &labels, wait, TIMEOUT][..],
+            &access.flags(),
+        ]
+        .concat();
+        let Err(error) = addons.helm().await?.with_values("upgrade", release, chart, values, &flags).await else {
+            return Ok(());
+        };
+        Err(match self.undo().await {
+            Ok(outcome) => anyhow!("{error}\n{outcome}"),
+            Err(second) => anyhow!("{error}\nand undoing that failed too: {second:#}"),
+        })
+    }
+
+    fn disruption(&self, update: &Change) -> Option<String> {
+        let flipped = update.differences.iter().find(|difference| difference.name == CDI);
+        Some(
+            flipped.map_or("upgrades the release", |it| gpu::cdi_consequence(it.after.as_deref() == Some("on"))).into(),
+        )
+    }
+}

@@ -1,0 +1,92 @@
+//! The `existing` platform: a cluster that someone else built. It has no machines of ours, only an API.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use seatrial_base::{Failure, Stage, Version};
+use seatrial_check::spec::KubeconfigContext;
+use seatrial_check::{ExistingCluster, Spec};
+use seatrial_config::model::CloudProvider;
+use seatrial_engine::{Outline, Remover, Resource};
+use seatrial_node::{Platform, Reconnaissance, Shell};
+use seatrial_render::{Blueprint, Endpoint, Layout, Node};
+
+use crate::api::Api;
+
+const PROVIDER_IDS: [(&str, CloudProvider); 4] = [
+    ("aws:", CloudProvider::Aws),
+    ("gce:", CloudProvider::Gce),
+    ("openstack:", CloudProvider::OpenStack),
+    ("ibm", CloudProvider::IbmCloud),
+];
+
+/// The cluster behind a kubeconfig.
+pub(crate) struct Contact {
+    pub api: Arc<Api>,
+    /// That of `kube-system`, which lasts as long as the cluster does.
+    pub uid: String,
+    pub facts: ExistingCluster,
+}
+
+impl Contact {
+    /// `known` is the cluster that the folder was applied to.
+    pub async fn make(access: &KubeconfigContext, known: Option<&str>) -> Result<Self> {
+        let api = Api::of_user(access).await?;
+        api.choose().await.map_err(|error| {
+            Failure::from_error(&error, Stage::Infrastructure).help("check that kubectl reaches it with this context")
+        })?;
+        let system = api.get("/api/v1/namespaces/kube-system").await?.context("the cluster has no kube-system")?;
+        let uid = system["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+        if known.is_some_and(|known| known != uid) {
+            let failure = Failure::new(
+                Stage::Configuration,
+                "the kubeconfig leads to another cluster than the one this folder was applied to",
+            );
+            return Err(failure.help("point it back, or use a new folder for the new cluster").into());
+        }
+        let reported = api.get("/version").await?.unwrap_or_default();
+        let release = reported["gitVersion"].as_str().unwrap_or_default().split(['-', '+']).next().unwrap_or_default();
+        let version: Version = release.parse().map_err(anyhow::Error::msg)?;
+        let nodes = api.list("/api/v1/nodes?limit=50").await?;
+        let cloud_of = |id: &str| PROVIDER_IDS.iter().find(|(start, _)| id.starts_with(start)).map(|(_, cloud)| *cloud);
+        let cloud = nodes.iter().filter_map(|node| node["spec"]["providerID"].as_str()).find_map(cloud_of);
+        Ok(Self { api: Arc::new(api), uid, facts: ExistingCluster { version, cloud } })
+    }
+}
+
+pub(crate) struct NoMachines;
+
+#[async_trait]
+impl Platform for NoMachines {
+    async fn reconnoitre(&self, _: &Spec, _: Option<&str>) -> Result<Reconnaissance> {
+        Ok(Reconnaissance::default())
+    }
+
+    fn resources(&self, _: &Blueprint) -> Vec<Arc<dyn Resource>> {
+        Vec::new()
+    }
+
+    fn traces(&self, _: &[Node]) -> Vec<Outline> {
+        Vec::new()
+    }
+
+    fn shell(&self, _: &Node) -> Shell {
+        unreachable!("its layout has no nodes")
+    }
+
+    fn endpoints(&self, _: &str, _: &Layout) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
+    fn deletes_disks(&self) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl Remover for NoMachines {
+    async fn delete(&self, outline: &Outline) -> Result<()> {
+        bail!("{} is not seatrial's to delete", outline.id)
+    }
+}

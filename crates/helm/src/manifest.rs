@@ -1,0 +1,49 @@
+//! What `helm template` prints, one object at a time.
+
+use seatrial_config::yaml;
+
+pub struct Manifest {
+    /// As rendered, so that the API server reads what it would read from Helm.
+    pub text: String,
+    pub api_version: String,
+    pub kind: String,
+    /// Empty for an object that has only a `generateName`.
+    pub name: String,
+    pub namespace: Option<String>,
+    pub is_test: bool,
+    pub is_default_class: bool,
+}
+
+pub fn manifests(rendered: &str) -> Vec<Manifest> {
+    let mut documents = vec![String::new()];
+    for line in rendered.split_inclusive('\n') {
+        match documents.last_mut().filter(|_| line.trim_end() != "---") {
+            Some(document) => document.push_str(line),
+            None => documents.push(String::new()),
+        }
+    }
+    documents.into_iter().filter_map(Manifest::of).collect()
+}
+
+impl Manifest {
+    fn of(text: String) -> Option<Self> {
+        let root = yaml::parse(&text, 0).ok()?.documents.into_iter().next()?;
+        let field = |keys: &[&str]| {
+            Some(keys.iter().try_fold(&root, |node, key| node.get(key)).filter(|it| !it.is_null())?.text()?.to_owned())
+        };
+        let annotation = |key| field(&["metadata", "annotations", key]).unwrap_or_default();
+        Some(Self {
+            api_version: field(&["apiVersion"])?,
+            kind: field(&["kind"])?,
+            name: field(&["metadata", "name"]).unwrap_or_default(),
+            namespace: field(&["metadata", "namespace"]).filter(|name| !name.is_empty()),
+            is_test: annotation("helm.sh/hook").contains("test"),
+            is_default_class: annotation("storageclass.kubernetes.io/is-default-class") == "true",
+            text,
+        })
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.kind == "CustomResourceDefinition"
+    }
+}

@@ -1,0 +1,104 @@
+//! Getting a release's chart: from its path, or from the cache, pinned by the lock file.
+
+use anyhow::{Context, Result, bail, ensure};
+use seatrial_artifacts::{ChartPin, Entry, Store};
+use seatrial_base::progress::Progress;
+use seatrial_base::{digest, files};
+use seatrial_check::addons::{ChartSource, Release, gpu};
+
+use crate::{Chart, Helm};
+
+const ARCHIVE: &str = "chart.tgz";
+
+pub async fn fetch(release: &Release, store: &Store, helm: &Helm, progress: &dyn Progress) -> Result<Chart> {
+    let (chart, source) = match &release.source {
+        ChartSource::Local(path) => (Chart::open(path).with_context(|| path.display().to_string())?, "local".into()),
+        ChartSource::Remote { chart, repo } => {
+            let wanted = [repo.as_deref(), Some(chart), release.version.as_deref()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" ");
+            // A mirror's address may hold a password, and does not change which chart is meant.
+            let source =
+                store.mirror().map_or(wanted.clone(), |mirror| wanted.replace(mirror.trim_end_matches('/'), "https:/"));
+            let pull = Pull { chart, repo: repo.as_deref(), store, helm, progress };
+            (pull.pinned(release, &source).await.with_context(|| format!("cannot fetch the chart {source}"))?, source)
+        }
+    };
+    // A checkout of NVIDIA's chart does not know its own release, so there the version only says which rules apply.
+    let is_stated = matches!(release.source, ChartSource::Local(_)) && chart.name != gpu::NAME;
+    if let Some(version) = release
+        .version
+        .as_ref()
+        .filter(|it| is_stated && it.trim_start_matches('v') != chart.version.trim_start_matches('v'))
+    {
+        bail!("the chart there has the version {}, not {version}", chart.version);
+    }
+    store.pin_chart(ChartPin {
+        release: key(release),
+        source,
+        version: chart.version.clone(),
+        sha256: chart.sha256.clone(),
+    });
+    Ok(chart)
+}
+
+fn key(release: &Release) -> String {
+    format!("{}/{}", release.namespace, release.name)
+}
+
+struct Pull<'a> {
+    chart: &'a str,
+    repo: Option<&'a str>,
+    store: &'a Store,
+    helm: &'a Helm,
+    progress: &'a dyn Progress,
+}
+
+impl Pull<'_> {
+    async fn pinned(&self, release: &Release, source: &str) -> Result<Chart> {
+        // An exact version that was fetched before needs no network, even for a folder that has no lock file yet.
+        let memory = self.store.cache.folder("charts")?.join(format!("{}.json", digest::of(source)));
+        let remembered = files::read_json::<(String, String)>(&memory)
+            .ok()
+            .flatten()
+            .filter(|it| Some(&it.0) == release.version.as_ref());
+        let locked =
+            self.store.chart_pin(&key(release)).filter(|pin| pin.source == source).map(|pin| (pin.version, pin.sha256));
+        let scratch = tempfile::tempdir()?;
+        let ((version, sha256), fresh) = match locked.or(remembered) {
+            Some(known) => (known, None),
+            None => {
+                let chart = self.pull(release.version.as_deref(), scratch.path()).await?;
+                ((chart.version.clone(), chart.sha256.clone()), Some(chart))
+            }
+        };
+        let fill = async |mut entry: Entry| {
+            let chart = match fresh {
+                Some(chart) => chart,
+                None => self.pull(Some(&version), scratch.path()).await?,
+            };
+            ensure!(
+                chart.sha256 == sha256,
+                "version {version} is not the file that seatrial.lock pins; remove its entry to take the new one"
+            );
+            entry.add(ARCHIVE, std::fs::File::open(&chart.path)?).map(|()| entry)
+        };
+        let stored = self.store.cache.file(&format!("charts/{sha256}"), ARCHIVE, true, fill).await?;
+        files::write_json(&memory, &(&version, &sha256), 0o644)?;
+        Chart::open(&stored.path)
+    }
+
+    async fn pull(&self, version: Option<&str>, folder: &std::path::Path) -> Result<Chart> {
+        let task = self.progress.begin("download", &format!("chart {}", self.chart), None);
+        let flags = [("repo", self.repo), ("version", version), ("destination", folder.to_str())];
+        let flags: Vec<_> =
+            flags.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect();
+        let args: Vec<_> =
+            ["pull"].into_iter().chain(flags.iter().map(String::as_str)).chain(["--", self.chart]).collect();
+        self.helm.run(&args, &[]).await?;
+        task.finish();
+        Chart::open(&std::fs::read_dir(folder)?.next().context("helm fetched no file")??.path())
+    }
+}

@@ -1,0 +1,247 @@
+//! The CSI drivers that have no chart, and the credentials of all of them.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use seatrial_check::addons::storage::{Class, Driver};
+use serde_json::{Value, json};
+
+use crate::objects::{binding, control_plane_taint, role};
+
+const SIDECARS: &str = "registry.k8s.io/sig-storage";
+const SOCKET: &str = "/csi/csi.sock";
+
+/// What sets one driver apart.
+struct Recipe {
+    name: &'static str,
+    image: &'static str,
+    controller_args: &'static [&'static str],
+    node_args: &'static [&'static str],
+    env: Vec<Value>,
+    /// The Secret that is mounted, and where.
+    secret: Option<(&'static str, &'static str)>,
+    /// It reads that Secret through the API too, on every node.
+    reads_secret: bool,
+    /// It needs the machine's metadata service.
+    host_network: bool,
+}
+
+pub(crate) fn objects(class: &Class) -> Vec<Value> {
+    let credentials = class.credentials.as_deref();
+    let variable = |name: &str, value: &str| json!({"name": name, "value": value});
+    let (secret, recipe) = match class.driver {
+        Driver::Local => return Vec::new(),
+        Driver::AwsEbs => (
+            credentials
+                .and_then(|it| it.split_once(':'))
+                .map(|(id, key)| secret("aws-secret", &[("key_id", id), ("access_key", key)])),
+            None,
+        ),
+        Driver::Cinder => (credentials.map(|it| secret("cinder-csi-cloud-config", &[("cloud.conf", it)])), None),
+        Driver::GcePd => {
+            let recipe = Recipe {
+                name: "csi-gce-pd",
+                image: "registry.k8s.io/cloud-provider-gcp/gcp-compute-persistent-disk-csi-driver:v1.26.0",
+                controller_args: &[
+                    "--run-node-service=false",
+                    "--supports-dynamic-iops-provisioning=hyperdisk-balanced,hyperdisk-extreme",
+                    "--supports-dynamic-throughput-provisioning=hyperdisk-balanced,hyperdisk-throughput,hyperdisk-ml",
+                ],
+                node_args: &["--run-controller-service=false", "--node-name=$(KUBE_NODE_NAME)"],
+                env: Vec::from_iter(
+                    credentials.map(|_| variable("GOOGLE_APPLICATION_CREDENTIALS", "/etc/cloud-sa/cloud-sa.json")),
+                ),
+                secret: credentials.map(|_| ("cloud-sa", "/etc/cloud-sa")),
+                reads_secret: false,
+                host_network: true,
+            };
+            (credentials.map(|it| secret("cloud-sa", &[("cloud-sa.json", it)])), Some(recipe))
+        }
+        Driver::IbmVpc => {
+            let settings = [
+                ("SECRET_CONFIG_PATH", "/etc/storage_ibmc"),
+                ("VPC_ENABLED", "True"),
+                ("VPC_API_TIMEOUT", "90s"),
+                ("VPC_RETRY_ATTEMPT", "10"),
+                ("VPC_RETRY_INTERVAL", "60"),
+            ];
+            let recipe = Recipe {
+                name: "ibm-vpc-block-csi",
+                image: "registry.k8s.io/cloud-provider-ibm/ibm-vpc-block-csi-driver:v5.2.21",
+                controller_args: &["--lock_enabled=false"],
+                node_args: &[],
+                env: settings.map(|(name, value)| variable(name, value)).into(),
+                secret: Some(("storage-secret-store", "/etc/storage_ibmc")),
+                reads_secret: true,
+                host_network: false,
+            };
+            (credentials.map(|it| secret("storage-secret-store", &[("slclient.toml", it)])), Some(recipe))
+        }
+    };
+    secret.into_iter().chain(recipe.into_iter().flat_map(|recipe| recipe.objects(class.driver.provisioner()))).collect()
+}
+
+fn namespaced(api_version: &str, kind: &str, name: &str, key: &str, body: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "kube-system"}, key: body})
+}
+
+fn secret(name: &str, entries: &[(&str, &str)]) -> Value {
+    namespaced(
+        "v1",
+        "Secret",
+        name,
+        "data",
+        entries.iter().map(|(key, text)| (*key, BASE64_STANDARD.encode(text))).collect(),
+    )
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+impl Recipe {
+    fn objects(&self, driver: &str) -> Vec<Value> {
+        let (read, storage) = (["get", "list", "watch"], "storage.k8s.io");
+        let controller_rules = json!([
+            rule("", &["persistentvolumes"], &["get", "list", "watch", "create", "delete", "patch", "update"]),
+            rule("", &["persistentvolumeclaims"], &["get", "list", "watch", "update"]),
+            rule("", &["persistentvolumeclaims/status"], &["patch", "update"]),
+            rule("", &["nodes", "pods"], &read),
+            rule("", &["events"], &["list", "watch", "create", "patch", "update"]),
+            rule(storage, &["storageclasses", "csinodes", "volumeattributesclasses"], &read),
+            rule(storage, &["volumeattachments"], &["get", "list", "watch", "patch", "update"]),
+            rule(storage, &["volumeattachments/status"], &["patch"]),
+        ]);
+        let spec = json!({"attachRequired": true, "podInfoOnMount": self.reads_secret});
+        let mut objects = vec![
+            json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": driver}, "spec": spec}),
+        ];
+        for (part, rules) in [("controller", controller_rules), ("node", json!([rule("", &["nodes"], &read)]))] {
+            let name = format!("{}-{part}", self.name);
+            let account = json!({"kind": "ServiceAccount", "name": name, "namespace": "kube-system"});
+            objects.extend([
+                namespaced("v1", "ServiceAccount", &name, "automountServiceAccountToken", true.into()),
+                role(&name, &rules),
+                binding(&name, &name, &account),
+            ]);
+            objects.extend(self.rights_in_namespace(&name, part == "controller", &account));
+            let labels = json!({"app.kubernetes.io/name": name});
+            let mut pod = if part == "controller" { self.controller() } else { self.node(driver) };
+            (pod["serviceAccountName"], pod["hostNetwork"]) = (name.as_str().into(), self.host_network.into());
+            pod.as_object_mut().into_iter().for_each(|pod| pod.retain(|_, value| *value != false));
+            let spec =
+                json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+            objects.push(namespaced(
+                "apps/v1",
+                if part == "controller" { "Deployment" } else { "DaemonSet" },
+                &name,
+                "spec",
+                spec,
+            ));
+        }
+        objects
+    }
+
+    fn rights_in_namespace(&self, name: &str, elects: bool, account: &Value) -> Vec<Value> {
+        let mut rules = Vec::from_iter(elects.then(|| {
+            rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "update", "delete"])
+        }));
+        if let Some((secret, _)) = self.secret.filter(|_| self.reads_secret) {
+            let mut own = rule("", &["secrets"], &["get", "list", "watch"]);
+            own["resourceNames"] = json!([secret, "ibm-cloud-credentials"]);
+            rules.extend([own, rule("", &["configmaps"], &["get", "list", "watch"])]);
+        }
+        let rbac = "rbac.authorization.k8s.io";
+        let mut binding = namespaced(&format!("{rbac}/v1"), "RoleBinding", name, "subjects", json!([account]));
+        binding["roleRef"] = json!({"apiGroup": rbac, "kind": "Role", "name": name});
+        if rules.is_empty() {
+            Vec::new()
+        } else {
+            vec![namespaced(&format!("{rbac}/v1"), "Role", name, "rules", rules.into()), binding]
+        }
+    }
+
+    fn driver(&self, args: &[&str], mut mounts: Vec<Value>, has_secret: bool) -> Value {
+        let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+        let mut env = vec![
+            field("KUBE_NODE_NAME", "spec.nodeName"),
+            field("POD_NAME", "metadata.name"),
+            field("POD_NAMESPACE", "metadata.namespace"),
+        ];
+        if has_secret {
+            env.extend(self.env.clone());
+            mounts.extend(
+                self.secret.map(|(_, path)| json!({"name": "credentials", "mountPath": path, "readOnly": true})),
+            );
+        }
+        let args: Value =
+            [format!("--endpoint=unix:{SOCKET}")].into_iter().chain(args.iter().map(ToString::to_string)).collect();
+        json!({"name": "driver", "image": self.image, "args": args, "env": env, "volumeMounts": mounts})
+    }
+
+    fn secret_volume(&self) -> Option<Value> {
+        self.secret.map(|(name, _)| json!({"name": "credentials", "secret": {"secretName": name}}))
+    }
+
+    fn controller(&self) -> Value {
+        let socket = json!({"name": "socket", "mountPath": "/csi"});
+        let sidecar = |(name, version, own): (&str, &str, &[&str])| {
+            let args =
+                [&[&format!("--csi-address={SOCKET}"), "--leader-election", "--timeout=600s"], own].concat().join(" ");
+            json!({"name": name, "image": format!("{SIDECARS}/{name}:{version}"), "args": args.split(' ').collect::<Value>(), "volumeMounts": [socket]})
+        };
+        let sidecars = [
+            ("csi-provisioner", "v5.2.0", &["--default-fstype=ext4", "--extra-create-metadata"][..]),
+            ("csi-attacher", "v4.8.1", &[]),
+            ("csi-resizer", "v1.13.2", &["--handle-volume-inuse-error=false"]),
+        ];
+        let containers: Value = [self.driver(self.controller_args, vec![socket.clone()], true)]
+            .into_iter()
+            .chain(sidecars.map(sidecar))
+            .collect();
+        // It holds the cloud's credentials, which no worker should.
+        json!({
+            "priorityClassName": "system-cluster-critical",
+            "nodeSelector": {control_plane_taint().key: ""},
+            "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+            "containers": containers,
+            "volumes": std::iter::once(json!({"name": "socket", "emptyDir": {}})).chain(self.secret_volume()).collect::<Value>(),
+        })
+    }
+
+    fn node(&self, driver: &str) -> Value {
+        let plugin = format!("/var/lib/kubelet/plugins/{driver}");
+        let shown = [
+            ("kubelet", "/var/lib/kubelet"),
+            ("dev", "/dev"),
+            ("sys", "/sys"),
+            ("udev-etc", "/etc/udev"),
+            ("udev-lib", "/lib/udev"),
+            ("udev-run", "/run/udev"),
+        ];
+        let socket = json!({"name": "socket", "mountPath": "/csi"});
+        let mut mounts: Vec<_> =
+            shown.iter().map(|(name, path)| json!({"name": name, "mountPath": path})).chain([socket.clone()]).collect();
+        mounts[0]["mountPropagation"] = "Bidirectional".into();
+        let mut container = self.driver(self.node_args, mounts, self.reads_secret);
+        container["securityContext"] = json!({"privileged": true});
+        if let Some(env) = container["env"].as_array_mut().filter(|_| self.reads_secret) {
+            env.push(json!({"name": "IS_NODE_SERVER", "value": "true"}));
+        }
+        let registrar = json!({
+            "name": "registrar",
+            "image": format!("{SIDECARS}/csi-node-driver-registrar:v2.13.0"),
+            "args": [format!("--csi-address={SOCKET}"), format!("--kubelet-registration-path={plugin}/csi.sock")],
+            "volumeMounts": [socket, {"name": "registry", "mountPath": "/registration"}],
+        });
+        let folders =
+            shown.into_iter().chain([("socket", plugin.as_str()), ("registry", "/var/lib/kubelet/plugins_registry")]);
+        let volumes =
+            folders.map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
+        json!({
+            "priorityClassName": "system-node-critical",
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [container, registrar],
+            "volumes": volumes.chain(self.secret_volume().filter(|_| self.reads_secret)).collect::<Value>(),
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! The default StorageClass, and the rights with which the agent serves folders on the nodes.
+
+use seatrial_check::addons::storage::{Class, Driver};
+use serde_json::{Value, json};
+
+use crate::objects::{admission_policy, binding, group, role};
+
+pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+/// On a node-local PersistentVolume: the node that holds it.
+pub const VOLUME_NODE: &str = "seatrial/node";
+pub const LOCAL_PROVISIONER: &str = Driver::Local.provisioner();
+/// The start of such a volume's name, which is also its folder's.
+pub const VOLUME_PREFIX: &str = "folder-";
+pub(crate) const NODES: &str = "seatrial:nodes";
+pub(crate) const NODE_PREFIX: &str = "seatrial:node:";
+
+pub fn storage_class(class: &Class) -> Value {
+    let mut object = json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": class.name, "annotations": {DEFAULT_CLASS: "true"}},
+        "provisioner": class.driver.provisioner(),
+        "reclaimPolicy": class.reclaim_policy,
+        // A disk lives in one zone and a folder on one node, so the pod is placed first.
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowVolumeExpansion": class.driver != Driver::Local,
+    });
+    if !class.parameters.is_empty() {
+        object["parameters"] = json!(class.parameters);
+    }
+    if !class.mount_options.is_empty() {
+        object["mountOptions"] = json!(class.mount_options);
+    }
+    if !class.zones.is_empty() {
+        object["allowedTopologies"] =
+            json!([{"matchLabelExpressions": [{"key": class.driver.zone_key(), "values": class.zones}]}]);
+    }
+    object
+}
+
+/// RBAC cannot tell one node's volumes from another's, so a policy narrows the right to delete.
+pub(crate) fn node_rights() -> Vec<Value> {
+    let rules = json!([{"apiGroups": [""], "resources": ["persistentvolumes"], "verbs": ["list", "watch", "delete"]}]);
+    let is_own_and_released = format!(
+        "has(oldObject.metadata.labels) && '{VOLUME_NODE}' in oldObject.metadata.labels && oldObject.status.phase == 'Released' && \
+         request.userInfo.username == '{NODE_PREFIX}' + oldObject.metadata.labels['{VOLUME_NODE}']"
+    );
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumes"]}]},
+        "matchConditions": [{"name": "by-a-node", "expression": format!("'{NODES}' in request.userInfo.groups")}],
+        "validations": [{"expression": is_own_and_released, "message": "a node may delete only its own released volumes"}],
+    });
+    [role(NODES, &rules), binding(NODES, NODES, &group(NODES))]
+        .into_iter()
+        .chain(admission_policy("seatrial-node-volumes", policy))
+        .collect()
+}

@@ -1,0 +1,354 @@
+//! Charts before the throw-away API server: their CRDs are installed, and every object is sent through a dry run.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::{Client, StatusCode};
+use seatrial_base::Version;
+use seatrial_check::addons::{Release, gpu};
+use seatrial_config::{Code, Document, Finding, Path, Step};
+use seatrial_helm::dead_values::Search;
+use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
+use serde_json::Value;
+
+use crate::blame::{Setting, suspicion};
+use crate::complaint::{self, pattern};
+
+/// What other objects are refused without. These are really made, which does no harm on a throw-away server.
+const PREREQUISITES: [&str; 4] = ["Namespace", "ServiceAccount", "PriorityClass", "RuntimeClass"];
+const MOST_SUSPECTS: usize = 60;
+
+/// What the cluster that the chart is meant for would refuse beyond the API's own rules.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct HouseRules {
+    pub refuses_network_policies: bool,
+    pub has_default_class: bool,
+    /// Someone else's cluster may have kinds that the trial's lacks.
+    pub may_have_other_kinds: bool,
+    pub kubernetes_is_known: bool,
+}
+
+pub(crate) struct Bench<'a> {
+    api: &'a Client,
+    helm: &'a Helm,
+    rules: HouseRules,
+    cluster: Capabilities,
+    /// By API version and kind: the plural, and whether it lives in a namespace.
+    kinds: HashMap<(String, String), (String, bool)>,
+}
+
+impl<'a> Bench<'a> {
+    pub async fn new(api: &'a Client, helm: &'a Helm, kubernetes: Version, rules: HouseRules) -> Result<Self> {
+        let mut bench = Self {
+            api,
+            helm,
+            rules,
+            cluster: Capabilities { kubernetes, api_versions: Vec::new() },
+            kinds: HashMap::new(),
+        };
+        bench.discover().await?;
+        Ok(bench)
+    }
+
+    async fn discover(&mut self) -> Result<()> {
+        self.kinds.clear();
+        for root in ["api", "apis"] {
+            let request = self
+                .api
+                .get(format!("https://localhost/{root}"))
+                .header("accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
+            let groups: Value = serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?;
+            let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
+            for (group, version) in list(&groups["items"])
+                .iter()
+                .flat_map(|group| list(&group["versions"]).into_iter().map(move |it| (group, it)))
+            {
+                let parts = [&group["metadata"]["name"], &version["version"]].into_iter().filter_map(Value::as_str);
+                let api_version = parts.collect::<Vec<_>>().join("/");
+                for resource in list(&version["resources"]) {
+                    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+                    self.kinds.insert(
+                        (api_version.clone(), text(&resource["responseKind"]["kind"])),
+                        (text(&resource["resource"]), resource["scope"] == "Namespaced"),
+                    );
+                }
+            }
+        }
+        let names: BTreeSet<_> =
+            self.kinds.keys().flat_map(|(version, kind)| [version.clone(), format!("{version}/{kind}")]).collect();
+        self.cluster.api_versions = names.into_iter().collect();
+        Ok(())
+    }
+
+    pub async fn judge(&mut self, release: &Release, chart: &Chart, document: &mut Document) -> Result<()> {
+        // The file's own rules have seen to the `gpuOperator` section.
+        if chart.name == gpu::NAME
+            && !release.values_path.starts_with(&Path::of("gpuOperator"))
+            && let Ok(version) = release.version.as_ref().unwrap_or(&chart.version).parse()
+        {
+            let kubernetes = self.rules.kubernetes_is_known.then_some(self.cluster.kubernetes);
+            gpu::findings(release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));
+        }
+        let mut withheld = Vec::new();
+        let mut unknown_kinds = BTreeSet::new();
+        let mut problems =
+            self.problems(release, chart, &values(release, document, &withheld), &mut unknown_kinds).await?;
+        let mut unmendable: Vec<String> = Vec::new();
+        let mut findings = Vec::new();
+        while let Some(problem) =
+            problems.iter().find(|it| !unmendable.iter().any(|known| complaint::is_same(known, it))).cloned()
+        {
+            let mut suspects = settings(release, &|path| is_out(path, document, &withheld));
+            suspects.sort_by_cached_key(|setting| {
+                std::cmp::Reverse((points_at(setting, &problem), suspicion(setting, &problem)))
+            });
+            let mut culprit = None;
+            for suspect in suspects.into_iter().take(MOST_SUSPECTS) {
+                let without = values(release, document, &[&withheld[..], std::slice::from_ref(&suspect.path)].concat());
+                let now = self.problems(release, chart, &without, &mut BTreeSet::new()).await?;
+                // Leaving out a value that the chart requires hides the problem behind another, and proves nothing.
+                let is_hidden = now.iter().any(|it| it.starts_with(UNRENDERED)) && !problem.starts_with(UNRENDERED);
+                let count = |all: &[String]| all.iter().filter(|it| complaint::is_same(it, &problem)).count();
+                if !is_hidden && count(&now) < count(&problems) {
+                    (culprit, problems) = (Some(suspect), now);
+                    break;
+                }
+            }
+            let help = advice(&problem);
+            match culprit {
+                Some(setting) => {
+                    let finding = Finding::error(Code::Refused, &setting.path, problem.as_str(), help);
+                    findings.push(if setting.values.is_empty() || problem.contains("not declared") {
+                        finding.at_key()
+                    } else {
+                        finding
+                    });
+                    withheld.push(setting.path);
+                }
+                None => {
+                    findings.push(Finding::error(
+                        Code::Refused,
+                        &release.chart_path,
+                        problem.as_str(),
+                        format!("no value of yours causes this; {help}"),
+                    ));
+                    unmendable.push(problem);
+                }
+            }
+        }
+        for kind in unknown_kinds {
+            let message = format!(
+                "the chart makes a {kind}, a kind that neither Kubernetes {} nor a chart before it defines",
+                self.cluster.kubernetes
+            );
+            findings.push(match self.rules.may_have_other_kinds {
+                true => Finding::warning(
+                    Code::Unjudged,
+                    &release.chart_path,
+                    message,
+                    "its CRD must be in the cluster already",
+                ),
+                false => Finding::error(
+                    Code::MissingKind,
+                    &release.chart_path,
+                    message,
+                    "put the chart with its CRD first, or switch that part off",
+                ),
+            });
+        }
+        let search = Search { helm: self.helm, release, chart, cluster: &self.cluster };
+        if !unmendable.iter().any(|problem| problem.starts_with(UNRENDERED)) {
+            findings.extend(search.findings(&values(release, document, &withheld)).await);
+        }
+        document.report_all(findings);
+        Ok(())
+    }
+
+    /// Why the chart does not render, or else each refusal of one of its objects.
+    async fn problems(
+        &mut self,
+        release: &Release,
+        chart: &Chart,
+        values: &Value,
+        unknown_kinds: &mut BTreeSet<String>,
+    ) -> Result<Vec<String>> {
+        let mut objects = match self.helm.render(release, chart, values, &self.cluster, true).await {
+            Ok(rendered) => manifests(&rendered),
+            Err(error) => {
+                return Ok(split_schema_errors(&error.to_string())
+                    .map(|reason| format!("{UNRENDERED}: {reason}"))
+                    .collect());
+            }
+        };
+        objects.retain(|object| !object.is_test);
+        let mut problems = self.install_crds(release, &objects).await?;
+        let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: '{}'}}}}", release.namespace);
+        for object in
+            manifests(&namespace).iter().chain(&objects).filter(|object| PREREQUISITES.contains(&object.kind.as_str()))
+        {
+            self.send(object, release, false).await?;
+        }
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            objects.iter().filter(|it| !it.is_crd()).partition(|it| self.kinds.contains_key(&key(it)));
+        unknown_kinds.extend(unknown.iter().map(|object| format!("{} of {}", object.kind, object.api_version)));
+        let this = &*self;
+        let refusals: Vec<_> =
+            stream::iter(known).map(|object| this.refusals(object, release)).buffered(8).try_collect().await?;
+        problems.extend(refusals.concat());
+        Ok(problems)
+    }
+
+    /// Those that an earlier rendering has installed are known by their kinds, and are not sent again.
+    async fn install_crds(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<String>> {
+        let is_served = |bench: &Self, crd: &Manifest| {
+            bench.kinds.iter().any(|((version, _), (plural, _))| {
+                crd.name == format!("{plural}.{}", version.split('/').next().unwrap_or_default())
+            })
+        };
+        let (mut problems, mut awaited) = (Vec::new(), Vec::new());
+        for crd in objects.iter().filter(|object| object.is_crd() && !is_served(self, object)) {
+            match self.send(crd, release, false).await? {
+                Some(refusal) => problems.push(format!("the API server refuses the CRD {}: {refusal}", crd.name)),
+                None => awaited.push(crd),
+            }
+        }
+        // A CRD that serves no version never shows up.
+        for _ in 0..100 {
+            if awaited.iter().all(|crd| is_served(self, crd)) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            self.discover().await?;
+        }
+        Ok(problems)
+    }
+
+    async fn refusals(&self, object: &Manifest, release: &Release) -> Result<Vec<String>> {
+        let Manifest { kind, name, .. } = object;
+        if kind == "NetworkPolicy"
+            && object.api_version.starts_with("networking.k8s.io/")
+            && self.rules.refuses_network_policies
+        {
+            return Ok(vec![format!(
+                "the cluster refuses the NetworkPolicy {name}, since `Routed` would not enforce it"
+            )]);
+        }
+        if kind == "StorageClass" && object.is_default_class && self.rules.has_default_class {
+            return Ok(vec![format!("the StorageClass {name} would be a second default")]);
+        }
+        let refusal = self.send(object, release, true).await?;
+        Ok(refusal
+            .iter()
+            .flat_map(|text| split_api_errors(text))
+            .map(|reason| format!("the API server refuses the {kind} {name}: {reason}"))
+            .collect())
+    }
+
+    /// A server-side apply, as Helm makes it. Returns what is wrong with the object itself.
+    async fn send(&self, object: &Manifest, release: &Release, is_dry: bool) -> Result<Option<String>> {
+        let Some((plural, is_namespaced)) = self.kinds.get(&key(object)) else { return Ok(None) };
+        let root = if object.api_version.contains('/') { "apis" } else { "api" };
+        let mut url = reqwest::Url::parse(&format!("https://localhost/{root}/{}", object.api_version))?;
+        let scope = ["namespaces", object.namespace.as_ref().unwrap_or(&release.namespace)]
+            .into_iter()
+            .filter(|_| *is_namespaced);
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.extend(scope).push(plural).extend(Some(&object.name).filter(|name| !name.is_empty()));
+        }
+        url.set_query(Some(if is_dry {
+            "fieldManager=helm&fieldValidation=Strict&dryRun=All"
+        } else {
+            "fieldManager=helm&fieldValidation=Strict"
+        }));
+        let request = match object.name.is_empty() {
+            true => self.api.post(url).header("content-type", "application/yaml"),
+            false => self.api.patch(url).header("content-type", "application/apply-patch+yaml"),
+        };
+        let answer = request.body(object.text.clone()).send().await?;
+        let status = answer.status();
+        let body: Value = serde_json::from_slice(&answer.bytes().await?).unwrap_or_default();
+        let message = body["message"].as_str().unwrap_or_default();
+        // Other refusals are about what this empty cluster lacks: a namespace, a webhook, a Service's range.
+        let is_its_fault = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
+            && !message.contains("failed to allocate IP");
+        Ok((is_its_fault || (status.is_server_error() && message.contains("typed patch object")))
+            .then(|| message.into()))
+    }
+}
+
+const UNRENDERED: &str = "the chart does not render";
+
+fn key(object: &Manifest) -> (String, String) {
+    (object.api_version.clone(), object.kind.clone())
+}
+
+fn is_out(path: &Path, document: &Document, withheld: &[Path]) -> bool {
+    document.is_in_doubt(path) || withheld.iter().any(|out| path.starts_with(out))
+}
+
+fn values(release: &Release, document: &Document, withheld: &[Path]) -> Value {
+    release.effective_values(&|path| is_out(path, document, withheld))
+}
+
+/// Each key and each single item of the user's values that is still in force.
+fn settings(release: &Release, is_out: &dyn Fn(&Path) -> bool) -> Vec<Setting> {
+    let mut all = Setting::inside(&release.values_path, &release.values);
+    all.retain(|setting| !is_out(&setting.path));
+    all
+}
+
+/// How many of the last steps of a value's path are those of the field that a refusal names.
+fn points_at(setting: &Setting, problem: &str) -> usize {
+    let spelt = |from: usize| Path(setting.inner.0[from..].into());
+    let is_named = |from: &usize| {
+        let (dotted, slashed) = (spelt(*from).to_string(), spelt(*from).key_names().collect::<Vec<_>>().join("/"));
+        let ends =
+            [format!(".{dotted}:"), format!("{dotted}\""), format!("/{slashed}'"), format!("'{dotted}' not allowed")];
+        matches!(setting.inner.0[*from], Step::Key(_)) && ends.iter().any(|end| problem.contains(end))
+    };
+    (0..setting.inner.0.len()).find(is_named).map_or(0, |from| setting.inner.0.len() - from)
+}
+
+fn split_api_errors(message: &str) -> Vec<String> {
+    let reasons = pattern(r"(?s)^(?:failed to create typed patch object \(.*?\): (?:errors:)?|.*? is invalid: )(.*)")
+        .captures(message);
+    let reasons = reasons.and_then(|it| it.get(1)).map_or(message, |it| it.as_str()).trim();
+    let list = reasons.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let parts = pattern(r", ((?:spec|metadata|data|rules|subjects|webhooks)[.\[:])")
+        .replace_all(list.unwrap_or_default(), "\n$1");
+    let value = pattern(r"&value\.valueUnstructured\{Value:(.*)\}");
+    (if list.is_some() { &parts } else { reasons })
+        .lines()
+        .map(|line| value.replace(line.trim(), "$1").into())
+        .collect()
+}
+
+fn split_schema_errors(message: &str) -> impl Iterator<Item = String> {
+    let listed: Vec<_> = message.lines().filter_map(|line| line.strip_prefix("- ")).map(String::from).collect();
+    let is_schema = message.contains("specifications of the schema") && !listed.is_empty();
+    if is_schema { listed } else { vec![message.split_whitespace().collect::<Vec<_>>().join(" ")] }.into_iter()
+}
+
+fn advice(problem: &str) -> &'static str {
+    match problem {
+        _ if problem.contains("expected string") || problem.contains("want string") => {
+            "text is needed here, so quote the value"
+        }
+        _ if problem.contains("not declared")
+            || problem.contains("unknown field")
+            || problem.contains("not allowed") =>
+        {
+            "no such field exists; remove or correct it"
+        }
+        _ if problem.contains("NetworkPolicy") => {
+            "switch the chart's policy off, or set `networking.unenforcedPolicies: Allow`"
+        }
+        _ if problem.contains("second default") => {
+            "switch that off in the chart, or set `storage.defaultClass.enabled: false`"
+        }
+        _ if problem.contains("missing in charts/") => "run `helm dependency build` in the chart's folder",
+        _ => "change the values until the chart takes them",
+    }
+}
