@@ -6,14 +6,14 @@ export SEATRIAL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/seatrial
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 RELEASE := $(TARGET)/release/seatrial
 DEBUG := $(TARGET)/debug/seatrial
-KEPT := SEATRIAL_CACHE,SHARED,http_proxy,https_proxy,no_proxy
+KEPT := SEATRIAL_CACHE,SHARED,CHARTS,http_proxy,https_proxy,no_proxy
 ifneq ($(shell id -u),0)
 SUDO := sudo --preserve-env=$(KEPT)
 # Cargo builds as you, and runs only the test programs through sudo.
 AS_ROOT := --config "target.'cfg(all())'.runner = ['sudo', '--preserve-env=$(KEPT)']"
 endif
 
-.PHONY: try test lint conformance bench soak reference
+.PHONY: try test lint conformance public-charts bench soak reference
 
 try:
 	@scripts/packages.sh run
@@ -41,6 +41,10 @@ conformance:
 	cargo test --workspace --locked --test openshift -- --ignored
 	cargo test --workspace --locked --no-run
 	scripts/conformance.sh $(DEBUG)
+
+# CHARTS names a folder of unpacked charts.
+public-charts:
+	cargo test --workspace --locked $(AS_ROOT) --test it public_charts -- --ignored --nocapture
 
 bench:
 	@scripts/packages.sh test $(TARGET)/tmp

@@ -71,6 +71,13 @@ hosts_file() {
 openssl req -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=a -keyout "$work/key" -out "$work/crt" 2>/dev/null
 printf '%s\n' 'apiVersion: kubeadm.k8s.io/v1beta4' 'kind: ClusterConfiguration' 'kubernetesVersion: v1.34.3' '---' \
   'apiVersion: kubeadm.k8s.io/v1beta4' 'kind: InitConfiguration' 'localAPIEndpoint: {advertiseAddress: 192.0.2.1}' >"$work/kubeadm.yaml"
+# The tests' chart, which has a CRD and random lines, with 50 more values: texts, numbers and switches.
+cp -r "$(dirname "$0")/../crates/seatrial/tests/it/chart" "$work"
+values=$(seq 50 | awk '{ split("text " $1 " true", kinds); printf "v%s: %s, ", $1, kinds[$1 % 3 + 1] }')
+{
+  echo 'apiVersion: v1' && echo 'kind: ConfigMap' && echo 'metadata: {name: many}' && echo 'data:'
+  seq 50 | sed 's/.*/  v&: {{ quote .Values.v& }}/'
+} >"$work/chart/templates/many.yaml"
 hosts_file 500 >"$work/500.yaml"
 hosts_file 5000 >"$work/5000.yaml"
 "$seatrial" check --dir "$work/local" >/dev/null 2>&1
@@ -86,6 +93,8 @@ for ((run = 1; run <= runs; run++)); do
   timed bare bare_start
   printf '%s\n' "$head" 'platform: {local: {}}' "baseDomain: run-$run-$$.example.test" >"$work/new.yaml"
   timed trial "$seatrial" check --depth trial "$work/new.yaml"
+  echo "charts: [{name: a, chart: chart, values: {$values}}]" >>"$work/new.yaml"
+  timed with-chart "$seatrial" check --depth trial "$work/new.yaml"
   timed validate kubeadm config validate --config "$work/kubeadm.yaml"
   timed file "$seatrial" check --depth file --dir "$work/local"
   for size in 500 5000; do
@@ -113,6 +122,7 @@ printf '%-58s %8s %8s %6s\n' "median of $runs, in seconds" seatrial other ratio
 compare "1+2 on local, to a running pod / kubeadm" create kubeadm 0.7
 compare "apply with nothing to do, over SSH / kubeadm's create" idle kubeadm 0.1
 compare "uncached trial / bare etcd and API server" trial bare 2
+compare "trial with a chart of 50 values / without" with-chart trial 3
 compare "check --depth file / kubeadm config validate" file validate 1
 compare "check of 5,000 hosts / of 500" time-5000 time-500 12
 compare "the same, in MiB" memory-5000 memory-500 12

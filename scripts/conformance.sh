@@ -5,7 +5,7 @@ seatrial=$1
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
-"$SHARED/cases/run" "$seatrial" file trial
+"$SHARED/cases/run" "$seatrial" file trial storage
 
 "$seatrial" import inventory "$SHARED/cases/inventory/hosts" >"$scratch/imported.yaml" 2>"$scratch/remarks"
 "$seatrial" check --depth trial --artifacts packages "$scratch/imported.yaml"

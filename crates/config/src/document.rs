@@ -326,7 +326,20 @@ impl Document {
                 // Kubernetes writes an environment as a list of `name` and `value`.
                 let named = node.get("name").and_then(|name| name.text()).is_some_and(Secrets::is_secret_name);
                 for entry in entries.iter().filter(|entry| !matches!(entry.key.as_str(), "fromFile" | "fromEnv")) {
-                    let announced = is_secret_key(&entry.key) || (named && entry.key == "value");
+                    // Without its colon or the space after it, a secret becomes a part of its key.
+                    let swallowed = entry.key.split_once([' ', '=', ':']);
+                    if let Some((_, rest)) =
+                        swallowed.filter(|(name, _)| Secrets::looks_secret(&entry.key) || Secrets::is_mentioned(name))
+                    {
+                        rest.split([' ', ':', '@', '"', '\''])
+                            .filter(|piece| !piece.starts_with('/'))
+                            .for_each(|piece| self.secrets.add(piece));
+                        self.hide(entry.key_span);
+                    }
+                    // A mistyped URL no longer looks like one with a password.
+                    let is_url = ["proxy", "mirror"].iter().any(|end| entry.key.to_ascii_lowercase().ends_with(end));
+                    let has_login = is_url && entry.value.text().is_some_and(|text| text.contains('@'));
+                    let announced = is_secret_key(&entry.key) || (named && entry.key == "value") || has_login;
                     self.find_secrets(&entry.value, announced);
                 }
             }

@@ -11,6 +11,7 @@ const SHORTEST_LOOSE_MATCH: usize = 4;
 const SECRET_WORDS: &str = "secrets?|passw(or)?d|token|credentials?|(api|access|private|client)[-_]?key(-data)?|auths?";
 
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("({SECRET_WORDS})$")));
+static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_WORDS));
 static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let assigned = r#"["']?[ \t]*[:=][ \t]*[^ \t\r\n]"#;
     pattern(&format!(r"PRIVATE KEY|://[^/ \t\r\n]*:[^ \t\r\n]*@|({SECRET_WORDS}){assigned}"))
@@ -36,6 +37,10 @@ impl Secrets {
     /// Whether a key such as `AWS_SECRET_ACCESS_KEY` announces a secret.
     pub fn is_secret_name(key: &str) -> bool {
         SECRET_NAME.is_match(key)
+    }
+
+    pub(crate) fn is_mentioned(text: &str) -> bool {
+        SECRET_WORD.is_match(text)
     }
 
     /// Whether text holds a private key, a URL with a password, or an assignment to a secret name.

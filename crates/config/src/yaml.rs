@@ -189,6 +189,7 @@ impl Builder<'_> {
             let Kind::Scalar { text, plain } = &key.kind else {
                 let help = "quote it if it is text; a template such as `{{ name }}` must be filled in first";
                 self.parsed.findings.push(*stop(Code::Syntax, key.span, "a key must be text", help));
+                self.parsed.dropped.push(Entry { key: String::new(), key_span: key.span, value: value.clone() });
                 continue;
             };
             let entry = Entry { key: text.clone(), key_span: key.span, value: value.clone() };

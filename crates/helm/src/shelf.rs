@@ -95,8 +95,14 @@ impl Pull<'_> {
         let flags = [("repo", self.repo), ("version", version), ("destination", folder.to_str())];
         let flags: Vec<_> =
             flags.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect();
-        let args: Vec<_> =
-            ["pull"].into_iter().chain(flags.iter().map(String::as_str)).chain(["--", self.chart]).collect();
+        // As Docker does, a registry on this computer is spoken to without TLS.
+        let is_here = ["oci://localhost:", "oci://127.0.0.1:"].iter().any(|start| self.chart.starts_with(start));
+        let args: Vec<_> = ["pull"]
+            .into_iter()
+            .chain(is_here.then_some("--plain-http"))
+            .chain(flags.iter().map(String::as_str))
+            .chain(["--", self.chart])
+            .collect();
         self.helm.run(&args, &[]).await?;
         task.finish();
         Chart::open(&std::fs::read_dir(folder)?.next().context("helm fetched no file")??.path())

@@ -242,11 +242,12 @@ impl<'a> Bench<'a> {
         Ok(refusal
             .iter()
             .flat_map(|text| split_api_errors(text))
+            .filter(|reason| !is_empty_key(reason))
             .map(|reason| format!("the API server refuses the {kind} {name}: {reason}"))
             .collect())
     }
 
-    /// A server-side apply, as Helm makes it. Returns what is wrong with the object itself.
+    /// A server-side apply, which names every undeclared field at once. Returns what is wrong with the object itself.
     async fn send(&self, object: &Manifest, release: &Release, is_dry: bool) -> Result<Option<String>> {
         let Some((plural, is_namespaced)) = self.kinds.get(&key(object)) else { return Ok(None) };
         let root = if object.api_version.contains('/') { "apis" } else { "api" };
@@ -309,6 +310,11 @@ fn points_at(setting: &Setting, problem: &str) -> usize {
         matches!(setting.inner.0[*from], Step::Key(_)) && ends.iter().any(|end| problem.contains(end))
     };
     (0..setting.inner.0.len()).find(is_named).map_or(0, |from| setting.inner.0.len() - from)
+}
+
+/// Only a server-side apply refuses these, and the install is none.
+fn is_empty_key(reason: &str) -> bool {
+    reason.split_once(": Invalid value: \"null\"").is_some_and(|(field, _)| !field.ends_with(']'))
 }
 
 fn split_api_errors(message: &str) -> Vec<String> {

@@ -63,7 +63,9 @@ pub(crate) fn is_same(a: &str, b: &str) -> bool {
 
 /// Of a list of errors, those that are no longer in `rest`.
 pub(crate) fn without(complaint: &str, rest: Option<&str>) -> String {
-    let Some((_, list)) = complaint.strip_suffix(']').and_then(|it| it.split_once('[')).filter(|it| it.1.contains(", ")) else {
+    let Some((_, list)) =
+        complaint.strip_suffix(']').and_then(|it| it.split_once('[')).filter(|it| it.1.contains(", "))
+    else {
         return complaint.into();
     };
     let gone: Vec<_> = list

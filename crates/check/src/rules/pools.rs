@@ -17,6 +17,9 @@ const MANAGED_LABELS: &[&str] =
 const CLOUD_NAME_OVERHEAD: usize = "-xxxxx--z-xxxxx".len();
 
 pub(super) fn check(input: &Input, document: &mut Document) {
+    if input.platform() == Some("existing") {
+        return;
+    }
     let pools = input.pools();
     let mut names = HashMap::new();
     let mut machines = 0;

@@ -21,6 +21,8 @@ use crate::objects::LANE;
 const CONTENT: &str = "seatrial-chart";
 const VERSION: &str = "seatrial-version";
 const CDI: &str = "CDI";
+/// Many charts leave a key empty in a custom resource, which a server-side apply refuses and any other request drops.
+const CLIENT_SIDE: &str = "--server-side=false";
 const TIMEOUT: &str = "--timeout=10m";
 
 pub(crate) struct ReleaseResource {
@@ -174,7 +176,7 @@ impl ReleaseResource {
                         label(good, "version"),
                         "--namespace",
                         namespace,
-                        "--force-conflicts",
+                        CLIENT_SIDE,
                         "--cleanup-on-fail",
                         TIMEOUT,
                     ],
@@ -243,11 +245,9 @@ impl Resource for ReleaseResource {
         );
         let wait = if release.wait { "--wait=watcher" } else { "--wait=hookOnly" };
         let access = addons.api.for_helm().await?;
-        let flags = [
-            &["--install", "--skip-crds", "--reset-values", "--force-conflicts", &labels, wait, TIMEOUT][..],
-            &access.flags(),
-        ]
-        .concat();
+        let flags =
+            [&["--install", "--skip-crds", "--reset-values", CLIENT_SIDE, &labels, wait, TIMEOUT][..], &access.flags()]
+                .concat();
         let Err(error) = addons.helm().await?.with_values("upgrade", release, chart, values, &flags).await else {
             return Ok(());
         };

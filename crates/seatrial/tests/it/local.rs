@@ -275,7 +275,13 @@ fn every_field_changes_the_plan_or_is_refused(project: &Project) {
     let (full, mut fields): (Value, _) = (serde_saphyr::from_str(FULL).unwrap(), Vec::new());
     leaves(&INSTALL_CONFIG, &Path::default(), &mut fields);
     // Where artifacts are fetched from changes no cluster, and these say only what is so already.
-    let inert = ["artifacts.mirror", "platform.local", "controlPlane.platform.local", "compute[0].platform.local"];
+    let inert = [
+        "artifacts.mirror",
+        "platform.local",
+        "controlPlane.platform.local",
+        "compute[0].platform.local",
+        "gpuOperator.enabled",
+    ];
     for (path, example) in fields.into_iter().filter(|(path, _)| !inert.contains(&path.to_string().as_str())) {
         let value = match path.find(&full) {
             _ if example == json!({}) => json!({"featureGates": {"ImageVolume": false}}),

@@ -1,12 +1,12 @@
 //! Real clusters on plain SSH hosts.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use seatrial_base::Artifact;
 use serde_json::{Value, json};
 
 use crate::support::hosts::{GATEWAY, Hosts, address, config, pool};
-use crate::support::mirror::{Server, packaged, upstream};
+use crate::support::mirror::{Registry, Server, packaged, upstream};
 use crate::support::writer::Writer;
 use crate::support::*;
 
@@ -326,14 +326,6 @@ fn the_live_check_reports_every_host_at_once_and_changes_none() {
     assert!(!on_terminal(7).fails(3, &["has changed"]).contains("Trust it"));
 }
 
-struct Registry(std::process::Child);
-
-impl Drop for Registry {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 #[test]
 fn upstream_artifacts_registries_keys_and_proxy_reach_the_nodes() {
     let hosts = Hosts::boot(1);
@@ -372,13 +364,7 @@ imageDigestSources: [{{source: source.example.test/team, mirrors: ['{registry}/c
         "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
     });
     project.write("registry.yaml", settings.to_string());
-    let mut serve = Command::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/registry/usr/bin/docker-registry"));
-    serve
-        .args(["serve", "registry.yaml"])
-        .current_dir(project.folder.path())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    let _registry = Registry(serve.spawn().expect("`make test` unpacks Debian's registry server"));
+    let _registry = Registry::start(&project);
 
     project.ok("create cluster");
     assert_has(&project.read("seatrial.lock"), &["source: upstream", "https://dl.k8s.io/release/v1.34.3/bin/linux/"]);

@@ -163,3 +163,22 @@ fn lay_out() -> Files {
     );
     files
 }
+
+/// Debian's registry server, on the settings in a project's `registry.yaml`.
+pub struct Registry(std::process::Child);
+
+impl Registry {
+    pub fn start(project: &super::Project) -> Self {
+        let mut serve =
+            std::process::Command::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/registry/usr/bin/docker-registry"));
+        serve.args(["serve", "registry.yaml"]).current_dir(project.folder.path());
+        serve.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null());
+        Self(serve.spawn().expect("`make test` unpacks Debian's registry server"))
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

@@ -85,6 +85,21 @@ impl Project {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    #[track_caller]
+    pub fn edit(&self, name: &str, from: &str, to: &str) {
+        assert_has(&self.read(name), &[from]);
+        self.write(name, self.read(name).replace(from, to));
+    }
+
+    /// Adds a copy of the tests' own chart, as the folder `chart`.
+    pub fn with_chart(self) -> Self {
+        Outcome::of(
+            Command::new("cp").args(["-r", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/chart")]).arg(self.path("")),
+        )
+        .ok();
+        self
+    }
+
     pub fn configure(&self, config: &str) {
         self.write("install-config.yaml", config);
     }
@@ -216,6 +231,7 @@ pub fn isolate() -> MutexGuard<'static, bool> {
         RELEASES
             .iter()
             .for_each(|version| drop(Project::new(&format!("{LOCAL}kubernetes: {{version: {version}}}")).ok("stage")));
+        Project::new(&format!("{LOCAL}charts: [{{name: a, chart: chart}}]")).with_chart().ok("stage");
         *is_warm = true;
     }
     // SAFETY: only sharing the table of file descriptors is unsafe to give up.
