@@ -62,7 +62,9 @@ impl Input {
 
     pub fn source(&self) -> ArtifactSource {
         let runs_here = matches!(self.platform(), Some("local" | "existing") | None);
-        let is_newer = self.options.existing.is_some_and(|cluster| cluster.version.minor > NEWEST_PACKAGE.minor);
+        let last_seen = self.options.locked_version.filter(|_| self.platform() == Some("existing"));
+        let theirs = self.options.existing.map(|cluster| cluster.version).or(last_seen);
+        let is_newer = theirs.is_some_and(|version| version.minor > NEWEST_PACKAGE.minor);
         let usual = if runs_here && !is_newer { ArtifactSource::Packages } else { ArtifactSource::Upstream };
         self.options.source.or(self.config.artifacts.source).unwrap_or(usual)
     }

@@ -252,6 +252,13 @@ impl Search<'_> {
     }
 }
 
+/// The key of the chart's that the last key of `path` may be a slip for.
+pub fn likely_key(chart: &Chart, path: &Path) -> Option<String> {
+    let templates = Templates::of(chart);
+    nearest(path.last_key(), templates.keys_in(&path.parent()).into_iter().filter(|key| *key != path.last_key()))
+        .map(Into::into)
+}
+
 /// The switches that are off in the sections around a value, or that stand beside those, such as a sub-chart's.
 fn switches(path: &Path, values: &Value, templates: &Templates) -> Vec<Path> {
     let is_off = |switch: &Path| {

@@ -6,6 +6,9 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{digest, files};
 use seatrial_check::addons::{ChartSource, Release, gpu};
 
+use seatrial_config::Secrets;
+use serde_json::{Value, json};
+
 use crate::{Chart, Helm};
 
 const ARCHIVE: &str = "chart.tgz";
@@ -90,18 +93,51 @@ impl Pull<'_> {
         Chart::open(&stored.path)
     }
 
+    /// The chart's reference, and the flags that go with it. With `--repo`, Helm would use none of the user's logins.
+    async fn in_repository(&self, url: &str, private: &std::path::Path) -> Result<(String, Vec<String>)> {
+        let (name, flags) = if Secrets::looks_secret(url) {
+            // A mirror's password must not stand on a command line.
+            let file = private.join("repositories.yaml");
+            files::write_json(&file, &json!({"repositories": [{"name": "mirror", "url": url}]}), 0o600)?;
+            (
+                "mirror".to_owned(),
+                vec![
+                    format!("--repository-config={}", file.display()),
+                    format!("--repository-cache={}", private.display()),
+                ],
+            )
+        } else {
+            let added: Vec<Value> =
+                serde_json::from_str(&self.helm.run(&["repo", "list", "--output=json"], &[]).await?)?;
+            let is_it = |it: &&Value| {
+                it["url"].as_str().is_some_and(|it| it.trim_end_matches('/') == url.trim_end_matches('/'))
+            };
+            match added.iter().find(is_it).and_then(|it| it["name"].as_str()) {
+                Some(name) => (name.into(), Vec::new()),
+                None => return Ok((self.chart.into(), vec![format!("--repo={url}")])),
+            }
+        };
+        let update: Vec<_> = ["repo", "update", &name].into_iter().chain(flags.iter().map(String::as_str)).collect();
+        self.helm.run(&update, &[]).await?;
+        Ok((format!("{name}/{}", self.chart), flags))
+    }
+
     async fn pull(&self, version: Option<&str>, folder: &std::path::Path) -> Result<Chart> {
         let task = self.progress.begin("download", &format!("chart {}", self.chart), None);
-        let flags = [("repo", self.repo), ("version", version), ("destination", folder.to_str())];
-        let flags: Vec<_> =
-            flags.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect();
+        let private = tempfile::tempdir()?;
+        let (chart, mut flags) = match self.repo {
+            Some(url) => self.in_repository(url, private.path()).await?,
+            None => (self.chart.into(), Vec::new()),
+        };
+        let named = [("version", version), ("destination", folder.to_str())];
+        flags.extend(named.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
         // As Docker does, a registry on this computer is spoken to without TLS.
         let is_here = ["oci://localhost:", "oci://127.0.0.1:"].iter().any(|start| self.chart.starts_with(start));
         let args: Vec<_> = ["pull"]
             .into_iter()
             .chain(is_here.then_some("--plain-http"))
             .chain(flags.iter().map(String::as_str))
-            .chain(["--", self.chart])
+            .chain(["--", &chart])
             .collect();
         self.helm.run(&args, &[]).await?;
         task.finish();

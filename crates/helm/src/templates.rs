@@ -35,6 +35,8 @@ pub(crate) struct Templates {
     named: BTreeSet<Path>,
     /// Those of them that are handed on whole, so that anything inside may be read.
     handed_on: HashSet<Path>,
+    /// Those that are looped over, so that their own keys are the user's to choose.
+    looped: HashSet<Path>,
     words: HashSet<String>,
     /// Where each sub-chart's values stand, and a switch that it depends on.
     conditions: Vec<(Path, Path)>,
@@ -100,6 +102,7 @@ impl Templates {
             let global = chain.starts_with(".global").then(|| keys.clone());
             for path in [base.join(&keys)].into_iter().chain(global) {
                 self.handed_on.extend((!BARE_TEST.is_match(action)).then(|| path.clone()));
+                self.looped.extend(action.contains("range ").then(|| path.clone()));
                 self.named.insert(path);
             }
         }
@@ -121,7 +124,10 @@ impl Templates {
     /// Whether a template could reach this path from a mapping above it, by keys that it spells out.
     pub fn may_reach(&self, path: &Path) -> bool {
         let is_spelt = |from: usize| Path(path.0[from..].into()).key_names().all(|key| self.words.contains(key));
-        (0..path.0.len()).any(|length| self.handed_on.contains(&path.prefix(length)) && is_spelt(length))
+        (0..path.0.len()).any(|length| {
+            let is_inside_item = self.looped.contains(&path.prefix(length)) && length + 1 < path.0.len();
+            self.handed_on.contains(&path.prefix(length)) && is_spelt(length + usize::from(is_inside_item))
+        })
     }
 
     /// The deepest mapping above this path, but for the top, that is handed on whole.

@@ -9,7 +9,7 @@ use reqwest::{Client, StatusCode};
 use seatrial_base::Version;
 use seatrial_check::addons::{Release, gpu};
 use seatrial_config::{Code, Document, Finding, Path, Step};
-use seatrial_helm::dead_values::Search;
+use seatrial_helm::dead_values::{Search, likely_key};
 use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
 use serde_json::Value;
 
@@ -119,12 +119,19 @@ impl<'a> Bench<'a> {
             let help = advice(&problem);
             match culprit {
                 Some(setting) => {
+                    let slip = likely_key(chart, &setting.inner).filter(|_| problem.ends_with("not allowed"));
+                    let help = slip.map_or(help.into(), |key| format!("did you mean `{key}`?"));
                     let finding = Finding::error(Code::Refused, &setting.path, problem.as_str(), help);
-                    findings.push(if setting.values.is_empty() || problem.contains("not declared") {
-                        finding.at_key()
-                    } else {
-                        finding
-                    });
+                    findings.push(
+                        if setting.values.is_empty()
+                            || problem.contains("not declared")
+                            || problem.ends_with("not allowed")
+                        {
+                            finding.at_key()
+                        } else {
+                            finding
+                        },
+                    );
                     withheld.push(setting.path);
                 }
                 None => {
@@ -332,7 +339,17 @@ fn split_api_errors(message: &str) -> Vec<String> {
 }
 
 fn split_schema_errors(message: &str) -> impl Iterator<Item = String> {
-    let listed: Vec<_> = message.lines().filter_map(|line| line.strip_prefix("- ")).map(String::from).collect();
+    let lines = message
+        .lines()
+        .filter_map(|line| line.trim_start().strip_prefix("- "))
+        .filter(|line| !line.ends_with(" failed"));
+    let one_by_one = |line: &str| match line.strip_suffix(" not allowed").and_then(|it| it.split_once(" properties ")) {
+        Some((place, names)) => {
+            names.split(", ").map(|name| format!("{place} properties {name} not allowed")).collect()
+        }
+        None => vec![line.to_owned()],
+    };
+    let listed: Vec<_> = lines.flat_map(one_by_one).collect();
     let is_schema = message.contains("specifications of the schema") && !listed.is_empty();
     if is_schema { listed } else { vec![message.split_whitespace().collect::<Vec<_>>().join(" ")] }.into_iter()
 }

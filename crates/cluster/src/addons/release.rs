@@ -50,6 +50,19 @@ fn label<'r>(record: &'r Value, key: &str) -> &'r str {
     record["metadata"]["labels"][key].as_str().unwrap_or_default()
 }
 
+/// Helm keeps no order of keys, and holds every number as a float.
+fn as_stored(value: &Value) -> Value {
+    match value {
+        Value::Object(map) => {
+            let sorted: std::collections::BTreeMap<_, _> = map.iter().collect();
+            sorted.into_iter().map(|(key, inner)| (key.clone(), as_stored(inner))).collect()
+        }
+        Value::Array(items) => items.iter().map(as_stored).collect(),
+        Value::Number(number) => number.as_f64().into(),
+        other => other.clone(),
+    }
+}
+
 /// Runs helm on the cluster.
 async fn helm(addons: &Addons, args: &[&str]) -> Result<String> {
     let access = addons.api.for_helm().await?;
@@ -94,10 +107,11 @@ impl ReleaseResource {
     }
 
     fn fields(&self, version: &str, content: &str, values: &Value, status: &str) -> Fields {
+        let stored = as_stored(values);
         let mut fields = Fields::from([
             ("version".into(), Field::text(version)),
-            ("values".into(), Field::opaque(digest::of(values.to_string()))),
-            ("objects".into(), Field::opaque(digest::of(format!("{content} {values}")))),
+            ("values".into(), Field::opaque(digest::of(stored.to_string()))),
+            ("objects".into(), Field::opaque(digest::of(format!("{content} {stored}")))),
             ("status".into(), Field::text(status)),
         ]);
         if let Ok(version) = version.parse::<Version>().map(|it| (self.chart.name == gpu::NAME).then_some(it)) {
@@ -220,7 +234,6 @@ impl Resource for ReleaseResource {
         if values.is_null() {
             values = json!({});
         }
-        values.sort_all_objects();
         // An upgrade by hand keeps our labels, so they count only while the chart is the one that they describe.
         let installed = about["version"].as_str().unwrap_or_default().replace('+', "_");
         let version =

@@ -21,7 +21,7 @@ fn shop(rest: &str, values: &str) -> String {
 #[test]
 fn add_ons_are_installed_changed_and_removed() {
     let _turn = isolate();
-    let project = Project::new(&shop("", "password: made-up-first")).with_chart();
+    let project = Project::new(&shop("", "password: made-up-first, replicas: 1.0, metrics: {port: null}")).with_chart();
     project.ok("create cluster");
     assert_has(&helm(&project, "list --all-namespaces"), &["shop-1.0.0", "deployed"]);
     assert_eq!(project.changes(), [Value::Null; 0]);
@@ -117,7 +117,7 @@ fn someone_elses_cluster_gets_add_ons_and_keeps_all_else(owner: &Project) {
     )));
     guest.ok("apply");
     assert_has(&helm(owner, "list --all-namespaces"), &["from-repo", "from-registry", "from-archive"]);
-    assert_has(&guest.read("seatrial.lock"), &["release: from-repo/from-repo", "version: 1.0.0"]);
+    assert_has(&guest.read("seatrial.lock"), &["release: from-repo/from-repo", "1.0.0"]);
     let asked = repository.requests().len();
     assert_has(&guest.ok("status"), &["is healthy"]);
     assert_eq!((guest.changes().len(), repository.requests().len()), (0, asked));

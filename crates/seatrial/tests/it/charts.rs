@@ -1,7 +1,8 @@
 //! Charts and classes before the trial.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::support::mirror::Server;
 use crate::support::*;
 
 const TRIAL: &str = "--depth trial --artifacts packages";
@@ -20,6 +21,7 @@ fn refused_and_dead_values_are_traced_to_their_lines() {
     port: 80  # no-effect: metrics.port
     dropped: {{a: 1, b: 2}}  # no-effect: another version
     onUpgrade: x  # inactive: real cluster
+    routes: {{mine: {{redirect: true, target: a}}}}  # inactive: other settings
     metrics: {{port: 9100}}  # inactive: `metrics.enabled` is off
     extra: {{colour: red}}  # inactive: `extra.enabled` is off
     widget:
@@ -47,6 +49,12 @@ fn a_chart_is_checked_with_helms_own_flags_and_the_operators_rules() {
     assert_eq!(places, ["command line:2 refused", "command line:3 no-effect", "a.yaml:3 no-effect"]);
     project.run("check --set a=b").fails(2, &["--chart"]);
 
+    let closed =
+        json!({"properties": {"metrics": {"additionalProperties": false, "properties": {"enabled": {}, "port": {}}}}});
+    project.write("chart/values.schema.json", closed.to_string());
+    let report = project.run("check --chart ./chart --set metrics.prot=1 --set metrics.other=1");
+    report.fails(3, &["command line:2", "did you mean `port`", "command line:3", "2 errors"]);
+
     project.edit("chart/Chart.yaml", "name: shop", "name: gpu-operator");
     project.edit("chart/templates/all.yaml", ".Values.widget.env", ".Values.toolkit.env");
     let flags = "--chart ./chart --set-string toolkit.env[0].name=CONTAINERD_SET_AS_DEFAULT,toolkit.env[0].value=true --version";
@@ -69,6 +77,35 @@ gpuOperator:
       - {{name: RUNTIME_SOCKET, value: a}}  # no-effect: overwrites"
     );
     assert_findings(&Project::new(""), "--depth file", &marked);
+}
+
+#[test]
+fn a_pod_network_is_a_chart_that_gets_the_files_networks_and_comes_through_the_mirror() {
+    let _turn = isolate();
+    let project = Project::new("").with_chart();
+    project.edit("chart/Chart.yaml", "name: shop\nversion: 1.0.0", "name: tigera-operator\nversion: v3.30.3-test");
+    sh(&format!("tar -czC '{}' -f '{}' chart", project.path("").display(), project.path("a.tgz").display()));
+
+    let entry = json!({"name": "tigera-operator", "version": "v3.30.3-test", "urls": ["a.tgz"]});
+    let index = json!({"apiVersion": "v1", "entries": {"tigera-operator": [entry]}}).to_string().into_bytes();
+    let files = [("index.yaml", index), ("a.tgz", std::fs::read(project.path("a.tgz")).unwrap())];
+    let mirror = Server::start(
+        "127.0.0.1",
+        files.map(|(name, bytes)| (format!("/docs.tigera.io/calico/charts/{name}"), bytes.into())).into(),
+    );
+    project.configure(&format!(
+        "{LOCAL}artifacts: {{mirror: '{}'}}
+networking: {{networkType: Calico, clusterNetwork: [{{cidr: 10.64.0.0/16, hostPrefix: 24}}]}}
+charts: [{{name: calico, version: '>=3.0.0-0', values: {{greeting: hi}}}}]\n",
+        mirror.url.replace("://", "://user:made-up-password@")
+    ));
+    assert_eq!(project.findings(TRIAL), [Value::Null; 0]);
+    assert!(mirror.requests().iter().any(|line| line.contains("a.tgz")));
+    project.ok("create manifests");
+    assert_has(
+        &project.read("manifests/releases/tigera-operator/calico/values.yaml"),
+        &["10.64.0.0/16", "greeting: hi"],
+    );
 }
 
 fn on_hosts(cloud: &str, class: &str) -> String {

@@ -12,6 +12,9 @@ data:
   {{- if .Values.metrics.enabled }}
   port: {{ .Values.metrics.port | quote }}
   {{- end }}
+  {{- range $name, $route := .Values.routes }}
+  {{ $name }}: {{ if $route.redirect }}elsewhere{{ else }}{{ $route.target }}{{ end }}
+  {{- end }}
   {{- if lookup "v1" "Secret" .Release.Namespace "earlier" }}
   onUpgrade: {{ .Values.onUpgrade | quote }}
   {{- end }}
