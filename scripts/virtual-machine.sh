@@ -23,12 +23,6 @@ END
 "$lab/vm.sh" up
 [[ $(on_vm stat -fc %T /sys/fs/cgroup) == cgroup2fs ]]
 
-echo "The ssh platform:"
-for command in 'create cluster' verify 'destroy cluster --yes'; do
-  # shellcheck disable=SC2086 # The command is several words.
-  "$lab/hosts.sh" in "$seatrial" --dir "$work/ssh" $command
-done
-
 echo "The local platform:"
 # The machine has no way out, so it gets the cache, and nft from the local machines' own image.
 cache=${SEATRIAL_CACHE:-$HOME/.cache/seatrial}
@@ -47,4 +41,11 @@ on_vm 'set -e
   [ "$(sysctl vm.overcommit_memory kernel.panic net.ipv4.ip_forward)" = "$before" ]
   ../seatrial destroy cluster --yes
   [ -z "$(find /sys/fs/cgroup -name "seatrial-vm*")" ]'
+
+echo "The ssh platform:"
+for command in 'create cluster' verify 'destroy cluster --yes'; do
+  # shellcheck disable=SC2086 # The command is several words.
+  "$lab/hosts.sh" in "$seatrial" --dir "$work/ssh" $command
+done
+
 echo "Both platforms work on cgroup v2."

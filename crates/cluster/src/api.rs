@@ -1,5 +1,6 @@
 //! The Kubernetes API, through whichever of a kubeconfig's contexts answers.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use seatrial_base::{Failure, Stage, one_of};
 use seatrial_check::spec::KubeconfigContext;
+use seatrial_helm::discovery;
 use serde_json::Value;
 
 /// Long enough to ride out the restart of the only API server.
@@ -52,8 +54,8 @@ pub(crate) enum Payload<'a> {
     Nothing,
     /// A media type's second half, and the body.
     Body(&'static str, &'a Value),
-    /// Asks for a list with nothing of its objects but their metadata.
-    OnlyMetadata,
+    /// The media type of the answer.
+    Accept(&'static str),
 }
 
 /// The status code of a request that the server refused.
@@ -141,9 +143,7 @@ impl Api {
     pub async fn once(&self, method: Method, path: &str, body: Payload<'_>) -> Result<String> {
         let request = Request::builder().method(method).uri(path);
         let request = match body {
-            Payload::OnlyMetadata => request
-                .header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
-                .body(Vec::new()),
+            Payload::Accept(kind) => request.header("accept", kind).body(Vec::new()),
             Payload::Body(kind, body) => {
                 request.header("content-type", format!("application/{kind}")).body(serde_json::to_vec(body)?)
             }
@@ -181,7 +181,14 @@ impl Api {
     }
 
     pub async fn list_metadata(&self, path: &str) -> Result<Vec<Value>> {
-        self.items(path, Payload::OnlyMetadata).await
+        self.items(path, Payload::Accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")).await
+    }
+
+    /// What a chart finds in `.Capabilities.APIVersions`, beyond Kubernetes' own core.
+    pub async fn api_versions(&self) -> Result<BTreeSet<String>> {
+        Ok(discovery::api_versions(&discovery::kinds(
+            &self.items("/apis", Payload::Accept(discovery::DISCOVERY)).await?,
+        )))
     }
 
     async fn items(&self, path: &str, payload: Payload<'_>) -> Result<Vec<Value>> {

@@ -47,6 +47,8 @@ pub struct Cluster {
     pub(crate) borrowed: Option<Arc<Api>>,
     /// False where the cluster has a default class of its own.
     pub(crate) makes_class: bool,
+    /// `--delete-volumes`.
+    pub(crate) may_lose_data: bool,
 }
 
 impl Approvals {
@@ -95,6 +97,7 @@ impl Cluster {
 
     /// Makes the cluster match the file, and returns whether it did not before. `show` gets the plan first.
     pub async fn apply(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<bool> {
+        self.may_lose_data = approvals.delete_volumes;
         manifests::warn_of_edits(&self.folder, &*self.context.progress);
         let platform = self.platform.clone();
         let (mut graph, ()) = tokio::try_join!(self.graph(Vec::new()), platform.prefetch())?;
@@ -178,7 +181,7 @@ impl Cluster {
             stored.lines(&*self.platform).iter().for_each(|line| self.context.progress.note(line));
             stored.require_consent(&*self.platform, approvals)?;
         }
-        volumes::require_consent_for_claims(&graph.addons, plan, approvals).await?;
+        volumes::require_consent_for_releases(&graph.addons, plan, approvals).await?;
         let releases = plan.removals().filter(|change| change.id.parts().0 == "release").count();
         let counts = [(leaving.len(), "node"), (releases, "release")].into_iter().filter(|(number, _)| *number > 0);
         let counts: Vec<_> = counts.map(|(number, noun)| count(number, noun)).collect();

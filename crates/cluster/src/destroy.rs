@@ -109,7 +109,7 @@ impl Destruction {
             self.volumes.require_consent(&**platform, approvals)?;
         }
         if let Some(addons) = &self.addons {
-            volumes::require_consent_for_claims(addons, &self.plan, approvals).await?;
+            volumes::require_consent_for_releases(addons, &self.plan, approvals).await?;
         }
         let verb = if self.addons.is_some() { "Remove seatrial's add-ons from" } else { "Destroy" };
         approvals.confirm(context, &format!("{verb} the cluster {}?", metadata.cluster_name))?;

@@ -67,7 +67,8 @@ impl Graph {
         let ids = self.resources.iter().map(|resource| resource.outline().id);
         let mut needs: Vec<_> = ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage")).collect();
         for release in &cluster.spec.releases {
-            let resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
+            let mut resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
+            resource.may_lose_data = cluster.may_lose_data;
             needs = vec![resource.outline().id];
             self.add(resource);
         }

@@ -58,7 +58,12 @@ impl Remover for Removal<'_> {
             ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
             ("node", name) => crate::drain::remove_node(api()?, name, self.progress).await,
             ("object", path) => api()?.delete(&format!("/{path}")).await,
-            ("storage" | "release", _) => addons()?.delete(outline).await,
+            ("storage" | "release", _) => {
+                if !self.approvals.delete_volumes {
+                    addons()?.forbid_losses(&outline.id).await?;
+                }
+                addons()?.delete(outline).await
+            }
             ("etcd-vote", _) => {
                 let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
                 Quorum(members.collect()).remove(node()?).await

@@ -112,6 +112,10 @@ impl Review {
 
     pub async fn deepen(&mut self, depth: Depth, purpose: Purpose) -> Result<()> {
         let contact = if depth == Depth::Live { self.contact().await? } else { None };
+        let served = match &contact {
+            Some(contact) => contact.api.api_versions().await?,
+            None => Default::default(),
+        };
         if purpose != Purpose::Check {
             unimplemented::refuse(&mut self.checked);
         }
@@ -141,7 +145,7 @@ impl Review {
             && let Some(spec) = self.checked.sound_part(&[])
         {
             let store = self.store(&spec)?;
-            tried = seatrial_trial::run(&mut self.checked, &store, &*self.context.progress).await?;
+            tried = seatrial_trial::run(&mut self.checked, served, &store, &*self.context.progress).await?;
         }
         // A finding that an error has kept from coming up may still be what an `allow` entry is for.
         let is_whole = !self.checked.document.has_errors();
@@ -284,6 +288,7 @@ impl Review {
             context,
             borrowed: contact.map(|it| it.api),
             makes_class: true,
+            may_lose_data: false,
         }))
     }
 

@@ -52,16 +52,11 @@ pub(crate) async fn unasked(platform: &dyn Platform, nodes: &[Node]) -> Result<V
     Ok(Volumes { listed: Vec::new(), unknown: futures::future::try_join_all(signs).await?.contains(&true) })
 }
 
-/// Helm deletes a release's claims with it, and Kubernetes then deletes their data.
-pub(crate) async fn require_consent_for_claims(addons: &Addons, plan: &Plan, approvals: &Approvals) -> Result<()> {
+/// Each removal looks again when its turn comes, so a cluster that is stopped is not asked here.
+pub(crate) async fn require_consent_for_releases(addons: &Addons, plan: &Plan, approvals: &Approvals) -> Result<()> {
     for change in plan.changes.iter().filter(|change| change.action == Action::Delete && !approvals.delete_volumes) {
-        if let Some(claim) = addons.claims_of(&change.id).await?.first() {
-            let failure = Failure::new(
-                Stage::Other,
-                format!("removing the {} would delete the claim {claim} and its data", change.title),
-            );
-            let help = "annotate the claim in the chart with helm.sh/resource-policy: keep; or pass --delete-volumes to give the data up";
-            return Err(failure.help(help).into());
+        if change.id.parts().0 == "release" && addons.api.choose().await.is_ok() {
+            addons.forbid_losses(&change.id).await?;
         }
     }
     Ok(())

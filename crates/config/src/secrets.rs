@@ -8,7 +8,7 @@ pub const HIDDEN: &str = "(hidden)";
 /// A shorter secret is hidden only where it is quoted, or messages would lose their own words.
 const SHORTEST_LOOSE_MATCH: usize = 4;
 
-const SECRET_WORDS: &str = "secrets?|passw(or)?d|token|credentials?|(api|access|private|client)[-_]?key(-data)?|auths?";
+const SECRET_WORDS: &str = "secrets?|pass(w(or)?d|phrase)|token|credentials?|(api|access|private|client|secret|encryption|license|signing)[-_]?key(-data)?|auths?";
 
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("({SECRET_WORDS})$")));
 static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_WORDS));

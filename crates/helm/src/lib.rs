@@ -2,6 +2,7 @@
 
 mod chart;
 pub mod dead_values;
+pub mod discovery;
 mod flags;
 mod manifest;
 mod shelf;

@@ -1,6 +1,6 @@
 //! Charts before the throw-away API server: their CRDs are installed, and every object is sent through a dry run.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,6 +10,7 @@ use seatrial_base::Version;
 use seatrial_check::addons::{Release, gpu};
 use seatrial_config::{Code, Document, Finding, Path, Step};
 use seatrial_helm::dead_values::{Search, likely_key};
+use seatrial_helm::discovery::{self, DISCOVERY, Kinds};
 use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
 use serde_json::Value;
 
@@ -21,12 +22,13 @@ const PREREQUISITES: [&str; 4] = ["Namespace", "ServiceAccount", "PriorityClass"
 const MOST_SUSPECTS: usize = 60;
 
 /// What the cluster that the chart is meant for would refuse beyond the API's own rules.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct HouseRules {
     pub refuses_network_policies: bool,
     pub has_default_class: bool,
     /// Someone else's cluster may have kinds that the trial's lacks.
     pub may_have_other_kinds: bool,
+    pub other_api_versions: BTreeSet<String>,
     pub kubernetes_is_known: bool,
 }
 
@@ -35,8 +37,7 @@ pub(crate) struct Bench<'a> {
     helm: &'a Helm,
     rules: HouseRules,
     cluster: Capabilities,
-    /// By API version and kind: the plural, and whether it lives in a namespace.
-    kinds: HashMap<(String, String), (String, bool)>,
+    kinds: Kinds,
 }
 
 impl<'a> Bench<'a> {
@@ -46,7 +47,7 @@ impl<'a> Bench<'a> {
             helm,
             rules,
             cluster: Capabilities { kubernetes, api_versions: Vec::new() },
-            kinds: HashMap::new(),
+            kinds: Kinds::new(),
         };
         bench.discover().await?;
         Ok(bench)
@@ -55,30 +56,12 @@ impl<'a> Bench<'a> {
     async fn discover(&mut self) -> Result<()> {
         self.kinds.clear();
         for root in ["api", "apis"] {
-            let request = self
-                .api
-                .get(format!("https://localhost/{root}"))
-                .header("accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
+            let request = self.api.get(format!("https://localhost/{root}")).header("accept", DISCOVERY);
             let groups: Value = serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?;
-            let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
-            for (group, version) in list(&groups["items"])
-                .iter()
-                .flat_map(|group| list(&group["versions"]).into_iter().map(move |it| (group, it)))
-            {
-                let parts = [&group["metadata"]["name"], &version["version"]].into_iter().filter_map(Value::as_str);
-                let api_version = parts.collect::<Vec<_>>().join("/");
-                for resource in list(&version["resources"]) {
-                    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-                    self.kinds.insert(
-                        (api_version.clone(), text(&resource["responseKind"]["kind"])),
-                        (text(&resource["resource"]), resource["scope"] == "Namespaced"),
-                    );
-                }
-            }
+            self.kinds.extend(discovery::kinds(groups["items"].as_array().map_or(&[], Vec::as_slice)));
         }
-        let names: BTreeSet<_> =
-            self.kinds.keys().flat_map(|(version, kind)| [version.clone(), format!("{version}/{kind}")]).collect();
-        self.cluster.api_versions = names.into_iter().collect();
+        self.cluster.api_versions =
+            discovery::api_versions(&self.kinds).union(&self.rules.other_api_versions).cloned().collect();
         Ok(())
     }
 
@@ -312,8 +295,7 @@ fn points_at(setting: &Setting, problem: &str) -> usize {
     let spelt = |from: usize| Path(setting.inner.0[from..].into());
     let is_named = |from: &usize| {
         let (dotted, slashed) = (spelt(*from).to_string(), spelt(*from).key_names().collect::<Vec<_>>().join("/"));
-        let ends =
-            [format!(".{dotted}:"), format!("{dotted}\""), format!("/{slashed}'"), format!("'{dotted}' not allowed")];
+        let ends = [format!(".{dotted}:"), format!("{dotted}\""), format!("/{slashed}'")];
         matches!(setting.inner.0[*from], Step::Key(_)) && ends.iter().any(|end| problem.contains(end))
     };
     (0..setting.inner.0.len()).find(is_named).map_or(0, |from| setting.inner.0.len() - from)
@@ -343,10 +325,14 @@ fn split_schema_errors(message: &str) -> impl Iterator<Item = String> {
         .lines()
         .filter_map(|line| line.trim_start().strip_prefix("- "))
         .filter(|line| !line.ends_with(" failed"));
-    let one_by_one = |line: &str| match line.strip_suffix(" not allowed").and_then(|it| it.split_once(" properties ")) {
-        Some((place, names)) => {
-            names.split(", ").map(|name| format!("{place} properties {name} not allowed")).collect()
-        }
+    let one_by_one = |line: &str| match line
+        .strip_suffix(" not allowed")
+        .and_then(|it| it.split_once("': additional properties "))
+    {
+        Some((place, names)) => names
+            .split(", ")
+            .map(|name| format!("{place}/{}': this key is not allowed", name.trim_matches('\'')))
+            .collect(),
         None => vec![line.to_owned()],
     };
     let listed: Vec<_> = lines.flat_map(one_by_one).collect();

@@ -12,6 +12,8 @@ mod remarks;
 pub mod sandbox;
 mod vocabulary;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use seatrial_artifacts::Store;
@@ -37,7 +39,14 @@ const SERVERS: [Component; 2] = [Component::Etcd, Component::ApiServer];
 type Running = [Option<Child>; 2];
 
 /// Adds the binaries' findings to `checked`. Returns false if the file is too broken to be tried.
-pub async fn run(checked: &mut Checked, store: &Store, progress: &dyn Progress) -> Result<bool> {
+///
+/// `served` has the API versions of someone else's cluster.
+pub async fn run(
+    checked: &mut Checked,
+    served: BTreeSet<String>,
+    store: &Store,
+    progress: &dyn Progress,
+) -> Result<bool> {
     let Some(spec) = checked.sound_part(&[]) else { return Ok(false) };
     let offered = checked.document.offered;
     let charts = fetch_charts(&spec.releases, &mut checked.document, store, progress).await?;
@@ -46,7 +55,7 @@ pub async fn run(checked: &mut Checked, store: &Store, progress: &dyn Progress) 
     let described = try_join_all(programs.map(|it| store.describe(it, Arch::NATIVE))).await?;
     // The agent is seatrial itself, so a new release of ours judges afresh.
     let digests = described.iter().map(|stored| &stored.sha256).chain(charts.iter().map(|(_, chart)| &chart.sha256));
-    let inputs: String = digests.cloned().chain([spec.digest()]).collect();
+    let inputs: String = digests.chain(&served).cloned().chain([spec.digest()]).collect();
     let verdict = store.cache.private_folder("verdicts")?.join(digest::of(inputs));
     if verdict.exists() {
         tracing::debug!("this configuration has passed the trial before");
@@ -66,6 +75,7 @@ pub async fn run(checked: &mut Checked, store: &Store, progress: &dyn Progress) 
         networking.network_type == NetworkType::Routed && networking.unenforced_policies == UnenforcedPolicies::Refuse;
     let rules = HouseRules {
         refuses_network_policies: spec.platform.has_nodes() && is_unenforced,
+        other_api_versions: served,
         has_default_class: spec.storage.is_some(),
         may_have_other_kinds: !spec.platform.has_nodes(),
         kubernetes_is_known: spec.platform.has_nodes()

@@ -2,8 +2,10 @@
 
 mod class;
 mod leftovers;
+mod losses;
 mod preflight;
 mod release;
+mod shown;
 
 use std::sync::Arc;
 
@@ -18,7 +20,7 @@ use seatrial_helm::Helm;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::api::{Api, name_of};
+use crate::api::Api;
 
 /// On all that the add-ons consist of: the id of the cluster folder that made it.
 pub(crate) const OWNER: &str = "seatrial-cluster";
@@ -69,23 +71,14 @@ impl Addons {
         }
     }
 
-    /// The claims that Helm would delete with this release, and their data with them.
-    pub async fn claims_of(&self, id: &Id) -> Result<Vec<String>> {
-        let ("release", place) = id.parts() else { return Ok(Vec::new()) };
-        let (namespace, name) = place.split_once('/').unwrap_or_default();
-        let goes = |claim: &&Value| {
-            let note = |key: &str| claim["metadata"]["annotations"][key].as_str();
-            (note("meta.helm.sh/release-namespace"), note("meta.helm.sh/release-name")) == (Some(namespace), Some(name))
-                && note("helm.sh/resource-policy") != Some("keep")
-                && claim["spec"]["volumeName"].is_string()
-        };
-        Ok(self
-            .api
-            .list("/api/v1/persistentvolumeclaims")
-            .await?
-            .iter()
-            .filter(goes)
-            .map(|claim| name_of(claim).to_owned())
-            .collect())
+    /// Fails if removing this would take something of the user's with it.
+    pub async fn forbid_losses(&self, id: &Id) -> Result<()> {
+        match id.parts() {
+            ("release", place) => {
+                let (namespace, name) = place.split_once('/').unwrap_or_default();
+                losses::forbid(self, namespace, name, &[]).await
+            }
+            _ => Ok(()),
+        }
     }
 }

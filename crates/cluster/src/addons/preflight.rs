@@ -8,12 +8,25 @@ use serde_json::Value;
 
 use super::Addons;
 use super::class::{CLASSES, is_default};
-use super::release::history;
+use super::release::{POD_SECURITY, history};
 use crate::api::name_of;
 
 /// Returns false if the cluster has a default class of its own, and the file asks for none in particular.
 pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<bool> {
     for release in &spec.releases {
+        let name = &release.namespace;
+        if release.privileged
+            && name != "kube-system"
+            && let Some(live) = addons.api.get(&format!("/api/v1/namespaces/{name}")).await?
+            && !addons.owns(&live)
+            && live["metadata"]["labels"][POD_SECURITY] != "privileged"
+        {
+            let message = format!(
+                "the release's pods are privileged, and the namespace {name}, which is not seatrial's, does not say so"
+            );
+            let help = format!("run `kubectl label --overwrite namespace {name} {POD_SECURITY}=privileged`");
+            document.report(Finding::error(Code::BreaksCluster, &release.chart_path, message, help));
+        }
         if history(addons, &release.namespace, &release.name).await?.last().is_some_and(|record| !addons.owns(record)) {
             let message = format!(
                 "the release `{}` exists in the namespace {}, and seatrial did not make it",

@@ -8,18 +8,19 @@ use seatrial_base::{Stage, Version, digest};
 use seatrial_check::Spec;
 use seatrial_check::addons::{Release, gpu};
 use seatrial_engine::{Change, Field, Fields, Found, Id, Outline, Resource};
-use seatrial_helm::{Capabilities, Chart, manifests};
+use seatrial_helm::{Capabilities, Chart, Manifest, manifests};
 use seatrial_node::api_id;
 use seatrial_render::yaml;
 use serde_json::{Value, json};
 
-use super::leftovers::{self, RELEASE};
-use super::{Addons, OWNER};
+use super::leftovers::{self, RELEASES};
+use super::{Addons, OWNER, losses, shown};
 use crate::objects::LANE;
 
 /// Labels of the release: the start of the chart's digest, and the version that the file gave it.
 const CONTENT: &str = "seatrial-chart";
 const VERSION: &str = "seatrial-version";
+pub(super) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 const CDI: &str = "CDI";
 /// Many charts leave a key empty in a custom resource, which a server-side apply refuses and any other request drops.
 const CLIENT_SIDE: &str = "--server-side=false";
@@ -31,9 +32,11 @@ pub(crate) struct ReleaseResource {
     chart: Chart,
     values: Value,
     needs: Vec<Id>,
-    cluster: Capabilities,
+    kubernetes: Version,
+    /// `--delete-volumes`.
+    pub may_lose_data: bool,
     /// The values and the objects, with secrets left out.
-    shown: (String, Option<String>),
+    shown: (Option<String>, Option<String>),
 }
 
 /// Helm's record of each revision of a release, oldest first.
@@ -48,6 +51,10 @@ pub(super) async fn history(addons: &Addons, namespace: &str, name: &str) -> Res
 
 fn label<'r>(record: &'r Value, key: &str) -> &'r str {
     record["metadata"]["labels"][key].as_str().unwrap_or_default()
+}
+
+fn is_good(record: &Value) -> bool {
+    matches!(label(record, "status"), "deployed" | "superseded")
 }
 
 /// Helm keeps no order of keys, and holds every number as a float.
@@ -82,16 +89,18 @@ impl ReleaseResource {
         let chart = seatrial_helm::fetch(&release, &addons.store, helm, &*addons.progress).await?;
         let mut values = release.effective_values(&|_| false);
         values.sort_all_objects();
-        let (masked, cluster) =
-            (spec.masked_values(&values), Capabilities { kubernetes: spec.version, api_versions: Vec::new() });
-        // Only for the diff. A chart that does not render with its secrets masked goes without.
-        let objects = helm.render(&release, &chart, &masked, &cluster, false).await.ok().map(|rendered| {
-            let is_shown = |it: &seatrial_helm::Manifest| {
-                it.kind != "Secret" && !it.is_crd() && !it.is_test && !it.text.contains("PRIVATE KEY")
-            };
-            manifests(&rendered).into_iter().filter(is_shown).map(|it| it.text).collect()
-        });
-        Ok(Self { shown: (yaml(&masked), objects), addons, release, chart, values, needs, cluster })
+        // Only for the diff. A chart that does not render without its cluster, or with its secrets masked, goes without.
+        let cluster = Capabilities { kubernetes: spec.version, api_versions: Vec::new() };
+        let render = async |values: &Value| {
+            helm.render(&release, &chart, values, &cluster, false).await.ok().map(|it| manifests(&it))
+        };
+        let (mut masked, mut texts) = (spec.masked_values(&values), (None, None));
+        if let Some(objects) = render(&values).await {
+            shown::hide_secret_content(&mut masked, &objects);
+            let objects = if masked == values { Some(objects) } else { render(&masked).await };
+            texts = (Some(yaml(&masked)), objects.map(shown::objects));
+        }
+        Ok(Self { shown: texts, kubernetes: spec.version, may_lose_data: false, addons, release, chart, values, needs })
     }
 
     pub fn outline_of(namespace: &str, name: &str) -> Outline {
@@ -126,10 +135,14 @@ impl ReleaseResource {
 
     async fn make_namespace(&self) -> Result<()> {
         let (api, name) = (&self.addons.api, &self.release.namespace);
-        if api.get(&format!("/api/v1/namespaces/{name}")).await?.is_none() {
+        if api
+            .get(&format!("/api/v1/namespaces/{name}"))
+            .await?
+            .is_none_or(|live| self.release.privileged && self.addons.owns(&live))
+        {
             let mut labels = json!({OWNER: self.addons.cluster_id});
             if self.release.privileged {
-                labels["pod-security.kubernetes.io/enforce"] = "privileged".into();
+                labels[POD_SECURITY] = "privileged".into();
             }
             api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}))
                 .await?;
@@ -137,28 +150,34 @@ impl ReleaseResource {
         Ok(())
     }
 
-    /// Helm never upgrades a chart's `crds/`. One that somebody else installed is left as it is.
-    async fn apply_crds(&self) -> Result<()> {
-        let (helm, api) = (self.addons.helm().await?, &self.addons.api);
-        let render = async |crds| {
-            helm.render(&self.release, &self.chart, &self.values, &self.cluster, crds).await.map(|it| manifests(&it))
+    /// The release's objects as the cluster would have them rendered. `crds` adds the chart's `crds/` folders.
+    async fn objects(&self, crds: bool) -> Result<Vec<Manifest>> {
+        let cluster = Capabilities {
+            kubernetes: self.kubernetes,
+            api_versions: Vec::from_iter(self.addons.api.api_versions().await?),
         };
-        if !self.chart.has_crds() {
-            return Ok(());
-        }
-        let (all, templated) = tokio::try_join!(render(true), render(false))?;
+        Ok(manifests(
+            &self.addons.helm().await?.render(&self.release, &self.chart, &self.values, &cluster, crds).await?,
+        ))
+    }
+
+    /// Helm never upgrades a chart's `crds/`. One that somebody else installed is left as it is.
+    async fn apply_crds(&self, templated: &[Manifest]) -> Result<()> {
+        let (api, all) = (&self.addons.api, if self.chart.has_crds() { self.objects(true).await? } else { Vec::new() });
         for crd in
             all.iter().filter(|crd| crd.is_crd() && !templated.iter().any(|it| it.is_crd() && it.name == crd.name))
         {
             let path = format!("{}/{}", leftovers::CRDS, crd.name);
-            if api.get(&path).await?.is_some_and(|live| !self.addons.owns(&live)) {
+            let live = api.get(&path).await?;
+            if live.as_ref().is_some_and(|live| !self.addons.owns(live)) {
                 self.addons.progress.note(&format!("the CRD {} is not seatrial's, and is left as it is", crd.name));
                 continue;
             }
             let mut body: Value = serde_saphyr::from_str(&crd.text).with_context(|| crd.name.clone())?;
             body["metadata"]["labels"][OWNER] = self.addons.cluster_id.as_str().into();
-            body["metadata"]["annotations"][RELEASE] =
-                format!("{}/{}", self.release.namespace, self.release.name).into();
+            let mut releases = leftovers::releases_of(&live.unwrap_or_default());
+            releases.insert(format!("{}/{}", self.release.namespace, self.release.name));
+            body["metadata"]["annotations"][RELEASES] = leftovers::listing(releases).into();
             api.apply(&body).await?;
             let is_served = async || {
                 let live = api.get(&path).await?.unwrap_or_default();
@@ -179,8 +198,8 @@ impl ReleaseResource {
     async fn undo(&self) -> Result<&'static str> {
         let Release { name, namespace, .. } = &self.release;
         let records = history(&self.addons, namespace, name).await?;
-        let is_good = |record: &&Value| matches!(label(record, "status"), "deployed" | "superseded");
-        match (records.last(), records.iter().rfind(is_good)) {
+
+        match (records.last(), records.iter().rfind(|record| is_good(record))) {
             (Some(last), Some(good)) if last != good => {
                 helm(
                     &self.addons,
@@ -216,7 +235,7 @@ impl Resource for ReleaseResource {
 
     fn wanted(&self) -> Fields {
         let mut fields = self.fields(&self.version(), &self.chart.sha256[..32], &self.values, "deployed");
-        fields.entry("values".into()).and_modify(|field| field.text = Some(self.shown.0.clone()));
+        fields.entry("values".into()).and_modify(|field| field.text = self.shown.0.clone());
         fields.entry("objects".into()).and_modify(|field| field.text = self.shown.1.clone());
         fields
     }
@@ -243,12 +262,17 @@ impl Resource for ReleaseResource {
 
     async fn apply(&self) -> Result<()> {
         let Self { addons, release, chart, values, .. } = self;
-        let is_foreign =
-            history(addons, &release.namespace, &release.name).await?.last().is_some_and(|record| !addons.owns(record));
-        ensure!(!is_foreign, "it exists, and seatrial did not make it");
+        let records = history(addons, &release.namespace, &release.name).await?;
+        ensure!(records.last().is_none_or(|record| addons.owns(record)), "it exists, and seatrial did not make it");
+        let objects = self.objects(false).await?;
+        if !records.is_empty() && !self.may_lose_data {
+            // A first install that was cut short is removed whole, and its pods may have been in use since.
+            let staying = if records.iter().any(is_good) { &objects[..] } else { &[] };
+            losses::forbid(addons, &release.namespace, &release.name, staying).await?;
+        }
         self.undo().await?;
         self.make_namespace().await?;
-        self.apply_crds().await?;
+        self.apply_crds(&objects).await?;
         let labels = format!(
             "--labels={OWNER}={},{CONTENT}={},{VERSION}={},seatrial-chart-version={}",
             addons.cluster_id,

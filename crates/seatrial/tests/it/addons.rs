@@ -67,7 +67,7 @@ fn a_release_is_upgraded_with_its_crds_or_rolled_back(project: &Project) {
     let greeting = || project.kubectl("-n shop get configmap shop -o jsonpath={.data.greeting}");
     project.edit("chart/crds/widgets.yaml", "name: {type: string},", "name: {type: string}, unit: {type: string},");
     project.edit("chart/Chart.yaml", "\nversion: 1.0.0", "\nversion: 1.1.0");
-    project.configure(&shop("", "password: made-up-second, greeting: ahoy, widget: {env: [{name: a, unit: m}]}"));
+    project.configure(&shop("", "password: made-up-second, sauce: made-up-third, gadgets: true, greeting: ahoy, widget: {env: [{name: a, unit: m}]}"));
     let plan = project.ok("plan");
     assert_has(&plan, &["release shop/shop", "1.1.0", "greeting: \"ahoy\""]);
     assert!(!plan.contains("made-up") && !plan.contains("bWFkZS11cC"), "{plan}");
@@ -75,7 +75,14 @@ fn a_release_is_upgraded_with_its_crds_or_rolled_back(project: &Project) {
     assert_eq!(project.kubectl("-n shop get widget shop -o jsonpath={.spec.env[0].unit}"), "m");
 
     let good = project.read("install-config.yaml");
-    project.configure(&shop("", "greeting: broken, check: 'exit 1'"));
+    project.create("apiVersion: example.test/v1\nkind: Gadget\nmetadata: {name: mine}").ok();
+    for (part, loss) in
+        [("claim", "the claim shop and its data"), ("gadgets", "the CRD gadgets.example.test and with it mine")]
+    {
+        project.configure(&good.replace(&format!("{part}: true"), &format!("{part}: false")));
+        project.run("apply --yes").fails(1, &[loss, "--delete-volumes"]);
+    }
+    project.configure(&shop("", "greeting: broken, gadgets: true, check: 'exit 1'"));
     project.run("apply").fails(6, &["rolled back"]);
     assert_eq!(greeting(), "ahoy");
     project.configure(&good);

@@ -25,6 +25,18 @@ metadata:
   name: {{ .Release.Name }}
 data:
   password: {{ .Values.password | default "none" | b64enc }}
+  sauce: {{ .Values.sauce | default "none" | b64enc }}
+{{- if .Values.gadgets }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: gadgets.example.test}
+spec:
+  group: example.test
+  scope: Cluster
+  names: {kind: Gadget, plural: gadgets}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+{{- end }}
 ---
 apiVersion: example.test/v1
 kind: Widget
