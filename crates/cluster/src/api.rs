@@ -160,9 +160,7 @@ impl Api {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match self.once(method.clone(), path, body).await {
-                Err(error)
-                    if refusal(&error).is_none_or(|code| code >= 500 || code == 429) && Instant::now() < deadline =>
-                {
+                Err(error) if may_pass(&error) && Instant::now() < deadline => {
                     tracing::debug!("{method} {path} is tried again after: {error:#}");
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let _ = self.choose().await;
@@ -217,6 +215,11 @@ async fn connect(file: &Kubeconfig, context: String) -> Result<(String, Client)>
     let mut config = Config::from_custom_kubeconfig(file.clone(), &options).await?;
     (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(GLANCE), false);
     Ok((context, Client::try_from(config)?))
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
+    // An earlier try that timed out may still hold a Service's address.
+    refusal(error).is_none_or(|code| code >= 500 || code == 429) || error.to_string().contains("already allocated")
 }
 
 fn unless_missing(outcome: Result<Value>) -> Result<Option<Value>> {

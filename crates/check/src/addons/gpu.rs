@@ -62,6 +62,8 @@ pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
             (ChartSource::of(chart, None, &input.folder), Path::of("gpuOperator.chart"));
     }
     let mut preset = preset(operator.containerd, version);
+    // seatrial applies the CRDs before an upgrade, so the chart's own Job for that would only hold it up.
+    preset["operator"] = json!({"upgradeCRD": false});
     // Any pool may hold GPUs, and the operator's pods go only where one is found. A list replaces the chart's own.
     let taints = spec.pools[1..].iter().flat_map(|pool| &pool.taints).map(|taint| taint.key.as_str());
     let keys: indexmap::IndexSet<_> = ["nvidia.com/gpu"].into_iter().chain(taints).collect();

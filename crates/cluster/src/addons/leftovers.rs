@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Addons;
-use crate::api::{Payload, items, name_of};
+use crate::api::{Payload, items, name_of, refusal};
 
 pub(super) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// On a CRD: the releases that it came with.
@@ -77,7 +77,11 @@ pub(super) async fn occupant(
     let groups = api.get("/apis").await?.unwrap_or_default();
     let versions = items(&groups["groups"]).filter_map(|group| group["preferredVersion"]["groupVersion"].as_str());
     for root in ["/api/v1".to_owned()].into_iter().chain(versions.map(|version| format!("/apis/{version}"))) {
-        let listing: Value = serde_json::from_str(&api.once(http::Method::GET, &root, Payload::Nothing).await?)?;
+        // A group whose CRDs have just been deleted is still listed for a moment.
+        let listing: Value = match api.once(http::Method::GET, &root, Payload::Nothing).await {
+            Err(error) if refusal(&error) == Some(404) => continue,
+            answer => serde_json::from_str(&answer?)?,
+        };
         let is_stored = |kind: &&Value| {
             kind["namespaced"] == true
                 && ["list", "delete"].iter().all(|verb| items(&kind["verbs"]).any(|it| it == verb))
@@ -87,7 +91,10 @@ pub(super) async fn occupant(
             .filter_map(|it| it["name"].as_str())
             .filter(|it| !INCIDENTAL_KINDS.contains(it))
         {
-            let objects = api.list_metadata(&format!("{root}/namespaces/{namespace}/{kind}")).await?;
+            let objects = match api.list_metadata(&format!("{root}/namespaces/{namespace}/{kind}")).await {
+                Err(error) if refusal(&error) == Some(404) => continue,
+                objects => objects?,
+            };
             let is_leaving =
                 |object: &Value| !object["metadata"]["deletionTimestamp"].is_null() && kind != "persistentvolumeclaims";
             if let Some(object) = objects
