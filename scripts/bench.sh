@@ -88,6 +88,8 @@ for ((run = 1; run <= runs; run++)); do
   "$lab/hosts.sh" down
   sync
   timed create create_and_run_a_pod
+  echo "kubeadm: $(tail -1 "$work/kubeadm") s, seatrial: $(tail -1 "$work/create") s" >&2
+  grep -E '\] (trial|cluster: (API|nodes|kubelets))' "$work/log" >&2
   "$seatrial" destroy cluster --yes --dir "$work/local" >/dev/null 2>&1
 
   timed bare bare_start
