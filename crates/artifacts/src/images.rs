@@ -12,7 +12,7 @@ use tar::{Builder, EntryType, Header};
 use crate::{Entry, Stored};
 
 /// Part of the cache key: raise it when the same program would give another image.
-pub(crate) const RECIPE: u32 = 1;
+pub(crate) const RECIPE: u32 = 2;
 
 const APPLETS: &str = "[ ash awk base64 basename cat chmod chown cp cut date dd df dirname du echo env expr false find \
     free grep head hostname httpd id ifconfig ip kill ln ls md5sum mkdir mktemp mount mv nc netstat nslookup ping printf \
@@ -52,12 +52,14 @@ pub(crate) fn assemble(image: Artifact, program: &Stored, arch: Arch, entry: &mu
 
     let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{layer_digest}")]});
     let config = json!({"architecture": arch, "os": "linux", "config": run, "rootfs": rootfs}).to_string();
+    // containerd resumes an import that was cut short by the member's name, so no two contents may share one.
+    let (config_name, layer_name) = (format!("{layer_digest}.json"), format!("{layer_digest}.tar"));
     let manifest =
-        json!([{"Config": "config.json", "RepoTags": [image.image_name()], "Layers": ["layer.tar"]}]).to_string();
+        json!([{"Config": config_name, "RepoTags": [image.image_name()], "Layers": [layer_name]}]).to_string();
     let mut archive = Builder::new(File::create(entry.scratch())?);
     append(&mut archive, "manifest.json", manifest.len() as u64, manifest.as_bytes())?;
-    append(&mut archive, "config.json", config.len() as u64, config.as_bytes())?;
-    append(&mut archive, "layer.tar", layer.metadata()?.len(), layer)?;
+    append(&mut archive, &config_name, config.len() as u64, config.as_bytes())?;
+    append(&mut archive, &layer_name, layer.metadata()?.len(), layer)?;
     archive.finish()?;
     entry.add_scratch(image.file_name())
 }

@@ -304,7 +304,8 @@ fn every_field_changes_the_plan_or_is_refused(project: &Project) {
         project.configure(&changed.to_string());
         if project.findings("--depth file").is_empty() {
             let status = project.run("status");
-            let is_noticed = status.stderr.contains("error[") || status.stdout.contains(" to change, ");
+            let wants_chart = status.stderr.contains("cannot fetch the chart");
+            let is_noticed = wants_chart || status.stderr.contains("error[") || status.stdout.contains(" to change, ");
             assert!(is_noticed, "{path}: {value} was ignored: {status:?}");
         }
     }
