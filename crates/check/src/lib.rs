@@ -92,7 +92,7 @@ impl Checked {
 
     /// The cluster without the settings that were reported or are `withheld`, so that the rest can be judged.
     pub fn sound_part(&self, withheld: &[Path]) -> Option<Spec> {
-        let is_out = |path: &Path| self.document.is_in_doubt(path) || withheld.iter().any(|out| path.starts_with(out));
+        let is_out = |path: &Path| self.document.is_out(path, withheld);
         resolve::resolve(self.input.as_ref()?, &self.document, &is_out)
     }
 

@@ -92,6 +92,11 @@ impl Document {
         !self.doubts.is_empty() && (0..=path.0.len()).any(|length| self.doubts.contains(&path.prefix(length)))
     }
 
+    /// Whether this value is in doubt, or lies in one of those that are `withheld`.
+    pub fn is_out(&self, path: &Path, withheld: &[Path]) -> bool {
+        self.is_in_doubt(path) || withheld.iter().any(|out| path.starts_with(out))
+    }
+
     /// Like [`Self::is_in_doubt`], and the values inside count too.
     pub fn has_doubts(&self, path: &Path) -> bool {
         self.is_in_doubt(path) || self.doubts.range(path..).next().is_some_and(|doubt| doubt.starts_with(path))

@@ -179,10 +179,7 @@ impl<'a> Judge<'a> {
                 values: Vec::new(),
             });
         }
-        let is_out = |path: &Path| {
-            self.checked.document.is_in_doubt(path) || self.withheld.iter().any(|out| path.starts_with(out))
-        };
-        settings.retain(|setting| !is_out(&setting.path));
+        settings.retain(|setting| !self.checked.document.is_out(&setting.path, &self.withheld));
         settings
     }
 }

@@ -83,7 +83,7 @@ impl<'a> Bench<'a> {
         while let Some(problem) =
             problems.iter().find(|it| !unmendable.iter().any(|known| complaint::is_same(known, it))).cloned()
         {
-            let mut suspects = settings(release, &|path| is_out(path, document, &withheld));
+            let mut suspects = settings(release, &|path| document.is_out(path, &withheld));
             suspects.sort_by_cached_key(|setting| {
                 std::cmp::Reverse((points_at(setting, &problem), suspicion(setting, &problem)))
             });
@@ -275,12 +275,8 @@ fn key(object: &Manifest) -> (String, String) {
     (object.api_version.clone(), object.kind.clone())
 }
 
-fn is_out(path: &Path, document: &Document, withheld: &[Path]) -> bool {
-    document.is_in_doubt(path) || withheld.iter().any(|out| path.starts_with(out))
-}
-
 fn values(release: &Release, document: &Document, withheld: &[Path]) -> Value {
-    release.effective_values(&|path| is_out(path, document, withheld))
+    release.effective_values(&|path| document.is_out(path, withheld))
 }
 
 /// Each key and each single item of the user's values that is still in force.

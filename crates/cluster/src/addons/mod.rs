@@ -18,7 +18,6 @@ use seatrial_base::progress::Progress;
 use seatrial_engine::{Id, Outline};
 use seatrial_helm::Helm;
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
 use crate::api::Api;
 
@@ -30,16 +29,15 @@ pub(crate) struct Addons {
     pub store: Arc<Store>,
     pub cluster_id: String,
     pub progress: Arc<dyn Progress>,
-    helm: OnceCell<Helm>,
 }
 
 impl Addons {
     pub fn new(api: Arc<Api>, store: Arc<Store>, cluster_id: &str, progress: Arc<dyn Progress>) -> Arc<Self> {
-        Arc::new(Self { api, store, cluster_id: cluster_id.into(), progress, helm: OnceCell::new() })
+        Arc::new(Self { api, store, cluster_id: cluster_id.into(), progress })
     }
 
-    pub async fn helm(&self) -> Result<&Helm> {
-        self.helm.get_or_try_init(|| Helm::new(&self.store)).await
+    pub async fn helm(&self) -> Result<Helm> {
+        Helm::new(&self.store).await
     }
 
     fn owns(&self, object: &Value) -> bool {

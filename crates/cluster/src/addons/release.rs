@@ -86,7 +86,7 @@ pub(super) async fn uninstall(addons: &Addons, namespace: &str, name: &str) -> R
 impl ReleaseResource {
     pub async fn new(addons: Arc<Addons>, spec: &Spec, release: Release, needs: Vec<Id>) -> Result<Self> {
         let helm = addons.helm().await?;
-        let chart = seatrial_helm::fetch(&release, &addons.store, helm, &*addons.progress).await?;
+        let chart = seatrial_helm::fetch(&release, &addons.store, &helm, &*addons.progress).await?;
         let mut values = release.effective_values(&|_| false);
         values.sort_all_objects();
         // Only for the diff. A chart that does not render without its cluster, or with its secrets masked, goes without.
