@@ -1,64 +1,98 @@
-//! Approves kubelets' serving certificates, which Kubernetes leaves to the installer.
+//! Approves kubelets' serving certificates, which Kubernetes leaves to the installer, and signs workers' own.
 //!
 //! A request is held against seatrial's own list of nodes, not against the addresses that a node reports of itself:
 //! a node that could choose its names could pose as the API server.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::TryStreamExt;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::api::{Patch, PatchParams};
-
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
-use seatrial_render::AgentConfig;
+use rcgen::CertificateSigningRequestParams;
+use seatrial_render::keys::{self, Authority, JOINING_GROUP, NODE_USER, worker_requests};
 use serde_json::json;
-use tokio::sync::watch;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::prelude::FromDer;
 
-const SIGNER: &str = "kubernetes.io/kubelet-serving";
+use crate::renewal::{WANTED, signer};
+
+const SERVING: &str = "kubernetes.io/kubelet-serving";
 const USAGES: [&str; 3] = ["server auth", "digital signature", "key encipherment"];
 
-pub(crate) async fn run(client: Client, mut config: watch::Receiver<AgentConfig>) -> Result<()> {
-    let api = Api::all(client);
-    loop {
-        let current = config.borrow_and_update().clone();
-        // A request that came before its node was listed is looked at again when the list changes.
-        tokio::select! {
-            _ = config.changed() => {}
-            outcome = approve_all(&api, &current) => {
-                tracing::debug!("watching certificate requests again after {outcome:?}");
-                tokio::time::sleep(Duration::from_millis(500)).await;
+/// `address_of` knows the nodes that seatrial has made. `life` is in seconds.
+pub(crate) async fn run(
+    client: Client,
+    life: i64,
+    address_of: impl AsyncFn(&str) -> Result<Option<Ipv4Addr>>,
+) -> Result<()> {
+    let api = Api::<CertificateSigningRequest>::all(client);
+    let handle = async |request: CertificateSigningRequest| {
+        let (spec, status) = (&request.spec, request.status.clone().unwrap_or_default());
+        let is_ours = spec.signer_name == keys::SIGNER;
+        let is_open = match &status.conditions {
+            None => is_ours || spec.signer_name == SERVING,
+            Some(all) => is_ours && status.certificate.is_none() && all.iter().all(|it| it.type_ == "Approved"),
+        };
+        let Some(node) = requester(spec).filter(|_| is_open) else { return Ok(()) };
+        let address = address_of(node).await?;
+        let verdict = match is_ours {
+            true => issue(&request, address.map(|_| node), life).map(Some),
+            false => judge(spec, |_| address).map(|()| None),
+        };
+        let certificate = match verdict {
+            Err(reason) if reason.is::<std::io::Error>() => return Err(reason),
+            Err(reason) => {
+                tracing::warn!("not approving {}: {reason:#}", request.name_any());
+                return Ok(());
             }
+            Ok(certificate) => certificate,
+        };
+        // The version ties the approval to the request that was judged, should it be replaced meanwhile.
+        let patch = |version: Option<String>, status| {
+            Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}))
+        };
+        let (name, mut version) = (request.name_any(), request.resource_version());
+        if status.conditions.is_none() {
+            let condition =
+                json!({"type": "Approved", "status": "True", "reason": "KnownNode", "message": "approved by seatrial"});
+            let approval = patch(version, json!({"conditions": [condition]}));
+            version = api.patch_approval(&name, &PatchParams::default(), &approval).await?.resource_version();
         }
+        if let Some(certificate) = certificate {
+            let signature = patch(version, json!({"certificate": BASE64_STANDARD.encode(certificate)}));
+            api.patch_status(&name, &PatchParams::default(), &signature).await?;
+        }
+        Ok(())
+    };
+    // Each control plane does this, and a conflict means that another was first.
+    let is_conflict =
+        |error: &anyhow::Error| matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409);
+    let handle =
+        async |request| handle(request).await.or_else(|error| if is_conflict(&error) { Ok(()) } else { Err(error) });
+    crate::api::follow(&api, watcher::Config::default(), handle).await
+}
+
+/// The node that asks: by its kubelet's certificate, by its agent's, or by the token that it joins with.
+fn requester(spec: &CertificateSigningRequestSpec) -> Option<&str> {
+    let user = spec.username.as_deref()?;
+    let joining = || spec.groups.iter().flatten().find_map(|group| group.strip_prefix(JOINING_GROUP));
+    match spec.signer_name.as_str() {
+        SERVING => user.strip_prefix("system:node:"),
+        _ => user.strip_prefix(NODE_USER).or_else(|| joining().filter(|_| user.starts_with("system:bootstrap:"))),
     }
 }
 
-async fn approve_all(api: &Api<CertificateSigningRequest>, config: &AgentConfig) -> Result<()> {
-    let selection = watcher::Config::default().fields(&format!("spec.signerName={SIGNER}"));
-    let mut requests = std::pin::pin!(watcher(api.clone(), selection).applied_objects());
-    while let Some(request) = requests.try_next().await? {
-        if request.status.as_ref().is_some_and(|status| status.conditions.is_some()) {
-            continue;
-        }
-        let address_of =
-            |node: &str| config.nodes.iter().find(|(name, ..)| name == node).map(|(_, address, _)| *address);
-        if let Err(reason) = judge(&request.spec, address_of) {
-            tracing::warn!("not approving {}: {reason:#}", request.name_any());
-            continue;
-        }
-        // The version ties the approval to the request that was judged, should it be replaced meanwhile.
-        let condition =
-            json!({"type": "Approved", "status": "True", "reason": "KnownNode", "message": "approved by seatrial"});
-        let patch =
-            json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [condition]}});
-        api.patch_approval(&request.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
-    }
-    Ok(())
+/// Only the key is taken from the request. All that the certificate says follows from who asks.
+fn issue(request: &CertificateSigningRequest, node: Option<&str>, life: i64) -> Result<String> {
+    let mut possible = worker_requests(node.context("seatrial did not make this node")?).into_iter();
+    let wanted = request.annotations().get(WANTED).map(String::as_str);
+    let (_, content) = possible.find(|(name, _)| Some(*name) == wanted).context("a worker has no such certificate")?;
+    let key = CertificateSigningRequestParams::from_pem(str::from_utf8(&request.spec.request.0)?)?.public_key;
+    signer(Authority::Cluster)?.sign(&content, &key, life)
 }
 
 fn judge(spec: &CertificateSigningRequestSpec, address_of: impl Fn(&str) -> Option<Ipv4Addr>) -> Result<()> {

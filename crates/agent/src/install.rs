@@ -16,23 +16,32 @@ use crate::protocol::{
     EDITS, FOLDERS, Install, InstallFile, Installed, RECORDS, Record, drop_in_folder, enabling_link,
 };
 
+use crate::renewal;
+
 const FIRST_START: Duration = Duration::from_secs(300);
 const RESTART: Duration = Duration::from_secs(120);
 const STEADY: Duration = Duration::from_secs(2);
 
 /// A service's record, and the files that it last ran well on.
-struct Place {
+pub(crate) struct Place {
     record: PathBuf,
     previous: PathBuf,
 }
 
-pub(crate) async fn install(request: &Install) -> Result<Installed> {
-    let name = request.name.as_str();
+pub(crate) fn records() -> Result<Vec<Record>> {
+    let entries = files::unless_missing(fs::read_dir(RECORDS))?.into_iter().flatten().flatten();
+    let paths = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "json"));
+    paths.filter_map(|path| files::read_json(&path).transpose()).collect()
+}
+
+pub(crate) async fn install(mut request: Install) -> Result<Installed> {
+    let name = &request.name.clone();
     files::make_folder(Path::new(RECORDS), 0o700)?;
-    let lock = files::open_private(&Path::new(RECORDS).join(format!("{name}.lock")))?;
-    lock.lock()?;
     let place = Place::of(name);
-    let old = files::read_json(&place.record)?.unwrap_or_else(|| Record { name: name.into(), ..Record::default() });
+    let lock = place.lock_file()?;
+    lock.lock()?;
+    let old = place.read()?.unwrap_or_else(|| Record { name: name.into(), ..Record::default() });
+    keep_certificates(&mut request, &old);
     for file in request.files.iter().filter(|file| !old.files.contains_key(&file.path)) {
         ensure!(
             fs::symlink_metadata(&file.path).is_err(),
@@ -47,7 +56,9 @@ pub(crate) async fn install(request: &Install) -> Result<Installed> {
     let mut stale: Vec<_> =
         old.files.keys().filter(|path| request.files.iter().all(|file| file.path != **path)).cloned().collect();
     stale.extend(drop_ins(name)?);
-    let needs_restart = !old.settled || !stale.is_empty() || changed.iter().any(|file| !file.live);
+    let needs_restart = !old.settled
+        || !stale.is_empty()
+        || changed.iter().any(|file| !file.live || renewal::needs_restart(name, &file.path));
     let touched = changed.iter().filter(|file| file.content.is_some()).map(|file| &file.path).chain(&stale);
     let kept_edits = keep_edits(touched, &old)?;
     if old.settled && needs_restart {
@@ -59,10 +70,11 @@ pub(crate) async fn install(request: &Install) -> Result<Installed> {
     let new = Record {
         name: name.into(),
         files: request.files.iter().map(|it| (it.path.clone(), it.sha256.clone())).collect(),
+        identities: request.files.iter().filter_map(|it| Some((it.path.clone(), it.identity.clone()?))).collect(),
         settled: true,
     };
     let both = old.files.clone().into_iter().chain(new.files.clone()).collect();
-    files::write_json(&place.record, &Record { name: name.into(), files: both, settled: !needs_restart }, 0o600)?;
+    place.write(&Record { files: both, settled: !needs_restart, ..new.clone() })?;
     if old.files.contains_key(&unit) && !has_unit {
         retire(name).await?;
     }
@@ -92,7 +104,11 @@ pub(crate) async fn install(request: &Install) -> Result<Installed> {
             });
         }
     }
-    files::write_json(&place.record, &new, 0o600)?;
+    // While the lock was free, a certificate may have been renewed.
+    lock.lock()?;
+    let renewed =
+        place.read()?.into_iter().flat_map(|now| now.files).filter(|(path, _)| new.identities.contains_key(path));
+    place.write(&Record { files: new.files.clone().into_iter().chain(renewed).collect(), ..new.clone() })?;
     mounts::remove_folder(&place.previous)?;
     for unused in old.files.values().filter(|sha256| !new.files.values().any(|kept| kept == *sha256)) {
         // The installer's link may point at an agent that is not installed, but never at one that was replaced.
@@ -101,8 +117,36 @@ pub(crate) async fn install(request: &Install) -> Result<Installed> {
     Ok(Installed { kept_edits })
 }
 
+/// Leaves a service's certificates as the node has renewed them, unless one is damaged or no longer the right one.
+fn keep_certificates(request: &mut Install, old: &Record) {
+    let pairs = || request.files.iter().filter(|file| file.identity.is_some());
+    let is_good = |file: &InstallFile| {
+        let found = digest::of_file(Path::new(&file.path)).ok();
+        old.identities.get(&file.path) == file.identity.as_ref()
+            && found.is_some()
+            && old.files.get(&file.path) == found.as_ref()
+    };
+    if pairs().all(is_good) {
+        for file in request.files.iter_mut().filter(|file| file.identity.is_some()) {
+            (file.sha256, file.content) = (old.files[&file.path].clone(), fs::read(&file.path).ok());
+        }
+    }
+}
+
 impl Place {
-    fn of(name: &str) -> Self {
+    pub fn lock_file(&self) -> Result<fs::File> {
+        files::open_private(&self.record.with_extension("lock"))
+    }
+
+    pub fn read(&self) -> Result<Option<Record>> {
+        files::read_json(&self.record)
+    }
+
+    pub fn write(&self, record: &Record) -> Result<()> {
+        files::write_json(&self.record, record, 0o600)
+    }
+
+    pub fn of(name: &str) -> Self {
         Self {
             record: Path::new(RECORDS).join(format!("{name}.json")),
             previous: Path::new(RECORDS).join(format!("{name}.previous")),
@@ -129,7 +173,7 @@ impl Place {
         }
         call("systemctl", &["daemon-reload"]).await?;
         bring_up(&previous.name, "restart", expectation).await?;
-        files::write_json(&self.record, &previous, 0o600)?;
+        self.write(&previous)?;
         mounts::remove_folder(&self.previous)
     }
 }

@@ -10,21 +10,23 @@ mod probes;
 pub mod protocol;
 pub mod proxy;
 mod reload;
+pub mod renewal;
+mod resident;
+mod servers;
 mod ssh_keys;
 mod volumes;
 mod wipe;
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use reload::follow;
-use seatrial_render::{AgentConfig, paths};
-use tokio::net::TcpListener;
+pub use resident::CloudDuties;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Keep the API proxy, the pod routes, the certificate approver and the node's volumes going
+    /// Keep the API proxy, the pod routes, the certificates, the node's volumes and the Machines going
     Run,
     /// Install the service described on standard input, and roll it back if it does not come up
     Install,
@@ -46,16 +48,19 @@ pub enum Command {
     Greet { port: u16 },
     /// Print what a greeting server says
     Listen { address: String },
+    /// Print the metrics of this node's API server
+    Metrics,
     /// Write a line to a file
     Scribble { file: PathBuf },
 }
 
-pub async fn run(command: Command) -> Result<()> {
+pub async fn run(command: Command, duties: &dyn CloudDuties) -> Result<()> {
     match command {
-        Command::Run => resident().await,
+        Command::Run => resident::run(duties).await,
+        Command::Metrics => probes::api_metrics().await,
         Command::Install => {
             let request = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
-            println!("{}", serde_json::to_string(&install::install(&request).await?)?);
+            println!("{}", serde_json::to_string(&install::install(request).await?)?);
             Ok(())
         }
         Command::Wipe { volumes } => wipe::wipe(volumes).await,
@@ -67,24 +72,4 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Greet { port } => probes::greet(port).await,
         Command::Listen { address } => probes::listen(&address).await,
     }
-}
-
-async fn resident() -> Result<()> {
-    let config = follow::<AgentConfig>(Path::new(paths::AGENT_CONFIG))?;
-    let first = config.borrow().clone();
-    // The port opens last, so whoever waits for it learns of a network that cannot be set up.
-    network::set_up(&first).await?;
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, paths::API_PROXY_PORT));
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    tokio::try_join!(
-        proxy::serve(listener, || config.borrow().api.clone()),
-        network::keep_up(config.clone()),
-        volumes::keep_folders(api::client(&first.volumes).await?, &first.node),
-        async {
-            let Some(kubeconfig) = &first.approver else { return Ok(()) };
-            let client = api::client(kubeconfig).await?;
-            tokio::try_join!(approver::run(client.clone(), config.clone()), volumes::provision(client)).map(drop)
-        },
-    )?;
-    Ok(())
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use seatrial_base::files;
 use seatrial_base::process::{call, command, run_with};
 use seatrial_render::AgentConfig;
+use seatrial_render::paths::METADATA_ADDRESS;
 use tokio::sync::watch;
 
 /// Marks the routes that are ours.
@@ -45,6 +46,9 @@ pub(crate) async fn set_up(config: &AgentConfig) -> Result<()> {
     for path in SYSCTLS {
         std::fs::write(path, "1").with_context(|| format!("cannot set {path}"))?;
     }
+    if config.is_in_cloud {
+        hide_metadata().await?;
+    }
     if !config.routed.is_empty() {
         tokio::try_join!(routes(config), firewall(config))?;
     }
@@ -79,12 +83,23 @@ async fn firewall(config: &AgentConfig) -> Result<()> {
          *filter\n:SEATRIAL-FORWARD - [0:0]\n-A SEATRIAL-FORWARD -s {own} -j ACCEPT\n-A SEATRIAL-FORWARD -d {own} -j ACCEPT\nCOMMIT\n"
     );
     restore("iptables", &rules).await?;
-    for (table, chain) in [("nat", "POSTROUTING"), ("filter", "FORWARD")] {
-        let jump =
-            async |verb| call("iptables", &["-w", "-t", table, verb, chain, "-j", &format!("SEATRIAL-{chain}")]).await;
-        if jump("-C").await.is_err() {
-            jump("-A").await?;
-        }
+    hook("nat", "POSTROUTING").await?;
+    hook("filter", "FORWARD").await
+}
+
+/// Keeps pods from the instance's credentials and metadata. On GCP the same address is the DNS server.
+async fn hide_metadata() -> Result<()> {
+    let rule = format!("-A SEATRIAL-PREROUTING -d {METADATA_ADDRESS} -p tcp ! --dport 53 -j DROP");
+    restore("iptables", &format!("*mangle\n:SEATRIAL-PREROUTING - [0:0]\n{rule}\nCOMMIT\n")).await?;
+    hook("mangle", "PREROUTING").await
+}
+
+/// Makes a built-in chain jump to ours.
+async fn hook(table: &str, chain: &str) -> Result<()> {
+    let jump =
+        async |verb| call("iptables", &["-w", "-t", table, verb, chain, "-j", &format!("SEATRIAL-{chain}")]).await;
+    if jump("-C").await.is_err() {
+        jump("-A").await?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use seatrial_render::paths;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -34,6 +35,13 @@ pub(crate) async fn resolve(server: Ipv4Addr, name: &str, address: Ipv4Addr) -> 
         tokio::time::sleep(QUERY_TIME / 5).await;
     }
     ask(QUERIES).await.with_context(|| format!("DNS at {server} does not resolve {name}"))
+}
+
+pub(crate) async fn api_metrics() -> Result<()> {
+    let client = crate::health::client(Some(paths::CA), Some(&paths::pki("seatrial/agent"))).build()?;
+    let answer = client.get(format!("https://127.0.0.1:{}/metrics", paths::API_PORT)).send().await?;
+    print!("{}", answer.error_for_status()?.text().await?);
+    Ok(())
 }
 
 pub(crate) async fn greet(port: u16) -> Result<()> {

@@ -43,6 +43,8 @@ pub struct InstallFile {
     pub content: Option<Vec<u8>>,
     /// A change needs no restart.
     pub live: bool,
+    /// Of a certificate or its key. The node keeps what it has for as long as this stays the same.
+    pub identity: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -57,6 +59,9 @@ pub struct Record {
     pub name: String,
     /// Each path that is ours, with the SHA-256 that it was given.
     pub files: BTreeMap<String, String>,
+    /// The [`InstallFile::identity`] of each path that has one.
+    #[serde(default)]
+    pub identities: BTreeMap<String, String>,
     /// The service came up healthy on exactly these files.
     pub settled: bool,
 }

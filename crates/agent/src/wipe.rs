@@ -8,14 +8,12 @@ use seatrial_base::process::call;
 use seatrial_base::{Artifact, files, mounts};
 use seatrial_render::paths;
 
-use crate::install::retire;
+use crate::install::{records, retire};
 use crate::network;
-use crate::protocol::{DATA_FOLDERS, FOLDERS, RECORDS, Record};
+use crate::protocol::{DATA_FOLDERS, FOLDERS};
 
 pub(crate) async fn wipe(with_volumes: bool) -> Result<()> {
-    let entries = files::unless_missing(fs::read_dir(RECORDS))?.into_iter().flatten().flatten();
-    let paths = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "json"));
-    let records: Vec<Record> = paths.filter_map(|path| files::read_json(&path).transpose()).collect::<Result<_>>()?;
+    let records = records()?;
     let has = |name: &str| records.iter().any(|record| record.name == name);
 
     if has("kubelet") {

@@ -5,16 +5,26 @@ use std::fs::{self, Permissions};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use seatrial_base::digest::{self, Hashing};
 use seatrial_base::files;
 use serde::{Deserialize, Serialize};
 
+use crate::bundle::Bundle;
+
 const LISTING: &str = "contents.json";
+/// Entries under this key are made from other entries, with no network.
+pub(crate) const ASSEMBLED: &str = "images/";
 
 #[derive(Clone, Debug)]
-pub struct Cache(PathBuf);
+pub struct Cache {
+    root: PathBuf,
+    /// Where what is missing comes from, in place of the network.
+    pub(crate) bundle: Option<Arc<Bundle>>,
+    handed_out: Arc<Mutex<BTreeMap<String, Stored>>>,
+}
 
 /// A file and what it must be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,28 +49,41 @@ impl Cache {
         let usual =
             || Some(set("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("seatrial"));
         let folder = set("SEATRIAL_CACHE").or_else(usual).context("there is no home folder; set SEATRIAL_CACHE")?;
-        Ok(Self(std::path::absolute(folder)?))
+        Ok(Self::at(&std::path::absolute(folder)?))
     }
 
     pub fn at(folder: &Path) -> Self {
-        Self(folder.into())
+        Self { root: folder.into(), bundle: None, handed_out: Arc::default() }
+    }
+
+    /// The user's cache, or a bundle's part of it. Nothing of a bundle's reaches a cluster that does not name it.
+    pub fn open(bundle: Option<&Path>) -> Result<Self> {
+        let (cache, Some(bundle)) = (Self::of_user()?, bundle.map(Bundle::open).transpose()?) else {
+            return Self::of_user();
+        };
+        Ok(Self { root: cache.root.join("bundles").join(&bundle.id), bundle: Some(Arc::new(bundle)), ..cache })
+    }
+
+    /// The downloads that were asked for so far, by their paths in the cache.
+    pub(crate) fn handed_out(&self) -> BTreeMap<String, Stored> {
+        self.handed_out.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// A folder of the cache, made if need be.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.0.join(name);
+        let folder = self.root.join(name);
         files::make_folder(&folder, 0o755).map(|()| folder)
     }
 
     /// A folder whose very file names are nobody else's business.
     pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.0.join(name);
+        let folder = self.root.join(name);
         files::make_folder(&folder, 0o700).map(|()| folder)
     }
 
     /// A file that was stored whole and still has its size.
     pub fn find(&self, key: &str, name: &str) -> Option<Stored> {
-        let folder = self.0.join(key);
+        let folder = self.root.join(key);
         let mut listing: BTreeMap<String, Stored> = files::read_json(&folder.join(LISTING)).ok()??;
         let stored = Stored { path: folder.join(name), ..listing.remove(name)? };
         (stored.path.metadata().ok()?.len() == stored.size).then_some(stored)
@@ -71,6 +94,17 @@ impl Cache {
     where
         F: Future<Output = Result<Entry>>,
     {
+        let (stored, path) = (self.provide(key, name, verify, fill).await?, format!("{key}/{name}"));
+        if !key.starts_with(ASSEMBLED) {
+            self.handed_out.lock().unwrap_or_else(PoisonError::into_inner).insert(path, stored.clone());
+        }
+        Ok(stored)
+    }
+
+    async fn provide<F>(&self, key: &str, name: &str, verify: bool, fill: impl FnOnce(Entry) -> F) -> Result<Stored>
+    where
+        F: Future<Output = Result<Entry>>,
+    {
         let usable = async || match self.find(key, name) {
             Some(stored) if verify => stored.is_intact().await.then_some(stored),
             found => found,
@@ -78,16 +112,38 @@ impl Cache {
         if let Some(stored) = usable().await {
             return Ok(stored);
         }
-        let folder = self.folder(key)?;
+        let bundle = self.bundle.clone().filter(|_| !key.starts_with(ASSEMBLED));
+        let folder = self.folder(if bundle.is_some() { "" } else { key })?;
         let lock = files::open_private(&folder.join(".lock"))?;
         let lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
         // Another process may have filled it while this one waited.
         if let Some(stored) = usable().await {
             return Ok(stored);
         }
+        if let Some(bundle) = bundle {
+            if bundle.manifest.files.contains_key(&format!("{key}/{name}")) {
+                let (cache, bundle) = (self.clone(), bundle.clone());
+                tokio::task::spawn_blocking(move || cache.fill_from(&bundle, &lock)).await??;
+            }
+            return Ok(self.find(key, name).ok_or_else(|| bundle.lacks(name))?);
+        }
         let entry = fill(Entry { folder, listing: BTreeMap::new(), _lock: lock }).await?;
         files::write_json(&entry.folder.join(LISTING), &entry.listing, 0o644)?;
         self.find(key, name).with_context(|| format!("it holds no {name}"))
+    }
+
+    fn fill_from(&self, bundle: &Bundle, lock: &fs::File) -> Result<()> {
+        bundle.unpack(|key, name, content, expected| {
+            let folder = self.folder(key)?;
+            let listing = files::read_json(&folder.join(LISTING)).ok().flatten().unwrap_or_default();
+            let mut entry = Entry { folder, listing, _lock: lock.try_clone()? };
+            entry.add(name, content)?;
+            if entry.listing[name].sha256 != expected.sha256 {
+                files::remove(&entry.folder.join(name))?;
+            }
+            ensure!(entry.folder.join(name).exists(), "its {name} is damaged");
+            files::write_json(&entry.folder.join(LISTING), &entry.listing, 0o644)
+        })
     }
 }
 

@@ -39,7 +39,7 @@ pub(crate) struct Package {
     pub origin: Origin,
     /// `None` takes the newest, which the lock file then keeps.
     pub version: Option<String>,
-    /// The file sets its version. For any other package, the lock file's version stands.
+    /// The file's release sets its version. For any other package, the lock file's version stands.
     pub follows_kubernetes: bool,
     /// The folder of the archive that holds the files.
     pub folder: String,
@@ -101,7 +101,8 @@ fn releases(kubernetes: Version, arch: Arch) -> Vec<Package> {
                 url: format!("{base}/{file}"),
             },
             version: Some(version.into()),
-            follows_kubernetes: KUBERNETES.contains(&holds[0]),
+            follows_kubernetes: KUBERNETES.contains(&holds[0])
+                || matches!(holds[0], Artifact::Etcd | Artifact::Containerd),
             folder: folder.into(),
             holds: holds.into(),
         };
@@ -131,7 +132,7 @@ fn releases(kubernetes: Version, arch: Arch) -> Vec<Package> {
             format!("{etcd_folder}.tar.gz"),
             "SHA256SUMS",
             &etcd_folder,
-            &[Artifact::Etcd, Artifact::Etcdctl],
+            &[Artifact::Etcd, Artifact::Etcdctl, Artifact::Etcdutl],
         ),
         github(
             "containerd",

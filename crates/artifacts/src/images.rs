@@ -20,7 +20,7 @@ const APPLETS: &str = "[ ash awk base64 basename cat chmod chown cp cut date dd 
     uname uniq vi wc wget which whoami xargs yes";
 
 /// The program that an image is made of.
-pub(crate) fn program(image: Artifact) -> Option<Artifact> {
+pub fn program_of(image: Artifact) -> Option<Artifact> {
     match image {
         Artifact::PauseImage => Some(Artifact::Catatonit),
         Artifact::CoreDnsImage => Some(Artifact::CoreDns),

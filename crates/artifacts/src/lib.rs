@@ -1,5 +1,6 @@
 //! "This component, version and architecture, as a verified file", from either source.
 
+mod bundle;
 mod cache;
 mod catalog;
 mod conda;
@@ -11,6 +12,8 @@ mod lock;
 mod store;
 mod unpack;
 
+pub use bundle::write_bundle;
 pub use cache::{Cache, Entry, Stored};
+pub use images::program_of;
 pub use lock::{ChartPin, Lock};
 pub use store::{Settings, Store};

@@ -9,6 +9,7 @@ use seatrial_base::{Arch, Artifact, Failure, Stage, Version};
 use seatrial_config::model::ArtifactSource;
 use tokio::sync::OnceCell;
 
+use crate::cache::ASSEMBLED;
 use crate::catalog::{self, Origin, Package};
 use crate::download::Downloader;
 use crate::index::{Indexes, Offer};
@@ -60,8 +61,13 @@ impl Store {
         locked(&self.lock).clone()
     }
 
-    pub fn chart_pin(&self, release: &str) -> Option<ChartPin> {
-        locked(&self.lock).charts.iter().chain(&self.charts).find(|pin| pin.release == release).cloned()
+    pub fn chart_pin(&self, release: &str, source: &str) -> Result<Option<ChartPin>> {
+        let (lock, bundle) = (locked(&self.lock), self.cache.bundle.as_ref());
+        let mut pins = lock.charts.iter().chain(&self.charts).chain(bundle.iter().flat_map(|it| &it.manifest.charts));
+        match (pins.find(|pin| pin.release == release && pin.source == source), bundle) {
+            (None, Some(bundle)) => Err(bundle.lacks("it").into()),
+            (pin, _) => Ok(pin.cloned()),
+        }
     }
 
     pub fn pin_chart(&self, pin: ChartPin) {
@@ -76,7 +82,8 @@ impl Store {
 
     /// Whether the source has it. A static runc needs no library, and upstream has no BusyBox.
     pub fn provides(&self, artifact: Artifact) -> bool {
-        artifact == Artifact::Agent || self.package(images::program(artifact).unwrap_or(artifact), Arch::NATIVE).is_ok()
+        artifact == Artifact::Agent
+            || self.package(images::program_of(artifact).unwrap_or(artifact), Arch::NATIVE).is_ok()
     }
 
     /// What the file must be, downloading it if it is not in the cache. Use [`Self::verified`] before reading it.
@@ -102,7 +109,7 @@ impl Store {
         let cell = locked(&self.answers).entry(request).or_default().clone();
         Box::pin(async move {
             let find = || async {
-                match images::program(artifact) {
+                match images::program_of(artifact) {
                     _ if artifact == Artifact::Agent => self.agent(arch).await,
                     Some(program) => self.image(artifact, program, arch, verify).await,
                     None => self.program(artifact, arch, verify).await,
@@ -119,7 +126,7 @@ impl Store {
     }
 
     async fn image(&self, image: Artifact, program: Artifact, arch: Arch, verify: bool) -> Result<Stored> {
-        let key = format!("images/{}-{}", images::RECIPE, self.describe(program, arch).await?.sha256);
+        let key = format!("{ASSEMBLED}{}-{}", images::RECIPE, self.describe(program, arch).await?.sha256);
         let assemble = |mut entry| async move {
             let program = self.verified(program, arch).await?;
             tokio::task::spawn_blocking(move || images::assemble(image, &program, arch, &mut entry).map(|()| entry))
@@ -153,7 +160,7 @@ impl Store {
             .ok_or_else(|| anyhow!("no package holds {}", artifact.file_name()))
     }
 
-    /// The lock file's choice; else the last known offer, if the cache has it; else the source's current one.
+    /// The lock file's choice; else the bundle's; else the last known offer, if the cache has it; else the source's current one.
     async fn pin(&self, package: &Package, arch: Arch) -> Result<Pin> {
         let is_it = |pin: &Pin| pin.name == package.name && pin.arch == arch;
         let is_version = |version: &String| package.version.as_ref().is_none_or(|wanted| wanted == version);
@@ -165,6 +172,22 @@ impl Store {
         {
             return Ok(pin);
         }
+        let pin = match &self.cache.bundle {
+            Some(bundle) => {
+                let found = bundle.manifest.artifacts.iter().rfind(|pin| is_it(pin) && is_version(&pin.version));
+                let version = package.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+                found.cloned().ok_or_else(|| bundle.lacks(&format!("{}{version} for {arch}", package.name)))?
+            }
+            None => self.offered(package, arch).await?,
+        };
+        let mut lock = locked(&self.lock);
+        lock.artifacts.retain(|old| !is_it(old));
+        lock.artifacts.push(pin.clone());
+        Ok(pin)
+    }
+
+    async fn offered(&self, package: &Package, arch: Arch) -> Result<Pin> {
+        let is_version = |version: &String| package.version.as_ref().is_none_or(|wanted| wanted == version);
         let best =
             |offers: &[Offer]| offers.iter().rfind(|it| it.name == package.name && is_version(&it.version)).cloned();
         let is_cached =
@@ -177,11 +200,7 @@ impl Store {
             }
         };
         let url = matches!(package.origin, Origin::Release { .. }).then_some(offer.url);
-        let pin = Pin { name: offer.name, version: offer.version, arch, sha256: offer.sha256, url };
-        let mut lock = locked(&self.lock);
-        lock.artifacts.retain(|old| !is_it(old));
-        lock.artifacts.push(pin.clone());
-        Ok(pin)
+        Ok(Pin { name: offer.name, version: offer.version, arch, sha256: offer.sha256, url })
     }
 
     fn not_offered(&self, package: &Package, arch: Arch, offers: &[Offer]) -> Failure {

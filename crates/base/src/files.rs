@@ -11,9 +11,14 @@ use serde::de::DeserializeOwned;
 
 /// Replaces `path` in one step, durably.
 pub fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+    write_with(path, mode, |file| file.write_all(content.as_ref()))
+}
+
+/// The same for content that `fill` writes.
+pub fn write_with(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let write = || {
         let mut file = tempfile::Builder::new().prefix(".seatrial-").tempfile_in(parent(path))?;
-        file.write_all(content.as_ref())?;
+        fill(file.as_file_mut())?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
         inherit_owner(file.path())?;
         file.as_file().sync_all()?;
@@ -21,6 +26,15 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
         io::Result::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Adds a private file to an archive.
+pub fn append(archive: &mut tar::Builder<impl Write>, name: &str, content: &[u8]) -> io::Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(content.len() as u64);
+    header.set_mode(0o600);
+    header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    archive.append_data(&mut header, name, content)
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize, mode: u32) -> Result<()> {

@@ -3,7 +3,7 @@ use seatrial_config::Path;
 use seatrial_config::model::{FreeMap, Kubernetes, Process};
 
 /// A program that the file can configure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Component {
     Etcd,
     ApiServer,

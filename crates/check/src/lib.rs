@@ -1,26 +1,28 @@
 //! The rules that span fields, the resolved [`Spec`] that all later work starts from, and the reports.
 
 pub mod addons;
+pub mod cloud;
 mod component;
 pub mod fix;
+pub mod gce;
 pub mod managed;
 pub mod report;
 mod resolve;
 mod rules;
 pub mod spec;
-pub mod unimplemented;
 
 use std::collections::HashMap;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
 pub use component::Component;
+pub use resolve::releases_between;
 pub use rules::credentials::{logins, split_repository};
 pub use rules::hosts::is_node_name;
 pub use rules::processes::names_input_file;
 use seatrial_base::Version;
 use seatrial_config::model::{ArtifactSource, CloudProvider, InstallConfig};
-use seatrial_config::{Document, Path, read_config, read_limited};
+use seatrial_config::{Content, Document, MachineDocument, Path, read_file, read_limited};
 pub use spec::Spec;
 
 /// What decides a file's meaning besides its text.
@@ -30,6 +32,10 @@ pub struct Options {
     pub source: Option<ArtifactSource>,
     /// The release in `seatrial.lock`.
     pub locked_version: Option<Version>,
+    /// The release to take in place of the file's: one on the way to it, or a backup's.
+    pub release: Option<Version>,
+    /// The file's bundle is about to be written, so it need not exist.
+    pub makes_bundle: bool,
     /// On the `existing` platform, once the cluster was asked.
     pub existing: Option<ExistingCluster>,
 }
@@ -44,7 +50,7 @@ pub struct ExistingCluster {
 #[derive(Clone)]
 pub struct Checked {
     pub document: Document,
-    /// `None` if the file could not be read at all.
+    /// `None` if the file could not be read at all, or is no install-config.
     pub input: Option<Input>,
     /// The position of each `allow` entry that is in force, and the document's handle for it.
     allowances: Vec<(usize, usize)>,
@@ -61,7 +67,27 @@ pub struct Input {
     copies: HashMap<Path, (Arc<[u8]>, bool)>,
 }
 
+/// A Machine from the API, by the same rules as one from a file. The error says all that is wrong with it.
+pub fn machine(object: &serde_json::Value) -> Result<MachineDocument, String> {
+    let mut document = Document::default();
+    let text = serde_json::json!({"apiVersion": object["apiVersion"], "kind": "Machine", "spec": object["spec"]});
+    let mut machines = match read_file(&mut document, "Machine", text.to_string().into()) {
+        Some(Content::Machines(machines)) => machines,
+        _ => Vec::new(),
+    };
+    machines.iter().for_each(|machine| rules::machines::check(machine, &mut document));
+    let errors = document.findings().into_iter().filter(|it| it.severity == seatrial_config::Severity::Error);
+    let errors: Vec<_> = errors.map(|it| format!("{}: {}; {}", it.path, it.message, it.help)).collect();
+    machines.pop().filter(|_| errors.is_empty()).ok_or_else(|| errors.join(". "))
+}
+
 impl Checked {
+    /// A file that is not judged, for the findings of a cluster that was judged long ago.
+    pub fn unread(name: &str, text: &str) -> Self {
+        let mut document = Document::default();
+        document.add_source(name, text.into());
+        Self { document, input: None, allowances: Vec::new() }
+    }
     pub fn file(path: &FilePath, options: Options) -> Self {
         let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
         match read_limited(path) {
@@ -79,7 +105,14 @@ impl Checked {
     pub fn text(name: &str, bytes: Vec<u8>, options: Options) -> Self {
         let mut document = Document::default();
         let folder = FilePath::new(name).parent().unwrap_or(FilePath::new("")).to_owned();
-        let config = read_config(&mut document, name, bytes);
+        let config = match read_file(&mut document, name, bytes) {
+            Some(Content::Cluster(config)) => Some(*config),
+            Some(Content::Machines(machines)) => {
+                machines.iter().for_each(|machine| rules::machines::check(machine, &mut document));
+                None
+            }
+            None => None,
+        };
         let mut input = config.map(|config| Input { config, options, folder, copies: HashMap::new() });
         let allowances = input.as_mut().map(|input| rules::run(input, &mut document)).unwrap_or_default();
         Self { document, input, allowances }

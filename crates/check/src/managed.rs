@@ -162,6 +162,7 @@ pub fn is_path(path: &str) -> bool {
     const PATHS: Rows = &[(
         "/etc/kubernetes/pki/ca.* /etc/kubernetes/pki/apiserver* /etc/kubernetes/pki/sa.* \
          /etc/kubernetes/pki/front-proxy-* /etc/kubernetes/pki/etcd/* /etc/kubernetes/pki/kubelet-client.* \
+         /etc/kubernetes/pki/seatrial/* \
          /etc/kubernetes/kubelet.conf /etc/kubernetes/kube-proxy.conf /etc/kubernetes/scheduler.conf \
          /etc/kubernetes/pki/kube-scheduler.* /etc/kubernetes/pki/kube-controller-manager.* /opt/cni/bin/bridge \
          /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap \

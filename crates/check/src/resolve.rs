@@ -17,11 +17,20 @@ pub(crate) const NEWEST_PACKAGE: Version = Version::new(1, 34, 3);
 /// The last release of each minor that the `packages` source has.
 const PACKAGES: [Version; 4] = [Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), NEWEST_PACKAGE];
 const UPSTREAM_DEFAULT: Version = Version::new(1, 36, 6);
+/// The release of each minor that an upgrade from upstream passes through.
+const WAYPOINTS: [Version; 5] =
+    [Version::new(1, 32, 9), Version::new(1, 33, 5), Version::new(1, 34, 11), Version::new(1, 35, 8), UPSTREAM_DEFAULT];
 const DEFAULT_MACHINE_NETWORK: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 0, 0, 0), 16);
 
 /// Flags whose file holds credentials, whatever it looks like.
 const SECRET_FILE_FLAGS: &[&str] =
     &["token-auth-file", "encryption-provider-config", "service-account-signing-key-file"];
+
+/// One release of each minor that lies between two others.
+pub fn releases_between(from: Version, to: Version, source: ArtifactSource) -> Vec<Version> {
+    let known = if source == ArtifactSource::Packages { &PACKAGES[..] } else { &WAYPOINTS };
+    known.iter().copied().filter(|it| from.minor < it.minor && it.minor < to.minor).collect()
+}
 
 /// A pool of the file, with its place.
 pub(crate) struct PoolAt<'c> {
@@ -79,10 +88,19 @@ impl Input {
                 }
             };
         }
-        self.config.kubernetes.version.or(self.options.locked_version).unwrap_or(match self.source() {
-            ArtifactSource::Packages => NEWEST_PACKAGE,
-            ArtifactSource::Upstream => UPSTREAM_DEFAULT,
-        })
+        self.options.release.or(self.config.kubernetes.version).or(self.options.locked_version).unwrap_or(
+            match self.source() {
+                ArtifactSource::Packages => NEWEST_PACKAGE,
+                ArtifactSource::Upstream => UPSTREAM_DEFAULT,
+            },
+        )
+    }
+
+    /// In seconds. `None` if it cannot be read.
+    pub(crate) fn certificate_validity(&self) -> Option<i64> {
+        let Some(text) = &self.config.kubernetes.certificate_validity else { return Some(Spec::USUAL_VALIDITY) };
+        let seconds = humantime::parse_duration(text).ok()?.as_secs().try_into().ok()?;
+        (60..=1827 * 86_400).contains(&seconds).then_some(seconds)
     }
 
     pub(crate) fn pools(&self) -> Vec<PoolAt<'_>> {
@@ -130,7 +148,8 @@ pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path)
         return None;
     }
     let resolver = Resolver { input, document, is_out };
-    let platform = resolver.platform()?;
+    let storage = storage::resolve(input).filter(|_| !document.has_doubts(&Path::of("storage")));
+    let platform = resolver.platform(storage.as_ref())?;
     let name = resolver.kept("metadata.name", &Some(config.metadata.name.clone())).unwrap_or_else(|| "cluster".into());
     let components = Component::ALL.map(|component| {
         let (process, free) = component.section(&config.kubernetes);
@@ -145,11 +164,13 @@ pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path)
     let ssh_keys = resolver.kept("sshKey", &config.ssh_key).unwrap_or_default();
     let is_sound = |path: &Path| !document.is_in_doubt(path) && !is_out(path);
     let mut spec = Spec {
-        storage: storage::resolve(input).filter(|_| !document.has_doubts(&Path::of("storage"))),
-
+        storage,
         releases: Vec::new(),
         version: input.version(),
+        certificate_validity: input.certificate_validity().unwrap_or(Spec::USUAL_VALIDITY),
         artifacts: ArtifactSettings {
+            bundle: (config.artifacts.bundle.as_ref().filter(|_| !input.options.makes_bundle))
+                .map(|file| resolve_path(&input.folder, file)),
             source: input.source(),
             mirror: config.artifacts.mirror.clone(),
             agent: config.artifacts.agent.as_ref().map(|file| resolve_path(&input.folder, file)),
@@ -190,7 +211,7 @@ impl Resolver<'_> {
         map.iter().filter(|(key, _)| is_kept(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
-    fn platform(&self) -> Option<Platform> {
+    fn platform(&self, storage: Option<&storage::Class>) -> Option<Platform> {
         let written = &self.input.config.platform;
         let file = |name: &Option<String>| std::path::absolute(resolve_path(&self.input.folder, name.as_ref()?)).ok();
         Some(match self.input.platform()? {
@@ -204,8 +225,9 @@ impl Resolver<'_> {
                     api_address: self.kept("platform.ssh.apiAddress", &ssh.api_address).map(with_port),
                 })
             }
-            "gcp" => Platform::Gcp,
-            "ibmcloud" => Platform::IbmCloud,
+            "gcp" | "ibmcloud" => {
+                Platform::Cloud(self.input.cloud(storage.is_some_and(|class| class.driver == storage::Driver::Local))?)
+            }
             _ => {
                 let existing = written.existing.as_ref()?;
                 let file = file(&Some(existing.kubeconfig.clone()))?;
@@ -245,11 +267,14 @@ impl Resolver<'_> {
                 |n| Machine { name: Some(format!("{}-{n}", at.name())), login: None, path: at.path.key("replicas") };
             (0..self.input.size(at)).map(machine).collect()
         };
+        let hardware = self.input.hardware(at);
         let taints = at.pool.taints.iter().enumerate();
         let taints = taints.filter(|(index, _)| !self.document.has_doubts(&at.path.key("taints").index(*index)));
         Pool {
             name: at.name().into(),
-            arch: at.pool.architecture.map(Into::into),
+            arch: at.pool.architecture.map(Into::into).or(hardware.as_ref().map(|_| self.input.cloud_arch())),
+            max_unavailable: at.pool.max_unavailable.unwrap_or(1) as usize,
+            hardware,
             labels: self.entries(&at.path.key("labels"), &at.pool.labels),
             taints: taints.map(|(_, taint)| taint.clone()).collect(),
             path: at.path.clone(),

@@ -16,12 +16,16 @@ use serde_json::Value;
 use crate::Component;
 use crate::addons::storage::Class;
 use crate::addons::{ChartSource, Release};
+use crate::cloud::{Cloud, Hardware, Vendor};
 
-#[derive(Clone, Debug)]
+/// A cluster's state and its backups hold this, so a field that is added needs a default.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     pub name: String,
     pub platform: Platform,
     pub version: Version,
+    /// In seconds.
+    pub certificate_validity: i64,
     pub artifacts: ArtifactSettings,
     pub networking: Networking,
     /// Further names and addresses for the API's certificate.
@@ -43,12 +47,11 @@ pub struct Spec {
     pub secrets: Secrets,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Platform {
     Local { egress: bool },
     Ssh(SshSettings),
-    Gcp,
-    IbmCloud,
+    Cloud(Cloud),
     Existing(KubeconfigContext),
 }
 
@@ -68,14 +71,15 @@ pub struct SshSettings {
     pub api_address: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArtifactSettings {
+    pub bundle: Option<PathBuf>,
     pub source: ArtifactSource,
     pub mirror: Option<String>,
     pub agent: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pool {
     pub name: String,
     pub path: Path,
@@ -84,9 +88,12 @@ pub struct Pool {
     pub labels: IndexMap<String, String>,
     pub taints: Vec<Taint>,
     pub kubelet: Settings,
+    pub max_unavailable: usize,
+    /// On a cloud.
+    pub hardware: Option<Hardware>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Machine {
     /// `None` if the host's own name is to be used.
     pub name: Option<String>,
@@ -103,7 +110,7 @@ pub struct Login {
 }
 
 /// What the user asks of one component.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub args: IndexMap<String, Vec<String>>,
     pub env: IndexMap<String, String>,
@@ -111,7 +118,7 @@ pub struct Settings {
     pub config: FreeMap,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UserFile {
     pub path: String,
     pub content: Arc<[u8]>,
@@ -124,8 +131,8 @@ impl Platform {
         match self {
             Self::Local { .. } => "local",
             Self::Ssh(_) => "ssh",
-            Self::Gcp => "gcp",
-            Self::IbmCloud => "ibmcloud",
+            Self::Cloud(Cloud { vendor: Vendor::Gcp(_), .. }) => "gcp",
+            Self::Cloud(_) => "ibmcloud",
             Self::Existing(_) => "existing",
         }
     }
@@ -137,6 +144,11 @@ impl Platform {
 }
 
 impl Spec {
+    pub const USUAL_VALIDITY: i64 = 365 * 86_400;
+
+    pub fn cloud(&self) -> Option<&Cloud> {
+        if let Platform::Cloud(cloud) = &self.platform { Some(cloud) } else { None }
+    }
     pub fn has_workers(&self) -> bool {
         self.pools[1..].iter().any(|pool| !pool.machines.is_empty())
     }
@@ -161,7 +173,7 @@ impl Spec {
     /// Differs for two specs that would give different clusters, wherever their folders are.
     pub fn digest(&self) -> String {
         let mut portable = self.clone();
-        (portable.artifacts.agent, portable.artifacts.mirror) = (None, None);
+        (portable.artifacts.agent, portable.artifacts.mirror, portable.artifacts.bundle) = (None, None, None);
         match &mut portable.platform {
             Platform::Ssh(ssh) => (ssh.private_key_file, ssh.known_hosts_file) = (None, None),
             Platform::Existing(access) => access.file.clear(),

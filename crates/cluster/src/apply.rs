@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use seatrial_api::Api;
+use seatrial_api::drain::node_path;
 use seatrial_artifacts::Store;
 use seatrial_base::{Arch, Artifact, Failure, Stage, count};
 use seatrial_check::{Spec, spec};
-use seatrial_engine::{Action, Ledger, Plan};
-use seatrial_node::{Artifacts, Platform, Power};
-use seatrial_render::keys::{ADMIN, INSTALLER};
+use seatrial_engine::{Action, Ledger, Plan, Resource};
+use seatrial_node::{Platform, Power, api_id};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
-use crate::api::Api;
 use crate::fixed::Fixed;
 use crate::graph::Graph;
 use crate::removal::Removal;
 use crate::replica::{self, Replica, Visit};
-use crate::saved::{Metadata, SshMetadata, State};
-use crate::{Context, Folder, manifests, ready, volumes};
+use crate::saved::{Applied, Metadata, SshMetadata, State};
+use crate::{Context, Folder, backup, manifests, ready, upgrade, volumes};
 
 /// What the user has allowed beforehand.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,8 @@ pub struct Approvals {
 /// A file that has passed its review, and all that is known of its cluster.
 pub struct Cluster {
     pub(crate) spec: Spec,
+    /// The file's text.
+    pub(crate) config: String,
     pub(crate) layout: Layout,
     pub(crate) folder: Folder,
     pub(crate) metadata: Metadata,
@@ -42,6 +44,8 @@ pub struct Cluster {
     pub(crate) visit: Visit,
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) store: Arc<Store>,
+    /// The file on each release that an upgrade passes through. All have passed the trial.
+    pub(crate) waypoints: Vec<(Spec, Arc<Store>)>,
     pub(crate) context: Context,
     /// On the `existing` platform, the API that the user's kubeconfig reaches.
     pub(crate) borrowed: Option<Arc<Api>>,
@@ -57,9 +61,12 @@ impl Approvals {
         match self.yes.then_some(true).or_else(|| context.prompt.confirm(question)) {
             Some(true) => Ok(()),
             Some(false) => Err(Failure::new(Stage::Interrupted, "nothing was changed").into()),
-            None => Err(Failure::new(Stage::Usage, "this needs approval, and there is no terminal to ask on")
-                .help("pass --yes")
-                .into()),
+            None => Err(Failure::new(
+                Stage::Usage,
+                format!("this needs approval, and there is no terminal to ask on: {question}"),
+            )
+            .help("pass --yes")
+            .into()),
         }
     }
 }
@@ -77,53 +84,162 @@ impl Cluster {
     pub(crate) async fn addons(&self) -> Result<Arc<Addons>> {
         let api = match &self.borrowed {
             Some(api) => api.clone(),
-            None => {
-                let endpoints = self.platform.endpoints(&self.spec.name, &self.layout.with_leaving(&self.state.layout));
-                Arc::new(Api::new(&kubeconfig(&self.state.keys, self.state.keys.leaf(INSTALLER), &endpoints)).await?)
-            }
+            None => self.state.api(&*self.platform, &self.spec.name, &self.everyone()).await?,
         };
         Ok(Addons::new(api, self.store.clone(), &self.metadata.cluster_id, self.context.progress.clone()))
     }
 
+    pub(crate) fn everyone(&self) -> Layout {
+        self.layout.with_leaving(&self.state.layout)
+    }
+
     /// The nodes that the file no longer has.
     pub(crate) fn leaving(&self) -> Vec<Node> {
-        self.layout.with_leaving(&self.state.layout).0.split_off(self.layout.0.len())
+        self.everyone().0.split_off(self.layout.0.len())
     }
 
     pub async fn plan(&mut self) -> Result<Plan> {
-        let graph = self.graph(Vec::new()).await?;
-        seatrial_engine::observe(&graph.resources, &self.ledger).await
+        self.forget_the_departed().await?;
+        Ok(self.planned(Vec::new()).await?.1)
     }
 
     /// Makes the cluster match the file, and returns whether it did not before. `show` gets the plan first.
     pub async fn apply(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<bool> {
         self.may_lose_data = approvals.delete_volumes;
         manifests::warn_of_edits(&self.folder, &*self.context.progress);
+        self.meet_machines().await?;
+        self.forget_the_departed().await?;
         let platform = self.platform.clone();
-        let (mut graph, ()) = tokio::try_join!(self.graph(Vec::new()), platform.prefetch())?;
-        let mut plan = seatrial_engine::observe(&graph.resources, &self.ledger).await?;
+        let ((graph, plan), ()) = tokio::try_join!(self.planned(Vec::new()), platform.prefetch())?;
         show(&plan);
-        let leaving = self.leaving();
-        self.approve(&plan, &graph, &leaving, approvals).await?;
+        self.approve(&plan, &graph, approvals).await?;
         let has_changes = !plan.changes.is_empty();
-        self.begin(has_changes).await?;
 
-        let outcome = async {
-            if !leaving.is_empty() {
-                // Their pods must stay reachable until they are drained, so the others keep their routes for one more round.
-                graph = self.graph(leaving.clone()).await?;
-                plan = seatrial_engine::observe(&graph.resources, &self.ledger).await?;
-                self.carry_out(&graph, &plan, approvals).await?;
-                self.state.layout = self.layout.clone();
-                self.visit.newcomers.clear();
-                graph = self.graph(Vec::new()).await?;
-                plan = seatrial_engine::observe(&graph.resources, &self.ledger).await?;
+        let mut releases = std::mem::take(&mut self.waypoints);
+        let mut prepared =
+            Some((graph, plan)).filter(|_| releases.is_empty() && !(has_changes && platform.decides_addresses()));
+        releases.push((self.spec.clone(), self.store.clone()));
+        for (spec, store) in releases {
+            if self.reached().is_some() && self.state.fixed.version() != Some(spec.version) {
+                backup::before_upgrade(self, spec.version).await?;
             }
-            self.carry_out(&graph, &plan, approvals).await
+            (self.spec, self.store) = (spec, store);
+            self.roll_out(prepared.take(), has_changes, approvals).await?;
+        }
+        Ok(has_changes)
+    }
+
+    /// One release. Outdated machines are replaced one in each round.
+    async fn roll_out(
+        &mut self,
+        mut prepared: Option<(Graph, Plan)>,
+        has_changes: bool,
+        approvals: &Approvals,
+    ) -> Result<()> {
+        loop {
+            let [next, last] =
+                [true, false].map(|stepwise| self.platform.lay_out(&self.spec, &self.state.layout, stepwise));
+            let (next, last) = (next?, last?);
+            let is_last = next == last;
+            self.layout = next.unwrap_or_else(|| self.layout.clone());
+            self.provision().await?;
+            self.meet_machines().await?;
+            self.begin(has_changes).await?;
+            let outcome = self.converge(prepared.take(), is_last, approvals).await;
+            if outcome.is_ok() && is_last {
+                self.state.reached = Some(self.spec.version);
+            }
+            outcome.and(self.finish().await)?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(crate) async fn converge(
+        &mut self,
+        mut prepared: Option<(Graph, Plan)>,
+        is_last: bool,
+        approvals: &Approvals,
+    ) -> Result<()> {
+        let leaving = self.leaving();
+        if !leaving.is_empty() {
+            // Their pods must stay reachable until they are drained, so the others keep their routes for one more round.
+            let (graph, mut plan) = self.planned(leaving.clone()).await?;
+            // What the next round's machines still stand on must stay too.
+            plan.changes
+                .retain(|it| is_last || !it.action.removes() || leaving.iter().any(|node| node.name == it.lane));
+            self.carry_out(&graph, &plan, approvals).await?;
+            (self.state.layout, prepared) = (self.layout.clone(), None);
+            self.visit.newcomers.clear();
+        }
+        let (graph, mut plan) = match prepared {
+            Some(prepared) => prepared,
+            None => self.planned(Vec::new()).await?,
         };
-        let outcome = outcome.await;
-        let finished = self.finish().await;
-        outcome.and(finished).map(|()| has_changes)
+        plan.changes.retain(|change| is_last || !change.action.removes());
+        self.carry_out(&graph, &plan, approvals).await?;
+        self.visit.newcomers.clear();
+        Ok(())
+    }
+
+    /// `create infrastructure`: all that a cloud has to make, with nothing installed on it.
+    pub async fn create_infrastructure(&mut self) -> Result<usize> {
+        if !self.platform.decides_addresses() {
+            let message =
+                format!("the `{}` platform has no infrastructure of its own to create", self.spec.platform.name());
+            return Err(Failure::new(Stage::Usage, message).help("run `seatrial create cluster`").into());
+        }
+        self.provision().await?;
+        Ok(self.layout.0.len())
+    }
+
+    /// Where the platform decides the addresses, its resources come before the nodes can be rendered.
+    pub(crate) async fn provision(&mut self) -> Result<()> {
+        if !self.platform.decides_addresses() {
+            return Ok(());
+        }
+        let resources = self.platform.resources(&self.blueprint(Vec::new()));
+        self.save()?;
+        self.build(&resources).await
+    }
+
+    /// Applies some of the resources, and removes nothing.
+    pub(crate) async fn build(&self, resources: &[Arc<dyn Resource>]) -> Result<()> {
+        let plan = seatrial_engine::observe(resources, &self.ledger).await?;
+        let outcome = seatrial_engine::apply(resources, &plan, &self.ledger, &*self.context.progress).await;
+        outcome.and(self.ledger.compact())
+    }
+
+    /// Waits for a cloud's new machines, learns their addresses, and takes the new control planes' locks.
+    pub(crate) async fn meet_machines(&mut self) -> Result<()> {
+        if !self.platform.decides_addresses() {
+            return Ok(());
+        }
+        self.platform.provisioned(&self.layout).await?;
+        [&mut self.layout, &mut self.state.layout]
+            .into_iter()
+            .for_each(|it| self.platform.bind(&mut self.spec.clone(), it));
+        let control_planes: Vec<_> = self.everyone().control_planes().cloned().collect();
+        self.visit.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, true).await
+    }
+
+    /// A worker that the Machine controller has removed leaves nothing for `apply` to do.
+    async fn forget_the_departed(&mut self) -> Result<()> {
+        let is_absent = |node: &Node| self.platform.shell(node).0.power().is_ok_and(|power| power == Power::Absent);
+        let absent: Vec<_> =
+            self.leaving().into_iter().filter(|node| node.placement.is_some() && is_absent(node)).collect();
+        if absent.is_empty() || !self.ledger.was_applied(&api_id()) {
+            return Ok(());
+        }
+        let api = self.addons().await?.api.clone();
+        for node in absent.iter().filter(|node| node.role == seatrial_render::Role::Worker) {
+            if api.choose().await.is_ok() && api.get(&node_path(&node.name)).await?.is_none() {
+                self.state.layout.0.retain(|known| known.name != node.name);
+                self.ledger.retain(|outline| outline.lane != node.name);
+            }
+        }
+        Ok(())
     }
 
     /// Downloads every artifact, and copies them to the machines that run. Returns how many those are.
@@ -134,7 +250,7 @@ impl Cluster {
         let running = graph.machines.iter().filter(|it| it.shell.0.power().is_ok_and(|power| power == Power::Running));
         let running: Vec<_> = running.map(|machine| machine.node.name.clone()).collect();
         if !running.is_empty() {
-            let resources = graph.staging(&running);
+            let resources = graph.with_needs(|it| it.id.parts().0 == "staged" && running.contains(&it.lane));
             let mut plan = seatrial_engine::observe(&resources, &self.ledger).await?;
             plan.changes.retain(|change| matches!(change.action, Action::Create | Action::Update));
             let staged = Layout(self.layout.0.iter().filter(|node| running.contains(&node.name)).cloned().collect());
@@ -146,38 +262,40 @@ impl Cluster {
         Ok(running.len())
     }
 
-    /// The graph, with every artifact in the cache and every certificate issued, though none is stored yet.
-    async fn graph(&mut self, leaving: Vec<Node>) -> Result<Graph> {
-        self.state.keys.provide(&self.spec, &self.layout, time::OffsetDateTime::now_utc())?;
-        let blueprint =
-            Blueprint { spec: self.spec.clone(), layout: self.layout.clone(), leaving, keys: self.state.keys.clone() };
-        let mut kinds: Vec<_> = self.layout.0.iter().collect();
-        kinds.sort_by_key(|node| (node.role.name(), node.arch));
-        kinds.dedup_by_key(|node| (node.role, node.arch));
-        let of_node = |node: &Node| {
-            let services = blueprint.services(node, &self.platform.likely_facts());
-            services
-                .into_iter()
-                .flat_map(|service| service.artifacts)
-                .map(|(artifact, _)| (artifact, node.arch))
-                .collect::<Vec<_>>()
-        };
-        let wanted = kinds.into_iter().flat_map(of_node).chain([(Artifact::Kubectl, Arch::NATIVE)]);
-        let artifacts = Artifacts { described: self.store.describe_all(wanted).await?, store: self.store.clone() };
+    fn blueprint(&self, leaving: Vec<Node>) -> Blueprint {
+        let (mut spec, mut layout) = (self.spec.clone(), self.layout.clone());
+        self.platform.bind(&mut spec, &mut layout);
+        Blueprint { spec, layout, leaving, keys: self.state.keys.clone() }
+    }
+
+    /// The graph, with every artifact in the cache and every certificate issued.
+    pub(crate) async fn graph(&self, leaving: Vec<Node>) -> Result<Graph> {
+        let mut blueprint = self.blueprint(leaving);
+        blueprint.keys.provide(&blueprint.spec, &blueprint.layout)?;
+        let wanted = blueprint.artifacts().into_iter().chain([(Artifact::Kubectl, Arch::NATIVE)]);
+        let artifacts = self.store.describe_all(wanted).await?;
+        self.ledger.retain(|outline| outline.id.parts().0 != upgrade::Step::KIND);
         crate::removal::assume_traces(&self.ledger, &*self.platform, &self.leaving());
         Graph::build(self, blueprint, artifacts).await
     }
 
-    async fn approve(&self, plan: &Plan, graph: &Graph, leaving: &[Node], approvals: &Approvals) -> Result<()> {
+    async fn planned(&self, leaving: Vec<Node>) -> Result<(Graph, Plan)> {
+        let graph = self.graph(leaving).await?;
+        let plan = seatrial_engine::observe(&graph.resources, &self.ledger).await?;
+        Ok((graph, plan))
+    }
+
+    async fn approve(&self, plan: &Plan, graph: &Graph, approvals: &Approvals) -> Result<()> {
         let is_behind = self.metadata.generation < self.state.generation && self.state.applied != self.spec.digest();
         if is_behind && !plan.changes.is_empty() && !approvals.supersede {
             let message = "the cluster was changed from another copy of this folder, and this would undo that";
             let help = "fetch that copy's install-config.yaml and metadata.json, or pass --supersede to apply this file anyway";
             return Err(Failure::new(Stage::Other, message).help(help).into());
         }
-        crate::removal::check_forgotten(&approvals.forget, leaving)?;
+        let leaving = self.leaving();
+        crate::removal::check_forgotten(&approvals.forget, &leaving)?;
         if !leaving.is_empty() {
-            let stored = volumes::find(&graph.api, &*self.platform, &self.state.layout.0, Some(leaving)).await?;
+            let stored = volumes::find(&graph.api, &*self.platform, &self.state.layout.0, Some(&leaving)).await?;
             stored.lines(&*self.platform).iter().for_each(|line| self.context.progress.note(line));
             stored.require_consent(&*self.platform, approvals)?;
         }
@@ -193,8 +311,10 @@ impl Cluster {
     }
 
     /// Records what is about to happen: on the control planes first, so that no other copy of the folder can miss it.
-    async fn begin(&mut self, has_changes: bool) -> Result<()> {
-        self.state.layout = self.layout.with_leaving(&self.state.layout);
+    pub(crate) async fn begin(&mut self, has_changes: bool) -> Result<()> {
+        let admin = self.state.keys.admin()?;
+        (self.state.layout, self.state.reached) = (self.everyone(), self.reached().or(Some(self.spec.version)));
+        self.state.last = Some(Applied { spec: self.spec.clone(), config: self.config.clone() });
         if has_changes {
             self.state.generation += 1;
             (self.state.applied, self.state.fixed) = (self.spec.digest(), Fixed::of(&self.spec));
@@ -207,7 +327,7 @@ impl Cluster {
             return Ok(());
         }
         let endpoints = self.platform.endpoints(&self.spec.name, &self.layout);
-        self.folder.write_kubeconfig(&kubeconfig(&self.state.keys, self.state.keys.leaf(ADMIN), &endpoints))
+        self.folder.write_kubeconfig(&kubeconfig(&self.state.keys, &admin, &endpoints))
     }
 
     async fn carry_out(&self, graph: &Graph, plan: &Plan, approvals: &Approvals) -> Result<()> {
@@ -228,14 +348,14 @@ impl Cluster {
         seatrial_engine::remove(plan, &removal, &self.ledger, progress).await
     }
 
-    async fn finish(&mut self) -> Result<()> {
+    pub(crate) async fn finish(&mut self) -> Result<()> {
+        self.ledger.retain(|outline| outline.id.parts().0 != upgrade::Step::KIND);
         self.save()?;
-        self.ledger.compact()?;
         let control_planes: Vec<_> = self.layout.control_planes().cloned().collect();
         replica::publish(&*self.platform, &control_planes, &self.replica()).await
     }
 
-    fn replica(&self) -> Replica {
+    pub(crate) fn replica(&self) -> Replica {
         Replica { state: self.state.clone(), ledger: self.ledger.entries() }
     }
 
@@ -251,6 +371,10 @@ impl Cluster {
                 *path = path.strip_prefix(&here).unwrap_or(path).into();
             }
             self.metadata.ssh = Some(SshMetadata { settings, hosts: self.state.layout.clone() });
+        }
+        if self.spec.cloud().is_some() {
+            self.metadata.cloud = self.blueprint(Vec::new()).spec.cloud().cloned();
+            self.state.fixed.settle_cloud(&self.spec);
         }
         self.folder.prepare()?;
         self.metadata.write(&self.folder)?;

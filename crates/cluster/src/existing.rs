@@ -12,7 +12,7 @@ use seatrial_engine::{Outline, Remover, Resource};
 use seatrial_node::{Platform, Reconnaissance, Shell};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node};
 
-use crate::api::Api;
+use seatrial_api::Api;
 
 const PROVIDER_IDS: [(&str, CloudProvider); 4] = [
     ("aws:", CloudProvider::Aws),

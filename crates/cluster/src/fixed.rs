@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use seatrial_base::Version;
+use seatrial_check::cloud::Vendor;
 use seatrial_check::{Component, Spec};
 use seatrial_config::{Code, Finding, Path};
 use seatrial_render::{Layout, Role};
 use serde::{Deserialize, Serialize};
 
+use crate::Purpose;
+
+/// This one may rise.
+const VERSION: &str = "kubernetes.version";
 const ENCRYPTION: &str = "kubernetes.apiServer.args.encryption-provider-config";
 
 /// Values by their path in the file. Empty until the first apply.
@@ -26,7 +32,7 @@ impl Fixed {
             networking.machine_network.iter().filter(|_| spec.platform.name() != "ssh").map(|it| it.cidr.to_string());
         let own_encryption = spec.components[&Component::ApiServer].args.contains_key("encryption-provider-config");
         let values = [
-            ("kubernetes.version", spec.version.to_string()),
+            (VERSION, spec.version.to_string()),
             ("artifacts.source", spec.artifacts.source.to_string()),
             ("networking.networkType", networking.network_type.to_string()),
             ("networking.clusterNetwork", list(pods.collect())),
@@ -39,14 +45,62 @@ impl Fixed {
             // The keys of the one could not read the Secrets of the other.
             (ENCRYPTION, if own_encryption { "a file of yours" } else { "seatrial's own file" }.into()),
         ];
-        Self(values.into_iter().map(|(path, value)| (path.into(), value)).collect())
+        Self(values.into_iter().map(|(path, value)| (path.into(), value)).chain(of_cloud(spec)).collect())
     }
 
-    pub fn violations(&self, spec: &Spec) -> Vec<Finding> {
-        let now = Self::of(spec);
-        let changed = self.0.iter().filter(|(path, was)| now.0.get(*path).is_some_and(|is| is != *was));
-        changed.map(|(path, was)| cannot_change(&Path::of(path), was)).collect()
+    /// A cloud's resources are made before anything is applied to them.
+    pub fn settle_cloud(&mut self, spec: &Spec) {
+        self.0.extend(
+            Self::of(spec).0.into_iter().filter(|(path, _)| path.starts_with("networking.")).chain(of_cloud(spec)),
+        );
     }
+
+    /// The release that was last begun.
+    pub fn version(&self) -> Option<Version> {
+        self.0.get(VERSION)?.parse().ok()
+    }
+
+    pub fn violations(&self, spec: &Spec, purpose: Purpose) -> Vec<Finding> {
+        let now = Self::of(spec);
+        let changed =
+            self.0.iter().filter(|(path, was)| *path != VERSION && now.0.get(*path).is_some_and(|is| is != *was));
+        let newer = self.version().filter(|was| was.minor > spec.version.minor && purpose != Purpose::Restore);
+        let downgrade = newer.map(|was| {
+            let message = format!("the cluster has run {was}, and Kubernetes cannot go back to an earlier minor");
+            let help = "change it back; to undo an upgrade, `seatrial restore` the backup that was taken before it";
+            Finding::error(Code::CannotChange, &Path::of(VERSION), message, help)
+        });
+        changed.map(|(path, was)| cannot_change(&Path::of(path), was)).chain(downgrade).collect()
+    }
+}
+
+/// Where a cloud cluster stands, and what it has borrowed.
+fn of_cloud(spec: &Spec) -> Vec<(String, String)> {
+    let Some(cloud) = spec.cloud() else { return Vec::new() };
+    let (settings, keys): (_, &[_]) = match &cloud.vendor {
+        Vendor::Gcp(it) => (
+            serde_json::json!(it),
+            &["projectID", "region", "network", "controlPlaneSubnet", "computeSubnet", "userLabels"],
+        ),
+        Vendor::IbmCloud(it) => (
+            serde_json::json!(it),
+            &[
+                "region",
+                "resourceGroupName",
+                "networkResourceGroupName",
+                "vpcName",
+                "controlPlaneSubnets",
+                "computeSubnets",
+            ],
+        ),
+    };
+    let shown = |value: &serde_json::Value| {
+        if value.is_null() || *value == serde_json::json!([]) { "none".into() } else { value.to_string() }
+    };
+    let own = keys.iter().map(|key| (format!("platform.{}.{key}", spec.platform.name()), shown(&settings[key])));
+    let publish = if cloud.is_public { "External" } else { "Internal" };
+    own.chain([("publish".into(), publish.into()), ("controlPlane.architecture".into(), cloud.arch.to_string())])
+        .collect()
 }
 
 pub(crate) fn cannot_change(path: &Path, was: &str) -> Finding {

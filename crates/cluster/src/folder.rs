@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use seatrial_base::{Failure, Stage, files};
 
 pub(crate) const CONFIG: &str = "install-config.yaml";
-const IGNORED: [&str; 5] = ["/auth/", "/state/", "/manifests/", "*.backup", "*.log"];
+const STATE_FILES: [&str; 3] = ["journal.jsonl", "ledger.json", crate::saved::STATE];
+const IGNORED: [&str; 7] = ["/auth/", "/state/", "/manifests/", "*.backup", "*.bundle", "*.log", "gather-*.tar.gz"];
 
 #[derive(Clone, Debug)]
 pub struct Folder(pub PathBuf);
@@ -31,6 +32,19 @@ impl Folder {
 
     pub(crate) fn state(&self) -> PathBuf {
         self.0.join("state")
+    }
+
+    /// For files that are of no use once the command has ended.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.state().join("scratch")
+    }
+
+    /// Renames a state that is damaged or has other keys, so that a backup's can take its place.
+    pub(crate) fn set_state_aside(&self) -> Result<()> {
+        let now = seatrial_render::keys::now();
+        let rename =
+            |name: &&str| std::fs::rename(self.state().join(name), self.state().join(format!("{name}.replaced-{now}")));
+        Ok(STATE_FILES.iter().try_for_each(|name| files::unless_missing(rename(name)).map(drop))?)
     }
 
     /// Keeps other commands out until the result is dropped or the process dies. Commands that only look can share it.
@@ -82,7 +96,8 @@ impl Folder {
 
     /// Removes what belonged to a cluster that is gone. The user's own files stay, wherever they are.
     pub(crate) fn clear(&self) -> Result<()> {
-        let state = ["journal.jsonl", "ledger.json", crate::saved::STATE].map(|name| self.state().join(name));
+        let state = STATE_FILES.map(|name| self.state().join(name));
+        seatrial_base::mounts::remove_folder(&self.scratch())?;
         [self.kubeconfig()].iter().chain(&state).chain([&self.metadata()]).try_for_each(|path| files::remove(path))?;
         ["state", "auth"].iter().for_each(|name| drop(std::fs::remove_dir(self.0.join(name))));
         Ok(())

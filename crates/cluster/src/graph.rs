@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use seatrial_base::{Failure, Stage};
-use seatrial_engine::{Id, Resource};
+use seatrial_check::Spec;
+use seatrial_engine::{Id, Outline, Resource};
 use seatrial_node::etcd::{Admission, Quorum, Seat, Vote};
 use seatrial_node::{Artifacts, Installation, Machine, ServiceResource, Staging, api_id, service_id};
 use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
 use crate::Cluster;
 use crate::addons::{Addons, ClassResource, ReleaseResource};
-use crate::api::Api;
+use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
+use crate::upgrade::Rollout;
+use seatrial_api::Api;
 
 const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
 
@@ -26,12 +29,12 @@ pub(crate) struct Graph {
 
 impl Graph {
     pub async fn build(cluster: &Cluster, blueprint: Blueprint, artifacts: Artifacts) -> Result<Self> {
-        let Cluster { platform, spec, layout, context, .. } = cluster;
-        let everyone = layout.with_leaving(&cluster.state.layout);
+        let (Cluster { platform, context, .. }, everyone) = (cluster, cluster.everyone());
         let addons = cluster.addons().await?;
         let api = addons.api.clone();
         let (resources, blueprint, artifacts) =
             (platform.resources(&blueprint), Arc::new(blueprint), Arc::new(artifacts));
+        let Blueprint { spec, layout, .. } = &*blueprint;
         let machine = |node: &Node| {
             let (shell, facts) = (platform.shell(node), platform.likely_facts());
             Arc::new(Machine::new(
@@ -46,26 +49,36 @@ impl Graph {
         let mut graph = Self { resources, machines: layout.0.iter().map(machine).collect(), api, addons };
         if !spec.platform.has_nodes() {
             graph.add(ApiGate { api: graph.api.clone(), servers: Vec::new(), is_established: true, is_borrowed: true });
-            return graph.with_addons(cluster).await;
+            return graph.with_addons(cluster, spec).await;
         }
         let joiners = graph.add_control_plane(cluster, &everyone.control_planes().cloned().collect::<Vec<_>>())?;
+        let rollout = Rollout::plan(cluster, &graph.api).await?;
         for machine in graph.machines.clone() {
-            graph.add_node(&machine, &cluster.metadata.cluster_id, joiners.contains(&machine.node.name));
+            graph.add_node(cluster, &machine, &rollout, joiners.contains(&machine.node.name));
             graph.add(NodeObject::new(graph.api.clone(), spec, &machine.node));
         }
-        for body in objects(spec) {
+        graph.resources.extend(rollout.steps);
+        let objects = [objects(spec), platform.objects(), seatrial_machines::recipes(&blueprint, &artifacts)?].concat();
+        for (body, machines) in platform.machine_sets(&blueprint) {
+            let nodes = machines.iter().map(|machine| NodeObject::id(seatrial_api::name_of(machine)));
+            let needs = objects.iter().map(Object::id).chain(nodes).collect();
+            graph.add(MachineSet { api: graph.api.clone(), body, machines, needs });
+        }
+        for body in objects {
             graph.add(Object::new(graph.api.clone(), body));
         }
-        graph.with_addons(cluster).await
+        graph.with_addons(cluster, spec).await
     }
 
     /// The first release comes after all else, and each other after the one before it.
-    async fn with_addons(mut self, cluster: &Cluster) -> Result<Self> {
-        if let Some(class) = cluster.spec.storage.as_ref().filter(|_| cluster.makes_class) {
+    async fn with_addons(mut self, cluster: &Cluster, spec: &Spec) -> Result<Self> {
+        if let Some(class) = spec.storage.as_ref().filter(|_| cluster.makes_class) {
             self.add(ClassResource { addons: self.addons.clone(), body: storage_class(class) });
         }
         let ids = self.resources.iter().map(|resource| resource.outline().id);
-        let mut needs: Vec<_> = ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage")).collect();
+        let mut needs: Vec<_> = ids
+            .filter(|id| matches!(id.parts().0, "service" | "object" | "storage" | crate::upgrade::Step::KIND))
+            .collect();
         for release in &cluster.spec.releases {
             let mut resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
             resource.may_lose_data = cluster.may_lose_data;
@@ -87,7 +100,9 @@ impl Graph {
         let quorum = Quorum(all.iter().filter(|node| !joins(node)).map(with_shell).collect());
         if quorum.0.is_empty() {
             let failure = Failure::new(Stage::Infrastructure, "no control plane has the cluster's data any more");
-            return Err(failure.help("run `seatrial destroy cluster`, and create it again").into());
+            return Err(failure
+                .help("run `seatrial restore` with a backup; without one, destroy the cluster and create it again")
+                .into());
         }
         let staying: Vec<_> = cluster.layout.control_planes().cloned().collect();
         let leaving: Vec<_> = quorum.0.iter().filter(|(node, _)| !staying.contains(node)).cloned().collect();
@@ -111,11 +126,12 @@ impl Graph {
         Ok(joiners)
     }
 
-    fn add_node(&mut self, machine: &Arc<Machine>, cluster_id: &str, joins: bool) {
+    fn add_node(&mut self, cluster: &Cluster, machine: &Arc<Machine>, rollout: &Rollout, joins: bool) {
         let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
-        self.add(Installation { machine: machine.clone(), cluster_id: cluster_id.into() });
+        self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
         for (index, service) in machine.services().iter().enumerate() {
             let mut needs = Vec::from_iter(service.needs_api.then(api_id));
+            needs.extend(rollout.needs(name, service.name));
             needs.extend(match service.name {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
@@ -130,21 +146,22 @@ impl Graph {
                 } else {
                     URGENT.map(|it| Staging::id(&first, it)).into()
                 };
-                self.add(Staging { machine: machine.clone(), service: index, after });
+                self.add(Staging { machine: machine.clone(), store: cluster.store.clone(), service: index, after });
             }
-            self.add(ServiceResource { machine: machine.clone(), service: index, needs });
+            self.add(ServiceResource {
+                machine: machine.clone(),
+                service: index,
+                needs,
+                is_drained: rollout.drains_for(name, service.name),
+            });
         }
     }
 
-    /// The copies to these nodes, and all that they need.
-    pub fn staging(&self, nodes: &[String]) -> Vec<Arc<dyn Resource>> {
+    /// Some of the resources, and all that they need.
+    pub fn with_needs(&self, is_chosen: impl Fn(&Outline) -> bool) -> Vec<Arc<dyn Resource>> {
         let outlines: Vec<_> = self.resources.iter().map(|resource| resource.outline()).collect();
         let by_id: std::collections::HashMap<&Id, _> = outlines.iter().map(|outline| (&outline.id, outline)).collect();
-        let mut open: Vec<_> = outlines
-            .iter()
-            .filter(|it| it.id.parts().0 == "staged" && nodes.contains(&it.lane))
-            .map(|it| &it.id)
-            .collect();
+        let mut open: Vec<_> = outlines.iter().filter(|it| is_chosen(it)).map(|it| &it.id).collect();
         let mut needed = std::collections::HashSet::new();
         while let Some(id) = open.pop() {
             open.extend(by_id[id].prerequisites().filter(|_| !needed.contains(id)));

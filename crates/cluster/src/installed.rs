@@ -6,16 +6,21 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use seatrial_api::Api;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
 use seatrial_base::{Arch, Artifact, Failure, Stage, one_of};
+use seatrial_check::cloud::Vendor;
 use seatrial_check::spec;
+use seatrial_engine::Ledger;
 use seatrial_node::Platform;
-use seatrial_render::{Layout, paths};
+use seatrial_render::keys::{expiry, is_due};
+use seatrial_render::{Layout, kubeconfig, paths};
 use tokio::process::Command;
 
-use crate::api::Api;
-use crate::existing::{Contact, NoMachines};
-use crate::saved::{ExistingMetadata, Metadata, State};
+use crate::existing::Contact;
+use crate::platforms::{Setting, platform};
+use crate::replica::Visit;
+use crate::saved::{Applied, ExistingMetadata, Metadata, State};
 use crate::{Context, Folder, Review};
 
 pub struct Installed {
@@ -27,7 +32,11 @@ pub struct Installed {
     pub(crate) context: Context,
     /// On the `existing` platform, the way to the cluster.
     pub(crate) borrowed: Option<ExistingMetadata>,
-    mirror: Option<String>,
+    pub(crate) ledger: Ledger,
+    /// The file as it is now, if it is sound.
+    pub(crate) current: Option<Applied>,
+    /// Its text with the secrets starred out.
+    pub(crate) shown_config: String,
 }
 
 impl Installed {
@@ -37,7 +46,9 @@ impl Installed {
         // Neither a damaged state nor a broken file may stand in the way of a destroy.
         let state =
             State::read(folder).inspect_err(|error| context.progress.note(&format!("{error:#}"))).ok().flatten();
-        let spec = Review::of_file(&folder.config(), context).ok().and_then(|review| review.checked.spec());
+        let ledger = Ledger::open(&folder.state()).unwrap_or_else(|_| Ledger::new(&folder.state()));
+        let checked = Review::of_file(&folder.config(), context).ok().map(|review| review.checked);
+        let spec = checked.as_ref().and_then(|checked| checked.spec());
         let mut layout = state.as_ref().map(|state| state.layout.clone()).unwrap_or_default();
         let borrowed = metadata.existing.clone().map(|mut saved| {
             match spec.as_ref().map(|spec| &spec.platform) {
@@ -46,9 +57,22 @@ impl Installed {
             }
             saved
         });
-        let platform: Arc<dyn Platform> = match metadata.ssh.clone() {
-            _ if borrowed.is_some() => Arc::new(NoMachines),
-            Some(mut saved) => {
+        let settings = match (&borrowed, metadata.ssh.clone(), metadata.cloud.clone()) {
+            (Some(existing), ..) => spec::Platform::Existing(existing.access.clone()),
+            // Only the way to the cloud comes from the file, so that no edit changes what is borrowed.
+            (_, _, Some(mut saved)) => {
+                match (&mut saved.vendor, spec.as_ref().and_then(|spec| spec.cloud()).map(|cloud| &cloud.vendor)) {
+                    (Vendor::Gcp(own), Some(Vendor::Gcp(now))) => {
+                        own.service_endpoints.clone_from(&now.service_endpoints)
+                    }
+                    (Vendor::IbmCloud(own), Some(Vendor::IbmCloud(now))) => {
+                        own.service_endpoints.clone_from(&now.service_endpoints)
+                    }
+                    _ => {}
+                }
+                spec::Platform::Cloud(saved)
+            }
+            (_, Some(mut saved), _) => {
                 layout = layout.with_leaving(&saved.hosts);
                 for path in
                     [&mut saved.settings.private_key_file, &mut saved.settings.known_hosts_file].into_iter().flatten()
@@ -58,30 +82,56 @@ impl Installed {
                 let current = spec.as_ref().and_then(|spec| {
                     if let spec::Platform::Ssh(it) = &spec.platform { Some(it.clone()) } else { None }
                 });
-                Arc::new(seatrial_ssh::Ssh::new(current.unwrap_or(saved.settings), context.prompt.clone()))
+                spec::Platform::Ssh(current.unwrap_or(saved.settings))
             }
-            None => {
-                let port = seatrial_local::api_port(&metadata.cluster_id, state.as_ref().map(|state| state.api_port))?;
-                seatrial_local::Local::new(
-                    &metadata.cluster_id,
-                    port,
-                    Cache::of_user()?,
-                    None,
-                    context.progress.clone(),
-                )
-            }
+            _ => spec::Platform::Local { egress: false },
         };
-        let mirror = spec.and_then(|spec| spec.artifacts.mirror);
-        Ok(Some(Self {
-            folder: folder.clone(),
-            metadata,
-            state,
-            layout,
-            platform,
-            context: context.clone(),
-            borrowed,
-            mirror,
-        }))
+        let api_port = seatrial_local::api_port(&metadata.cluster_id, state.as_ref().map(|state| state.api_port))?;
+        let setting = Setting {
+            cluster_id: &metadata.cluster_id,
+            api_port,
+            ledger: &ledger,
+            cache: Cache::of_user()?,
+            mirror: None,
+        };
+        let platform = platform(&settings, setting, context)?;
+        state.iter().for_each(|state| platform.unlock(&state.keys));
+        let shown_config = checked.as_ref().map(|checked| checked.document.quotable_text()).unwrap_or_default();
+        let current = spec.zip(checked).map(|(spec, it)| Applied { spec, config: it.document.sources[0].text.clone() });
+        let (folder, context) = (folder.clone(), context.clone());
+        Ok(Some(Self { folder, metadata, state, layout, platform, context, borrowed, ledger, current, shown_config }))
+    }
+
+    /// Asks a cloud which machines there are now.
+    pub async fn look_around(&mut self) -> Result<()> {
+        self.platform.look_around().await?;
+        if self.metadata.cloud.is_some() {
+            self.layout = self.platform.discover();
+        }
+        Ok(())
+    }
+
+    /// Also asks the control planes, as another copy of the folder may have changed the cluster. Their locks last
+    /// as long as the result does.
+    pub(crate) async fn catch_up(&mut self, lock: bool) -> Result<Visit> {
+        self.look_around().await?;
+        self.layout = self.layout.with_leaving(&self.platform.discover());
+        let (control_planes, mut visit): (Vec<_>, _) =
+            (self.layout.control_planes().cloned().collect(), Visit::default());
+        visit.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, lock).await?;
+        if let Some(newer) =
+            visit.newest.take().filter(|it| self.state.as_ref().is_none_or(|own| own.generation < it.state.generation))
+        {
+            self.layout = self.layout.with_leaving(&newer.state.layout);
+            newer.ledger.into_values().for_each(|entry| self.ledger.supplement(entry));
+            self.state = Some(newer.state);
+        }
+        Ok(visit)
+    }
+
+    /// The file's nodes, and those of users' MachineSets.
+    pub(crate) fn machines(&self) -> Layout {
+        self.layout.with_leaving(&self.platform.guests())
     }
 
     pub fn open(folder: &Folder, context: &Context) -> Result<Self> {
@@ -109,16 +159,32 @@ impl Installed {
     pub(crate) async fn api(&self) -> Result<Arc<Api>> {
         match &self.borrowed {
             Some(existing) => Ok(Contact::make(&existing.access, Some(&existing.uid)).await?.api),
-            None => Ok(Arc::new(Api::new(&self.folder.read_kubeconfig()?).await?)),
+            None => Ok(Arc::new(Api::new(&self.kubeconfig()?).await?)),
         }
+    }
+
+    /// The user's, with a new certificate if its own is near its end.
+    fn kubeconfig(&self) -> Result<String> {
+        let text = self.folder.read_kubeconfig()?;
+        let Some((state, (certificate, endpoints))) = self.state.as_ref().zip(seatrial_render::read_kubeconfig(&text))
+        else {
+            return Ok(text);
+        };
+        if !expiry(&certificate).is_some_and(|ends| is_due(ends, seatrial_check::Spec::USUAL_VALIDITY)) {
+            return Ok(text);
+        }
+        let renewed = kubeconfig(&state.keys, &state.keys.clone().admin()?, &endpoints);
+        self.folder.write_kubeconfig(&renewed).map(|()| renewed)
     }
 
     pub(crate) fn store(&self) -> Result<Arc<Store>> {
         let lock = Lock::read(&self.folder.lock_file())?
             .context("seatrial.lock is missing; `seatrial apply` writes it again")?;
-        let settings =
-            Settings { source: lock.source, kubernetes: lock.kubernetes, mirror: self.mirror.clone(), agent: None };
-        Ok(Arc::new(Store::new(Cache::of_user()?, settings, Some(lock), self.context.progress.clone())))
+        let artifacts = self.current.as_ref().map(|current| &current.spec.artifacts);
+        let (mirror, bundle) =
+            (artifacts.and_then(|it| it.mirror.clone()), artifacts.and_then(|it| it.bundle.as_deref()));
+        let settings = Settings { source: lock.source, kubernetes: lock.kubernetes, mirror, agent: None };
+        Ok(Arc::new(Store::new(Cache::open(bundle)?, settings, Some(lock), self.context.progress.clone())))
     }
 
     /// The kubectl of the cluster's release, set to a server that answers.
@@ -160,16 +226,18 @@ impl Installed {
             task.finish();
             anyhow::Ok(())
         };
-        stream::iter(self.layout.0.iter().map(import)).buffer_unordered(8).try_collect::<()>().await?;
-        Ok(self.layout.0.len())
+        let Layout(nodes) = self.machines();
+        stream::iter(nodes.iter().map(import)).buffer_unordered(8).try_collect::<()>().await?;
+        Ok(nodes.len())
     }
 
     /// A command that runs `words` as root on a node.
     pub async fn shell(&self, node: &str, words: &[&str], terminal: bool) -> Result<Command> {
         self.require_nodes()?;
         self.platform.require_access(true)?;
-        let names = || one_of(self.layout.0.iter().map(|node| &node.name));
-        let node = self.layout.node(node).ok_or_else(|| {
+        let machines = self.machines();
+        let names = || one_of(machines.0.iter().map(|node| &node.name));
+        let node = machines.node(node).ok_or_else(|| {
             Failure::new(Stage::Usage, format!("there is no node `{node}`")).help(format!("choose {}", names()))
         })?;
         let script = format!(r#"PATH="$PATH:{}"; exec "$@""#, paths::BIN);

@@ -1,33 +1,44 @@
 //! A cluster's folder, its graph of resources, and what each command does with them.
 
 mod addons;
-mod api;
 mod apply;
+mod archive;
+mod backup;
+mod bundle;
+mod certificates;
 mod destroy;
-mod drain;
 mod existing;
 mod fixed;
 mod folder;
+mod gather;
 mod graph;
 mod installed;
+mod machine_sets;
 mod manifests;
 mod node_object;
 mod objects;
+mod opening;
+mod platforms;
 mod ready;
 mod removal;
 mod replica;
+mod restore;
 mod review;
 mod saved;
 mod status;
+mod upgrade;
 mod verify;
 mod volumes;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use apply::{Approvals, Cluster};
+pub use bundle::Bundled;
+pub use certificates::{Certificate, Certificates};
 pub use destroy::Destruction;
 pub use folder::Folder;
 pub use installed::Installed;
+pub use restore::Restoration;
 pub use review::{Depth, Purpose, Review};
 use seatrial_base::progress::Progress;
 use seatrial_config::Secrets;
@@ -48,12 +59,26 @@ pub struct Context {
     pub secrets: SharedSecrets,
 }
 
+/// Seconds since 1970, for people.
+pub fn moment(seconds: i64) -> String {
+    let time = time::OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(time::OffsetDateTime::UNIX_EPOCH);
+    format!("{} {:02}:{:02}:{:02} UTC", time.date(), time.hour(), time.minute(), time.second())
+}
+
 #[derive(Clone, Default)]
 pub struct SharedSecrets(Arc<Mutex<Secrets>>);
 
 impl SharedSecrets {
     fn add(&self, secrets: &Secrets) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(secrets);
+    }
+
+    fn add_one(&self, secret: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).add(secret);
+    }
+
+    fn all(&self) -> Secrets {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn redact(&self, text: &str) -> String {

@@ -10,7 +10,7 @@ use seatrial_check::Spec;
 use seatrial_render::{Blueprint, Facts, Keyring, Layout, node_object, objects, storage_class, yaml};
 
 use crate::Folder;
-use crate::api::name_of;
+use seatrial_api::name_of;
 
 /// The digest of each file that was written, which tells them from the user's.
 const LISTING: &str = ".written.json";
@@ -23,7 +23,7 @@ pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) 
         return Err(failure.help("move it away; to change the cluster, change install-config.yaml").into());
     }
     let mut keys = Keyring::generate()?;
-    keys.provide(&spec, &layout, time::OffsetDateTime::now_utc())?;
+    keys.provide(&spec, &layout)?;
     let blueprint = Blueprint { spec, layout, leaving: Vec::new(), keys };
     let (spec, nodes) = (&blueprint.spec, &blueprint.layout.0);
 

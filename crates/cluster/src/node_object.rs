@@ -12,12 +12,11 @@ use seatrial_node::api_id;
 use seatrial_render::{Node, NodeMarks, api_path, node_marks, node_object};
 use serde_json::{Map, Value, json};
 
-use crate::api::{Api, items, refusal};
+use seatrial_api::drain::DRAINING;
+use seatrial_api::{Api, items, refusal};
 
 /// Holds the marks that seatrial set last, so that one that leaves the file can be taken off.
 const MARKS: &str = "seatrial/marks";
-/// Set while seatrial drains a node, so that a drain that was given up can be undone.
-pub(crate) const DRAINING: &str = "seatrial/draining";
 
 pub(crate) struct NodeObject {
     api: Arc<Api>,
@@ -62,6 +61,9 @@ impl NodeObject {
             "metadata": {"resourceVersion": live["metadata"]["resourceVersion"], "labels": labels, "annotations": annotations},
             "spec": {"taints": taints, "podCIDR": self.node.pod_subnet},
         });
+        if let Some(id) = self.body["spec"].get("providerID") {
+            patch["spec"]["providerID"] = id.clone();
+        }
         if is_draining(live) {
             patch["spec"]["unschedulable"] = Value::Null;
         }

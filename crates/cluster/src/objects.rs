@@ -10,7 +10,7 @@ use seatrial_node::api_id;
 use seatrial_render::{api_path, yaml};
 use serde_json::Value;
 
-use crate::api::{Api, Payload, name_of};
+use seatrial_api::{Api, Payload, name_of};
 
 pub(crate) const LANE: &str = "cluster";
 /// Holds the digest of the object as it was applied, which tells a change of ours from an edit.
@@ -46,7 +46,7 @@ impl Resource for ApiGate {
             self.api.choose().await?;
             self.api.once(http::Method::GET, "/api/v1/namespaces/kube-system", Payload::Nothing).await.map(drop)
         };
-        crate::ready::until(crate::ready::SHORT, has_namespace).await
+        seatrial_api::until(seatrial_api::SHORT, has_namespace).await
     }
 }
 
@@ -60,6 +60,10 @@ impl Object {
         Self { api, body }
     }
 
+    pub fn id(body: &Value) -> Id {
+        Id::new("object", &api_path(body)[1..])
+    }
+
     fn field(&self, object: &Value) -> Field {
         let field = Field::text(yaml(object));
         if self.body["kind"] == "Secret" { Field::opaque(field.digest) } else { field }
@@ -70,7 +74,9 @@ impl Object {
 impl Resource for Object {
     fn outline(&self) -> Outline {
         let title = format!("{} {}", self.body["kind"].as_str().unwrap_or_default(), name_of(&self.body));
-        Outline::new(Id::new("object", &api_path(&self.body)[1..]), LANE, title, Stage::Install).within(api_id())
+        let namespace = self.body["metadata"]["namespace"].as_str().filter(|name| *name != "kube-system");
+        let namespace = namespace.map(|name| Id::new("object", &format!("api/v1/namespaces/{name}")));
+        Outline::new(Self::id(&self.body), LANE, title, Stage::Install).within(api_id()).needs(namespace)
     }
 
     fn wanted(&self) -> Fields {

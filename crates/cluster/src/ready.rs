@@ -1,6 +1,6 @@
 //! Waiting until a pod can be scheduled and DNS answers, while watching for a unit that dies.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,30 +12,11 @@ use seatrial_config::model::NetworkType;
 use seatrial_node::Machine;
 use serde_json::Value;
 
-use crate::api::{Api, Payload, is_ready, items, name_of};
 use crate::graph::Graph;
 use crate::objects::LANE;
+use seatrial_api::{Api, LONG, Payload, is_ready, items, name_of, until};
 
-pub(crate) const SHORT: Duration = Duration::from_secs(60);
-pub(crate) const LONG: Duration = Duration::from_secs(300);
 const PARALLEL: usize = 32;
-
-/// Repeats `check` until it passes, less eagerly as time goes by. At the end, its last error is the reason.
-pub(crate) async fn until<T, F: Future<Output = Result<T>>>(patience: Duration, check: impl Fn() -> F) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        match check().await {
-            Err(error) if began.elapsed() > patience => {
-                return Err(error.context(format!("after {} s", patience.as_secs())));
-            }
-            Err(_) => {
-                tokio::time::sleep((began.elapsed() / 40).clamp(Duration::from_millis(50), Duration::from_secs(2)))
-                    .await
-            }
-            done => return done,
-        }
-    }
-}
 
 pub(crate) async fn wait(graph: &Graph, spec: &Spec, progress: &dyn Progress) -> Result<()> {
     let has_network = spec.networking.network_type != NetworkType::None;

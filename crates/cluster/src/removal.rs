@@ -2,15 +2,18 @@
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use seatrial_api::drain::{Cause, drain, node_path};
 use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage};
 use seatrial_engine::{Ledger, Outline, Remover};
 use seatrial_node::etcd::Quorum;
-use seatrial_node::{Installation, Platform, ServiceResource};
+use seatrial_node::{Installation, Platform, ServiceResource, api_id};
 use seatrial_render::{Layout, Node};
 
 use crate::Approvals;
 use crate::addons::Addons;
+use crate::machine_sets::MachineSet;
+use crate::node_object::NodeObject;
 
 pub(crate) struct Removal<'a> {
     pub platform: &'a dyn Platform,
@@ -27,7 +30,13 @@ pub(crate) struct Removal<'a> {
 pub(crate) fn assume_traces(ledger: &Ledger, platform: &dyn Platform, nodes: &[Node]) {
     if !nodes.is_empty() {
         let installations = nodes.iter().map(|node| Installation::outline_of(&node.name));
-        platform.traces(nodes).into_iter().chain(installations).for_each(|outline| ledger.assume(outline));
+        let traces = platform.traces(nodes);
+        // The controller may have made the node, and its pods must stay reachable until it is drained.
+        for node in nodes.iter().filter(|node| node.placement.is_some() && ledger.was_applied(&api_id())) {
+            let own = traces.iter().filter(|outline| outline.lane == node.name).map(|outline| outline.id.clone());
+            ledger.revise(NodeObject::outline_of(node).needs(own));
+        }
+        traces.into_iter().chain(installations).for_each(|outline| ledger.assume(outline));
     }
 }
 
@@ -56,7 +65,13 @@ impl Remover for Removal<'_> {
                 Failure::from_error(&error, Stage::Infrastructure).help(help).into()
             }),
             ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
-            ("node", name) => crate::drain::remove_node(api()?, name, self.progress).await,
+            ("node", name) => {
+                let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node back in the file";
+                let drained = drain(api()?, name, Cause::Removal, self.progress).await;
+                drained.map_err(|error| Failure::from_error(&error, Stage::Install).help(help))?;
+                api()?.delete(&node_path(name)).await
+            }
+            (MachineSet::KIND, name) => MachineSet::remove(api()?, name).await,
             ("object", path) => api()?.delete(&format!("/{path}")).await,
             ("storage" | "release", _) => {
                 if !self.approvals.delete_volumes {
@@ -69,7 +84,7 @@ impl Remover for Removal<'_> {
                 Quorum(members.collect()).remove(node()?).await
             }
             // The API goes with the control planes' data, and a copy with the service that replaces it.
-            ("api" | "staged", _) => Ok(()),
+            ("api" | "staged" | crate::upgrade::Step::KIND, _) => Ok(()),
             _ => self.platform.delete(outline).await,
         }
     }

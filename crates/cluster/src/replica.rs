@@ -1,6 +1,6 @@
 //! Each control plane keeps a copy of the folder's state, and is where two copies of the folder meet.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -12,7 +12,7 @@ use seatrial_render::{Node, paths};
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
-use crate::saved::{State, parse};
+use crate::saved::{FORMAT, State, parse};
 
 const FILE: &str = "/var/lib/seatrial/cluster.json";
 
@@ -30,6 +30,12 @@ pub(crate) struct Replica {
     pub ledger: Entries,
 }
 
+impl Replica {
+    pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        parse(bytes, path, FORMAT)
+    }
+}
+
 /// What the control planes said.
 #[derive(Default)]
 pub(crate) struct Visit {
@@ -41,51 +47,57 @@ pub(crate) struct Visit {
     /// Whether any holds a part of the cluster that its keys went into.
     pub is_alive: bool,
     /// The cluster is ours to change for as long as these are kept.
-    pub locks: Vec<Child>,
+    locks: HashMap<String, Child>,
 }
 
-/// Asks every control plane that answers. One that does not is the live check's to report.
-pub(crate) async fn visit(platform: &dyn Platform, nodes: &[Node], cluster_id: &str, lock: bool) -> Result<Visit> {
-    let ask = async |node: &Node| {
-        let shell = platform.shell(node);
-        match shell.0.power()? {
-            Power::Absent => return Ok((None, String::new())),
-            power => ensure!(power == Power::Running, "it is stopped"),
+impl Visit {
+    /// Asks every control plane that answers. One that does not is the live check's to report. Locks that are held stay.
+    pub async fn ask(&mut self, platform: &dyn Platform, nodes: &[Node], cluster_id: &str, lock: bool) -> Result<()> {
+        let mut locks = std::mem::take(&mut self.locks);
+        locks.retain(|_, child| child.try_wait().is_ok_and(|status| status.is_none()));
+        let ask = async |node: &Node| {
+            let shell = platform.shell(node);
+            match shell.0.power()? {
+                Power::Absent => return Ok((None, String::new())),
+                power => ensure!(power == Power::Running, "it is stopped"),
+            }
+            let held = if lock && !locks.contains_key(&node.name) { Some(shell.lock().await?) } else { None };
+            let answer =
+                shell.run(VISIT, &[OWNER_FILE, paths::ETCD_MEMBERSHIP, &paths::unit("kube-apiserver"), FILE]).await?;
+            Ok((held, answer))
+        };
+        let answers = join_all(nodes.iter().map(ask)).await;
+        let mut visit = Self { locks, ..Self::default() };
+        for (node, outcome) in nodes.iter().zip(answers) {
+            let Ok((held, answer)) = outcome else { continue };
+            if let Some(held) = held {
+                let busy = || {
+                    Failure::new(
+                        Stage::Other,
+                        format!("another seatrial command is changing this cluster, and holds {}", node.name),
+                    )
+                };
+                visit.locks.insert(node.name.clone(), held.ok_or_else(|| busy().help("wait for it to end"))?);
+            }
+            let mut lines = answer.splitn(4, '\n');
+            let is_ours = lines.next().and_then(Owner::parse).is_some_and(|owner| owner.cluster_id == cluster_id);
+            visit.is_alive |= is_ours && lines.next() == Some("seated");
+            if !is_ours || lines.next() != Some("serving") {
+                visit.newcomers.insert(node.name.clone());
+            }
+            if !is_ours {
+                continue;
+            }
+            visit.holders.push(node.clone());
+            if let Some(text) = lines.next().filter(|text| !text.is_empty()) {
+                let replica = Replica::parse(text.as_bytes(), Path::new(&format!("{FILE} on {}", node.name)))?;
+                visit.newest =
+                    [visit.newest.take(), Some(replica)].into_iter().flatten().max_by_key(|it| it.state.generation);
+            }
         }
-        let held = if lock { Some(shell.lock().await?) } else { None };
-        let answer =
-            shell.run(VISIT, &[OWNER_FILE, paths::ETCD_MEMBERSHIP, &paths::unit("kube-apiserver"), FILE]).await?;
-        Ok((held, answer))
-    };
-    let mut visit = Visit::default();
-    for (node, outcome) in nodes.iter().zip(join_all(nodes.iter().map(ask)).await) {
-        let Ok((held, answer)) = outcome else { continue };
-        if let Some(held) = held {
-            let busy = || {
-                Failure::new(
-                    Stage::Other,
-                    format!("another seatrial command is changing this cluster, and holds {}", node.name),
-                )
-            };
-            visit.locks.push(held.ok_or_else(|| busy().help("wait for it to end"))?);
-        }
-        let mut lines = answer.splitn(4, '\n');
-        let is_ours = lines.next().and_then(Owner::parse).is_some_and(|owner| owner.cluster_id == cluster_id);
-        visit.is_alive |= is_ours && lines.next() == Some("seated");
-        if !is_ours || lines.next() != Some("serving") {
-            visit.newcomers.insert(node.name.clone());
-        }
-        if !is_ours {
-            continue;
-        }
-        visit.holders.push(node.clone());
-        if let Some(text) = lines.next().filter(|text| !text.is_empty()) {
-            let replica: Replica = parse(text.as_bytes(), Path::new(&format!("{FILE} on {}", node.name)))?;
-            visit.newest =
-                [visit.newest.take(), Some(replica)].into_iter().flatten().max_by_key(|it| it.state.generation);
-        }
+        *self = visit;
+        Ok(())
     }
-    Ok(visit)
 }
 
 /// Writes the copy to each node. It is enough that one takes it, as the newest copy counts.

@@ -4,15 +4,13 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::Installed;
-use crate::api::{is_ready, name_of};
 use crate::ready::describe_pod;
+use seatrial_api::{is_ready, name_of};
 
 pub struct Health {
     pub nodes: Vec<NodeHealth>,
     /// Empty if all is well.
     pub problems: Vec<String>,
-    /// Days until the first certificate ends.
-    pub certificate_days: Option<i64>,
 }
 
 pub struct NodeHealth {
@@ -27,7 +25,7 @@ impl Installed {
     pub async fn health(&self) -> Result<Health> {
         let api = self.api().await?;
         if !self.is_ours() {
-            return Ok(Health { nodes: Vec::new(), problems: Vec::new(), certificate_days: None });
+            return Ok(Health { nodes: Vec::new(), problems: Vec::new() });
         }
         let mut problems = Vec::new();
         let live = match api.choose().await {
@@ -64,11 +62,9 @@ impl Installed {
                 version: version.unwrap_or("-").into(),
             }
         };
-        let nodes: Vec<_> = self.layout.0.iter().map(health).collect();
+        let nodes: Vec<_> = self.machines().0.iter().map(health).collect();
         let unwell = nodes.iter().filter(|node| matches!(node.state, "Missing" | "NotReady"));
         problems.extend(unwell.map(|node| format!("the node {} is {}", node.name, node.state)));
-        let now = time::OffsetDateTime::now_utc().unix_timestamp();
-        let certificate_days = self.state.as_ref().map(|state| (state.keys.first_expiry() - now) / 86_400);
-        Ok(Health { nodes, problems, certificate_days })
+        Ok(Health { nodes, problems })
     }
 }

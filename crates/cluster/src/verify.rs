@@ -14,8 +14,9 @@ use tokio::io::AsyncReadExt;
 
 use crate::Installed;
 use crate::addons::OWNER;
-use crate::api::{Api, Payload, is_ready, items, name_of};
-use crate::ready::{LONG, SHORT, describe_pod, until};
+use crate::ready::describe_pod;
+use seatrial_api::{Api, Payload, is_ready, items, name_of};
+use seatrial_api::{LONG, SHORT, until};
 
 const PORT: u16 = 8080;
 const LABEL: &str = "seatrial/verify";

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::Approvals;
 use crate::addons::Addons;
-use crate::api::{Api, items, name_of};
+use seatrial_api::{Api, items, name_of};
 
 struct Volume {
     name: String,

@@ -48,8 +48,7 @@ codes! {
         "A name, or one that seatrial derives from it, breaks the rules of Kubernetes or of the platform.";
     Unsupported "unsupported" false
         "The setting means something to OpenShift or to Kubernetes, but seatrial does not offer it.";
-    NotImplemented "not-implemented" false
-        "The field is part of the file format and `check` accepts it, but this release cannot apply it.";
+
     Conflict "conflict" false "Two settings contradict each other, or name the same thing twice.";
     NetworkOverlap "network-overlap" false
         "Pod, Service and machine networks must not share addresses, or traffic goes to the wrong place.";
@@ -78,7 +77,7 @@ codes! {
          else puts the file there.";
     ExposedSecret "exposed-secret" true "A secret would stand where other users of a node or the cluster can read it.";
     Refused "refused" false "The component's own binary, of the file's version, refused this setting in the trial.";
-    Deprecated "deprecated" true "The setting works in this version, but the component says that it will go.";
+    Deprecated "deprecated" true "The setting works in this version, but its maker says that it will go or has gone.";
     Unjudged "unjudged" true
         "The trial has no network, so it could not judge a setting that needs to reach another service.";
     CannotChange "cannot-change" false "The field cannot change once the cluster exists.";
@@ -87,6 +86,13 @@ codes! {
     HostInUse "host-in-use" false
         "A host holds a Kubernetes, etcd data, a container runtime or a file that this cluster did not put there. \
          seatrial never overwrites it.";
+    CloudAccess "cloud-access" false "The cloud has no credentials from you, refuses them, or does not answer.";
+    CloudPermission "cloud-permission" true "The credentials lack a permission that making or destroying the cluster needs.";
+    NotInCloud "not-in-cloud" false
+        "The cloud does not have what the file names, does not have it in that zone, or has it in a state of no use.";
+    OverQuota "over-quota" true "What would be made exceeds a quota, or the room on a dedicated host.";
+    RemovedApi "removed-api" true
+        "A client still calls a version of an API that the new release of Kubernetes no longer serves.";
     UnusedAllow "unused-allow" false "An `allow` entry matches no finding, so it would hide a future one unseen.";
 }
 

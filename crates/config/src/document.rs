@@ -250,8 +250,26 @@ impl Document {
         quoted
     }
 
+    /// The first file as a report may show it, and without its comments, where people keep old passwords.
+    pub fn quotable_text(&self) -> String {
+        let lines = (1..=self.sources[0].text.lines().count()).map(|number| self.quotable_line(0, number));
+        let kept = lines.map(|line| {
+            if line.trim_start().starts_with('#') {
+                String::new()
+            } else {
+                line.split(" #").next().unwrap_or_default().into()
+            }
+        });
+        kept.map(|line| line + "\n").collect()
+    }
+
     /// Adds a file and reads its one YAML document. `None` means that it was reported.
     pub fn parse(&mut self, name: &str, bytes: Vec<u8>) -> Option<Arc<Node>> {
+        let roots = self.parse_all(name, bytes)?;
+        self.only(roots)
+    }
+
+    pub(crate) fn parse_all(&mut self, name: &str, bytes: Vec<u8>) -> Option<Vec<Arc<Node>>> {
         let file = self.add_source(name, bytes)?;
         let parsed = match yaml::parse(&self.sources[file as usize].text, file) {
             Ok(parsed) => parsed,
@@ -263,14 +281,19 @@ impl Document {
         parsed.documents.iter().for_each(|root| self.find_secrets(root, false));
         parsed.dropped.iter().for_each(|entry| self.find_secrets(&entry.value, is_secret_key(&entry.key)));
         parsed.findings.into_iter().for_each(|finding| self.push(finding));
-        if let Some(second) = parsed.documents.get(1) {
+        Some(parsed.documents)
+    }
+
+    /// The one document of the file that was added last.
+    pub(crate) fn only(&mut self, roots: Vec<Arc<Node>>) -> Option<Arc<Node>> {
+        if let Some(second) = roots.get(1) {
             let message = "a second YAML document starts here, but the file must hold only one";
             let help = "remove the `---` above, or move this document to a file of its own";
             self.push(Finding::error(Code::Syntax, &Path::default(), message, help).at(second.span));
             return None;
         }
-        let empty = || Node::new(Span::new(file, 0..0), Kind::Map(Vec::new()));
-        Some(parsed.documents.into_iter().next().unwrap_or_else(empty))
+        let empty = || Node::new(Span::new(self.sources.len() as u32 - 1, 0..0), Kind::Map(Vec::new()));
+        Some(roots.into_iter().next().unwrap_or_else(empty))
     }
 
     pub fn add_source(&mut self, name: &str, bytes: Vec<u8>) -> Option<u32> {

@@ -22,6 +22,6 @@ pub use codes::Code;
 pub use document::Document;
 pub use finding::{At, Edit, Finding, Severity};
 pub use path::{Path, Step};
-pub use read::{read_config, read_values};
+pub use read::{Content, MachineDocument, read_file, read_values};
 pub use secrets::{HIDDEN, Secrets};
 pub use sources::{MAX_BYTES, Source, Span, read_limited, resolve_path};

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::nearest::suggest;
 use crate::openshift::{self, Verdict};
-use crate::shape::{Field, INSTALL_CONFIG, Shape};
+use crate::shape::{Field, INSTALL_CONFIG, MachineKind, Provider, Shape};
 use crate::{Code, Path};
 
 const WIDTH: usize = 100;
@@ -54,9 +54,29 @@ pub fn explain(topic: &str) -> Result<String, Failure> {
         return Ok(format!("{topic}\n\n{}\n", textwrap::fill(&format!("{} {overrule}", code.explanation()), WIDTH)));
     }
     let names = topic.split('.').map(|name| name.split('[').next().unwrap_or(name));
-    let mut names = names.peekable();
-    names.next_if(|name| name.eq_ignore_ascii_case(&INSTALL_CONFIG.name));
-    let (mut field, mut path) = (&*INSTALL_CONFIG, Path::default());
+    let names: Vec<_> = names.collect();
+    let Some(kind) = MachineKind::named(names[0].trim_end_matches('s')) else {
+        let names = &names[usize::from(names[0].eq_ignore_ascii_case(&INSTALL_CONFIG.name))..];
+        return explain_field(&INSTALL_CONFIG, "KIND:     InstallConfig\nVERSION:  v1", names, topic);
+    };
+    let [gcp, ibm] = [(Provider::Gcp, "GCP"), (Provider::Ibm, "IBM Cloud")].map(|(provider, cloud)| {
+        let cloud = if names.contains(&"providerSpec") && names.contains(&"value") {
+            format!("\nCLOUD:    {cloud}")
+        } else {
+            String::new()
+        };
+        let heading = format!("KIND:     {}\nVERSION:  machine.openshift.io/v1beta1{cloud}", kind.name());
+        explain_field(kind.field(provider), &heading, &names[1..], topic)
+    });
+    match (gcp, ibm) {
+        (Ok(gcp), Ok(ibm)) if gcp != ibm => Ok(format!("{gcp}\n{ibm}")),
+        (Err(_), Ok(ibm)) => Ok(ibm),
+        (gcp, _) => gcp,
+    }
+}
+
+fn explain_field(mut field: &Field, heading: &str, names: &[&str], topic: &str) -> Result<String, Failure> {
+    let mut path = Path::default();
     for name in names {
         path = path.key(name);
         field = field.shape.field(name).ok_or_else(|| {
@@ -64,7 +84,9 @@ pub fn explain(topic: &str) -> Result<String, Failure> {
             let codes = Code::ALL.iter().map(|code| code.name()).filter(|_| !topic.contains('.'));
             let (message, help) = match openshift::field(&path) {
                 Some(Verdict::Unsupported { help, .. }) => ("is OpenShift's, and not supported", (*help).into()),
-                Some(Verdict::Renamed(name) | Verdict::Alias(name)) => ("is another spelling", format!("see `{name}`")),
+                Some(Verdict::Renamed(name) | Verdict::Alias(name) | Verdict::Replaced(name, _)) => {
+                    ("is another spelling", format!("see `{name}`"))
+                }
                 _ if field.shape.fields().is_empty() => {
                     ("is no field", format!("`{}` has no fields of seatrial's", field.name))
                 }
@@ -76,11 +98,7 @@ pub fn explain(topic: &str) -> Result<String, Failure> {
             Failure::new(Stage::Usage, format!("`{path}` {message}")).help(help)
         })?;
     }
-    let mut text = format!(
-        "KIND:     InstallConfig\nVERSION:  v1\n\nRESOURCE: <{}>\n{}",
-        type_name(&field.shape),
-        details(field, "  ")
-    );
+    let mut text = format!("{heading}\n\nRESOURCE: <{}>\n{}", type_name(&field.shape), details(field, "  "));
     let mut fields: Vec<_> = field.shape.fields().iter().collect();
     fields.sort_by_key(|field| &field.name);
     if !fields.is_empty() {

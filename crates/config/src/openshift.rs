@@ -16,6 +16,8 @@ pub enum Verdict {
     },
     /// An older or other spelling of this field.
     Renamed(&'static str),
+    /// The cloud's own name for this field, whose content has other names too.
+    Replaced(&'static str, &'static str),
     /// A spelling that OpenShift's own schema uses.
     Alias(&'static str),
     OtherPlatform,
@@ -67,7 +69,15 @@ pub const FIELDS: &[Foreign] = &[
     unsupported(".platform.gcp.networkProjectID", &[], "use a network of the cluster's own project"),
     unsupported(".platform.gcp.userTags", &[], "use `userLabels`"),
     unsupported("confidentialCompute", &["Disabled"], "remove it: seatrial makes no Confidential VMs"),
-    unsupported("guestAccelerators", &[], "write `gpus: [{type: nvidia-tesla-t4, count: 1}]`"),
+    Foreign {
+        suffix: "guestAccelerators",
+        verdict: Verdict::Replaced(
+            "gpus",
+            "write `gpus: [{type: TYPE, count: 1}]`; OpenShift drops this field without a word",
+        ),
+    },
+    renamed("gpus.acceleratorType", "type"),
+    renamed("gpus.acceleratorCount", "count"),
     Foreign { suffix: "osDisk.DiskSizeGB", verdict: Verdict::Alias("diskSizeGB") },
 ];
 

@@ -30,7 +30,7 @@ pub(crate) fn without_quotations(message: &str, secret: &str) -> String {
 }
 
 /// Values that must appear in no output.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Secrets(BTreeSet<String>);
 
 impl Secrets {
@@ -52,6 +52,32 @@ impl Secrets {
         if !value.trim().is_empty() {
             self.0.insert(value.into());
         }
+    }
+
+    /// A file's content, and each word of it that is long enough to be a key or a token, since a log may quote one.
+    pub fn add_pieces(&mut self, text: &str) {
+        self.add(text);
+        text.split(|c: char| c.is_whitespace() || ",:\"'".contains(c))
+            .filter(|it| it.len() >= 12)
+            .for_each(|it| self.add(it));
+    }
+
+    /// Like [`Self::redact`], and also without what only looks like a secret.
+    pub fn scrub(&self, text: &str) -> String {
+        static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
+            let assigned = format!(
+                r#"(?<kept>(?:{SECRET_WORDS})\\?["']?[ \t]*[:=][ \t]*\\?["']?|EnvVar\{{Name:[^,]*,Value:|bearer |://[^/:@\s]*:)"#
+            );
+            let whole = r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*|eyJ[\w-]+\.[\w-]+\.[\w-]*";
+            pattern(&format!(r#"{whole}|{assigned}(?<value>[^\s"',\\]+)"#))
+        });
+        let hide = |found: &regex::Captures<'_>| {
+            let (kept, value) =
+                (found.name("kept").map_or("", |it| it.as_str()), found.name("value").map_or("", |it| it.as_str()));
+            let is_port = kept.starts_with("://") && !value.contains('@');
+            if is_port || matches!(value, "true" | "false") { found[0].to_owned() } else { format!("{kept}{HIDDEN}") }
+        };
+        SHAPES.replace_all(&self.redact(text), hide).into()
     }
 
     pub fn extend(&mut self, other: &Self) {

@@ -6,9 +6,69 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::model::InstallConfig;
+use crate::model::{GcpMachine, IbmMachine, InstallConfig, Machine, MachineSet};
 
 pub static INSTALL_CONFIG: LazyLock<Field> = LazyLock::new(|| Field::of::<InstallConfig>("installconfig"));
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum MachineKind {
+    Set,
+    Single,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Provider {
+    Gcp,
+    Ibm,
+}
+
+impl Provider {
+    pub fn field(self) -> Field {
+        match self {
+            Self::Gcp => Field::of::<GcpMachine>("value"),
+            Self::Ibm => Field::of::<IbmMachine>("value"),
+        }
+    }
+}
+
+impl MachineKind {
+    pub const ALL: [Self; 2] = [Self::Set, Self::Single];
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Set { "MachineSet" } else { "Machine" }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
+    /// Where it has a Machine's `spec`.
+    pub fn spec_keys(self) -> &'static str {
+        if self == Self::Set { "spec.template.spec" } else { "spec" }
+    }
+
+    /// The whole object, with one cloud's fields as its `providerSpec.value`.
+    pub fn field(self, provider: Provider) -> &'static Field {
+        fn graft(field: &mut Field, value: &Field) {
+            let Shape::Record(fields) = &mut field.shape else { return };
+            if field.name == "providerSpec" {
+                fields[0].shape = value.shape.clone();
+                fields[0].inherit_change(&field.change);
+            }
+            fields.iter_mut().for_each(|field| graft(field, value));
+        }
+        static FIELDS: LazyLock<[[Field; 2]; 2]> = LazyLock::new(|| {
+            [Field::of::<MachineSet>("MachineSet"), Field::of::<Machine>("Machine")].map(|plain| {
+                [Provider::Gcp, Provider::Ibm].map(|provider| {
+                    let mut field = plain.clone();
+                    graft(&mut field, &provider.field());
+                    field
+                })
+            })
+        });
+        &FIELDS[self as usize][provider as usize]
+    }
+}
 
 #[derive(Clone, Debug)]
 pub enum Shape {
@@ -94,6 +154,14 @@ impl Field {
     pub fn of<T: JsonSchema>(name: &str) -> Self {
         let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
         Self::new(name, settings.into_generator().into_root_schema_for::<T>().as_value(), "")
+    }
+
+    fn inherit_change(&mut self, change: &str) {
+        self.change = change.into();
+        let shape = if let Shape::List(item) = &mut self.shape { &mut **item } else { &mut self.shape };
+        if let Shape::Record(fields) = shape {
+            fields.iter_mut().for_each(|field| field.inherit_change(change));
+        }
     }
 
     fn new(name: &str, schema: &Value, inherited_change: &str) -> Self {

@@ -1,7 +1,7 @@
 //! The documentation comes from the types, and must be whole.
 
 use seatrial_config::shape::{Field, INSTALL_CONFIG, Shape};
-use seatrial_config::{Code, Document, manual, read_config};
+use seatrial_config::{Code, Document, manual, read_file};
 
 fn all_fields<'f>(field: &'f Field, above: &[&'f Field], found: &mut Vec<Vec<&'f Field>>) {
     for inner in field.shape.fields() {
@@ -35,13 +35,27 @@ fn every_field_has_its_text_and_an_example_that_is_read() {
             _ => format!("{{{}: {inner}}}", field.name),
         });
         let mut document = Document::default();
-        assert!(read_config(&mut document, "example.yaml", file.clone().into_bytes()).is_some());
+        assert!(read_file(&mut document, "example.yaml", file.clone().into_bytes()).is_some());
         let findings = document.findings();
         assert!(
             findings.iter().all(|it| matches!(it.code, Code::MissingField | Code::Unreadable)),
             "{file}: {findings:#?}"
         );
     }
+}
+
+#[test]
+fn every_field_that_names_something_existing_says_what_destroy_does() {
+    let mut chains = Vec::new();
+    all_fields(&INSTALL_CONFIG, &[], &mut chains);
+    let borrows = |field: &&Field| {
+        ["existing", "your own key in", "borrowed"].iter().any(|it| field.description.to_lowercase().contains(it))
+    };
+    let fields =
+        chains.iter().filter(|chain| chain.iter().any(|it| it.name == "platform")).map(|chain| chain[chain.len() - 1]);
+    let borrowers: Vec<_> = fields.filter(borrows).collect();
+    assert!(borrowers.len() > 12);
+    borrowers.iter().for_each(|it| assert!(it.description.to_lowercase().contains("destroy "), "{}", it.name));
 }
 
 #[test]

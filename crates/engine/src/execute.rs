@@ -51,7 +51,7 @@ pub async fn apply(
             resource.apply().await?;
             task.finish();
         }
-        ledger.confirm(outline, resource.wanted())
+        ledger.confirm(&resource.outline(), resource.wanted())
     };
     combine(schedule::run(&graph, OnFailure::Stop, |at| blamed(&outlines[at], step(at))).await)
 }

@@ -66,7 +66,27 @@ impl Ledger {
 
     /// Notes, in memory, a resource that may exist though the ledger has lost it.
     pub fn assume(&self, outline: Outline) {
-        self.lock().entry(outline.id.clone()).or_insert(Entry { outline, applied: None });
+        self.supplement(Entry { outline, applied: None });
+    }
+
+    /// The same for an entry of another copy of the ledger.
+    pub fn supplement(&self, entry: Entry) {
+        self.lock().entry(entry.outline.id.clone()).or_insert(entry);
+    }
+
+    /// Takes, in memory, a platform's latest word on a resource. What was borrowed never becomes ours.
+    pub fn revise(&self, mut outline: Outline) {
+        let mut entries = self.lock();
+        let known = entries.remove(&outline.id);
+        if known.as_ref().is_some_and(|known| known.outline.ownership == Ownership::Borrowed) {
+            outline.ownership = Ownership::Borrowed;
+        }
+        entries.insert(outline.id.clone(), Entry { outline, applied: known.and_then(|known| known.applied) });
+    }
+
+    /// Drops, in memory, the resources that are known to be gone.
+    pub fn retain(&self, exists: impl Fn(&Outline) -> bool) {
+        self.lock().retain(|_, entry| exists(&entry.outline));
     }
 
     /// Notes a resource before it is made. The first word on its ownership is final.

@@ -60,9 +60,15 @@ pub struct Plan {
     pub changes: Vec<Change>,
 }
 
+impl Action {
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Release)
+    }
+}
+
 impl Plan {
     pub fn removals(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| matches!(change.action, Action::Delete | Action::Release))
+        self.changes.iter().filter(|change| change.action.removes())
     }
 }
 

@@ -53,12 +53,19 @@ pub struct Outline {
     pub stage: Stage,
     /// Deleting it takes the user's approval, and happens while nothing else does.
     pub precious: bool,
+    /// The cloud's own id, where a name can change or come to mean something else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+    /// Why destroy deletes or keeps it, if there is more to say than who made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 impl Outline {
     pub fn new(id: Id, lane: &str, title: impl Into<String>, stage: Stage) -> Self {
         let (lane, title) = (lane.into(), title.into());
-        Self { id, lane, title, needs: Vec::new(), within: None, ownership: Ownership::Made, stage, precious: false }
+        let (needs, within, handle, reason) = Default::default();
+        Self { id, lane, title, needs, within, ownership: Ownership::Made, stage, precious: false, handle, reason }
     }
 
     #[must_use]
@@ -80,6 +87,11 @@ impl Outline {
     #[must_use]
     pub fn borrowed(self) -> Self {
         Self { ownership: Ownership::Borrowed, ..self }
+    }
+
+    #[must_use]
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
     }
 
     pub fn prerequisites(&self) -> impl Iterator<Item = &Id> {
@@ -126,6 +138,7 @@ impl Found {
 /// A machine, a service, a Kubernetes object: anything that seatrial makes match the file.
 #[async_trait]
 pub trait Resource: Send + Sync {
+    /// Once it is applied, this may have a handle.
     fn outline(&self) -> Outline;
 
     /// How it should be. This may sharpen once [`Self::observe`] or [`Self::apply`] has seen the machine.

@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-pub(crate) const PARALLEL: usize = 64;
+pub(crate) const PARALLEL: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pace {

@@ -12,6 +12,10 @@ pub struct Manifest {
     pub namespace: Option<String>,
     pub is_test: bool,
     pub is_default_class: bool,
+    /// A Service that leaves its load balancer to the cloud.
+    pub wants_load_balancer: bool,
+    /// The container images that it names.
+    pub images: Vec<String>,
 }
 
 pub fn manifests(rendered: &str) -> Vec<Manifest> {
@@ -23,6 +27,19 @@ pub fn manifests(rendered: &str) -> Vec<Manifest> {
         }
     }
     documents.into_iter().filter_map(Manifest::of).collect()
+}
+
+/// Every `image`. An operator's settings spread one over `repository`, `image` and `version`.
+fn images(node: &yaml::Node) -> Vec<String> {
+    let text = |key| node.get(key).filter(|it| !it.is_null()).and_then(|it| it.text()).filter(|it| !it.is_empty());
+    let own = text("image").map(|image| match (text("repository"), text("version")) {
+        (Some(repository), Some(version)) => {
+            format!("{repository}/{image}{}{version}", if version.starts_with("sha256:") { '@' } else { ':' })
+        }
+        _ => image.into(),
+    });
+    let inner = node.entries().iter().map(|entry| &entry.value).chain(node.items());
+    own.into_iter().chain(inner.flat_map(|inner| images(inner))).collect()
 }
 
 impl Manifest {
@@ -39,6 +56,10 @@ impl Manifest {
             namespace: field(&["metadata", "namespace"]).filter(|name| !name.is_empty()),
             is_test: annotation("helm.sh/hook").contains("test"),
             is_default_class: annotation("storageclass.kubernetes.io/is-default-class") == "true",
+            wants_load_balancer: field(&["kind"])? == "Service"
+                && field(&["spec", "type"]).is_some_and(|kind| kind == "LoadBalancer")
+                && field(&["spec", "loadBalancerClass"]).is_none(),
+            images: if field(&["kind"])? == "CustomResourceDefinition" { Vec::new() } else { images(&root) },
             text,
         })
     }

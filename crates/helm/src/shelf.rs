@@ -67,8 +67,7 @@ impl Pull<'_> {
             .ok()
             .flatten()
             .filter(|it| Some(&it.0) == release.version.as_ref());
-        let locked =
-            self.store.chart_pin(&key(release)).filter(|pin| pin.source == source).map(|pin| (pin.version, pin.sha256));
+        let locked = self.store.chart_pin(&key(release), source)?.map(|pin| (pin.version, pin.sha256));
         let scratch = tempfile::tempdir()?;
         let ((version, sha256), fresh) = match locked.or(remembered) {
             Some(known) => (known, None),

@@ -14,7 +14,7 @@ use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_boundin
 use seatrial_base::{files, process};
 
 use crate::gateway::{BRIDGE, feed, unshare};
-use crate::site::{PID, SETTINGS};
+use crate::site::{PID, REBOOTING, SETTINGS};
 use crate::{MachineSettings, NetworkSettings, cgroups};
 
 /// The kubelet writes these at its start. It gets plain files in their place.
@@ -26,6 +26,8 @@ const KUBELET_SYSCTLS: [&str; 6] = [
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
 ];
+/// systemd runs these last of all, with the word `reboot` or `poweroff`.
+const SHUTDOWN_HOOKS: &str = "usr/lib/systemd/system-shutdown";
 const DEVICES: [(&str, u32, u32); 8] = [
     ("null", 1, 3),
     ("zero", 1, 5),
@@ -80,6 +82,11 @@ pub(crate) fn init(folder: &Path) -> Result<()> {
     mount_new("overlay", "root", "lowerdir=../root,upperdir=upper,workdir=work")?;
     std::env::set_current_dir("root")?;
     mount::mount_bind("../var-lib", "var/lib")?;
+    files::remove(Path::new(REBOOTING))?;
+    fs::create_dir_all(SHUTDOWN_HOOKS)?;
+    let hook = format!("#!/bin/sh\n[ \"$1\" != reboot ] || : >/{REBOOTING}\n");
+    fs::write(format!("{SHUTDOWN_HOOKS}/seatrial"), hook)?;
+    fs::set_permissions(format!("{SHUTDOWN_HOOKS}/seatrial"), fs::Permissions::from_mode(0o755))?;
     mount_proc()?;
     mount_sys(is_v2)?;
     mount_dev()?;

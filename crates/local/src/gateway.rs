@@ -10,8 +10,8 @@ use rustix::thread::UnshareFlags;
 use seatrial_base::files;
 use seatrial_render::Balancer;
 
-use crate::NetworkSettings;
 use crate::site::{PID, SETTINGS};
+use crate::{NetworkSettings, Site};
 
 /// Between the gateway and slirp4netns, whose DNS forwarder has the third address.
 pub(crate) const UPLINK_NETWORK: &str = "169.254.77.0/24";
@@ -33,7 +33,11 @@ pub(crate) fn run(folder: &Path) -> Result<()> {
         let balancer = seatrial_agent::follow::<Balancer>(&folder.join(BALANCER))?;
         listener.set_nonblocking(true)?;
         std::fs::write(folder.join(PID), std::process::id().to_string())?;
-        seatrial_agent::proxy::serve(tokio::net::TcpListener::from_std(listener)?, || balancer.borrow().clone()).await
+        let id = folder.parent().and_then(|site| site.file_name()?.to_str()).context("the folder is in no site")?;
+        let site = Site::new(id, Path::new(seatrial_base::process::SELF));
+        let proxy =
+            seatrial_agent::proxy::serve(tokio::net::TcpListener::from_std(listener)?, || balancer.borrow().clone());
+        tokio::try_join!(proxy, site.serve_reboots()).map(drop)
     })
 }
 

@@ -13,6 +13,7 @@ mod site;
 use std::path::PathBuf;
 
 use anyhow::Result;
+pub use image::image;
 pub use platform::{Local, api_port};
 pub use site::{MachineSettings, NetworkSettings, Site};
 

@@ -17,7 +17,7 @@ use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role};
 use tokio::sync::OnceCell;
 
 use crate::resources::{LocalResource, Part, machine_outline, site_outline};
-use crate::site::machine_leaf;
+
 use crate::{MachineSettings, NetworkSettings, Site, cgroups, image};
 
 /// Each program that the platform runs, and Debian's package for it.
@@ -148,6 +148,7 @@ impl Platform for Local {
                 address,
                 pod_subnet: Default::default(),
                 login: None,
+                placement: None,
             })
         };
         Layout(folders.filter_map(node).collect())
@@ -197,7 +198,7 @@ impl Platform for Local {
 impl Remover for Local {
     async fn delete(&self, outline: &Outline) -> Result<()> {
         match outline.id.parts() {
-            ("machine", name) => self.site.remove(&machine_leaf(name)).await,
+            ("machine", name) => self.site.discard(name).await,
             ("local", "site") => self.site.destroy().await,
             (_, name) => self.site.remove(name).await,
         }

@@ -25,6 +25,8 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/
 /// In the folder of each process: what it was started with, and its id once it is ready.
 pub(crate) const SETTINGS: &str = "settings.json";
 pub(crate) const PID: &str = "pid";
+/// In a machine's root, from its shutdown for a reboot until its next start.
+pub(crate) const REBOOTING: &str = ".rebooting";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NetworkSettings {
@@ -170,6 +172,27 @@ impl Site {
     /// Cuts a machine's power.
     pub async fn halt(&self, name: &str) -> Result<()> {
         self.cgroups()?.clear(&machine_leaf(name)).await.map(drop)
+    }
+
+    /// Ends a machine, and deletes its disk.
+    pub async fn discard(&self, name: &str) -> Result<()> {
+        self.remove(&machine_leaf(name)).await
+    }
+
+    /// Starts each machine again that has shut down in order to reboot. A machine's init cannot do that itself.
+    pub(crate) async fn serve_reboots(&self) -> Result<()> {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let folders =
+                fs::read_dir(&self.folder)?.flatten().filter(|it| it.path().join("upper").join(REBOOTING).exists());
+            let machines = folders.filter_map(|folder| self.settings::<MachineSettings>(folder.file_name().to_str()?));
+            for MachineSettings { name, address, network, .. } in machines.filter(|it| self.machine(&it.name).is_none())
+            {
+                if let Err(error) = self.boot(&name, address, network).await {
+                    eprintln!("cannot reboot {name}: {error:#}");
+                }
+            }
+        }
     }
 
     pub(crate) async fn remove(&self, leaf: &str) -> Result<()> {

@@ -42,6 +42,16 @@ async fn etcdctl(shell: &Shell, args: &[&str]) -> Result<String> {
     outcome.map_err(|error| anyhow!("{}", error.to_string().lines().last().unwrap_or_default()))
 }
 
+/// Writes a snapshot of a member's data, with its checksum, to `output`.
+pub async fn snapshot(shell: &Shell, output: std::fs::File) -> Result<()> {
+    let path = format!("{}/snapshot", paths::STATE);
+    // A member without a quorum would give one too, and an outdated one.
+    etcdctl(shell, &["endpoint", "health"]).await?;
+    let saved = etcdctl(shell, &["snapshot", "save", &path]).await;
+    let sent = shell.fetch(r#"trap 'rm -f "$1" "$1.part"' EXIT; cat "$1""#, &[&path], output).await;
+    saved.and(sent)
+}
+
 impl Quorum {
     /// Asks each member but `except` until one answers.
     async fn ask(&self, except: &Node, args: &[&str]) -> Result<String> {

@@ -61,6 +61,14 @@ impl Shell {
         process::run(session.command.stdin(input)).await
     }
 
+    /// Writes the script's standard output to a file.
+    pub async fn fetch(&self, script: &str, args: &[&str], output: File) -> Result<()> {
+        let mut session = self.session(script, args).await?;
+        let ended = session.command.stdout(output).stderr(Stdio::piped()).spawn()?.wait_with_output().await?;
+        anyhow::ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr).trim());
+        Ok(())
+    }
+
     /// Runs one of the agent's commands.
     pub async fn agent(&self, args: &[&str], input: &[u8]) -> Result<String> {
         // Whatever becomes of the connection, an installation goes on to its end or its rollback.

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use seatrial_artifacts::{Store, Stored};
+use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Artifact};
 use seatrial_render::{Blueprint, Facts, Node, Service};
@@ -11,11 +11,8 @@ use tokio::sync::OnceCell;
 use crate::Shell;
 use crate::survey::{self, Survey};
 
-/// The store, and what each artifact that the cluster needs must be.
-pub struct Artifacts {
-    pub store: Arc<Store>,
-    pub described: HashMap<(Artifact, Arch), Stored>,
-}
+/// What each artifact that the cluster needs must be.
+pub type Artifacts = HashMap<(Artifact, Arch), Stored>;
 
 /// One node, as its resources share it: it is asked for its facts and its files once in a run.
 pub struct Machine {
@@ -50,7 +47,7 @@ impl Machine {
             .unwrap_or_else(|| self.likely.get_or_init(|| self.blueprint.services(&self.node, &self.likely_facts)))
     }
 
-    pub(crate) async fn learn_facts(&self) -> Result<()> {
+    pub async fn learn_facts(&self) -> Result<()> {
         let render =
             async || anyhow::Ok(self.blueprint.services(&self.node, &survey::facts(&self.shell, &self.node).await?));
         self.observed.get_or_try_init(render).await.map(drop)
@@ -72,7 +69,7 @@ impl Machine {
         service: &'m Service,
     ) -> impl Iterator<Item = (Artifact, &'m str, &'m Stored)> {
         let described = |(artifact, path): &'m (Artifact, String)| {
-            Some((*artifact, path.as_str(), self.artifacts.described.get(&(*artifact, self.node.arch))?))
+            Some((*artifact, path.as_str(), self.artifacts.get(&(*artifact, self.node.arch))?))
         };
         service.artifacts.iter().filter_map(described)
     }

@@ -7,7 +7,8 @@ use seatrial_check::Spec;
 use seatrial_check::spec::Login;
 use seatrial_config::Finding;
 use seatrial_engine::{Outline, Remover, Resource};
-use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Layout, Node};
+use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Keyring, Layout, Node};
+use serde_json::Value;
 
 use crate::{Owner, Shell};
 
@@ -35,8 +36,45 @@ pub trait Platform: Remover {
         Ok(())
     }
 
+    /// Looks at what there is, for a command that does not read the file.
+    async fn look_around(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// `cluster_id` is the folder's, if it has one.
     async fn reconnoitre(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Reconnaissance>;
+
+    /// Hands over the cluster's keys, for a platform that derives its way in from them.
+    fn unlock(&self, _keys: &Keyring) {}
+
+    /// The nodes that the file asks for, where the platform chooses their names and places.
+    ///
+    /// `stepwise` replaces one outdated machine only, and keeps the others for now.
+    fn lay_out(&self, _spec: &Spec, _known: &Layout, _stepwise: bool) -> Result<Option<Layout>> {
+        Ok(None)
+    }
+
+    /// Fills in what the platform has decided so far: addresses, ids, and names for the API.
+    fn bind(&self, _spec: &mut Spec, _layout: &mut Layout) {}
+
+    /// Whether its resources must exist before the nodes can be rendered. It is told once they do.
+    fn decides_addresses(&self) -> bool {
+        false
+    }
+
+    async fn provisioned(&self, _layout: &Layout) -> Result<()> {
+        Ok(())
+    }
+
+    /// The Kubernetes objects that only it can fill in.
+    fn objects(&self) -> Vec<Value> {
+        Vec::new()
+    }
+
+    /// The MachineSets of the file's pools, each with its Machines.
+    fn machine_sets(&self, _blueprint: &Blueprint) -> Vec<(Value, Vec<Value>)> {
+        Vec::new()
+    }
 
     /// Its own resources, with a [`crate::machine_id`] for each node.
     fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>>;
@@ -47,6 +85,16 @@ pub trait Platform: Remover {
     /// The machines that it can find by the cluster's id alone, for when the folder has lost its state.
     fn discover(&self) -> Layout {
         Layout::default()
+    }
+
+    /// The machines that users have added beside the file's.
+    fn guests(&self) -> Layout {
+        Layout::default()
+    }
+
+    /// All that bears the cluster's mark right now, and what destroy must keep though it bears one.
+    async fn belongings(&self, _with_volumes: bool) -> Result<Vec<Outline>> {
+        Ok(Vec::new())
     }
 
     fn shell(&self, node: &Node) -> Shell;

@@ -26,6 +26,8 @@ pub struct ServiceResource {
     pub service: usize,
     /// What it needs beyond its own machine's services.
     pub needs: Vec<Id>,
+    /// Its node has been drained for it, so nobody notices a restart.
+    pub is_drained: bool,
 }
 
 impl ServiceResource {
@@ -60,7 +62,10 @@ impl Resource for ServiceResource {
         let files = service.files.iter().map(|file| {
             (
                 file.path.clone(),
-                Field { digest: file_digest(&digest::of(&file.content), file.mode), text: file.shown.clone() },
+                Field {
+                    digest: file_digest(&file.identity.clone().unwrap_or_else(|| digest::of(&file.content)), file.mode),
+                    text: file.shown.clone(),
+                },
             )
         });
         let artifacts = self
@@ -81,7 +86,12 @@ impl Resource for ServiceResource {
         let unwanted = record.files.iter().filter(|(path, _)| !wanted.contains_key(*path));
         let mut found: Fields = unwanted.map(|(path, sha256)| (path.clone(), Field::opaque(sha256))).collect();
         let seen = survey.files.iter().filter(|(path, _)| wanted.contains_key(*path) || path.starts_with(&drop_ins));
-        found.extend(seen.map(|(path, digest)| (path.clone(), Field::opaque(digest))));
+        // A certificate that is as the node last wrote it stands for what it was issued as.
+        let meaning = |path: &String, digest: &String| {
+            let rest = digest.strip_prefix(record.files.get(path)?)?;
+            Some(format!("{}{rest}", record.identities.get(path)?))
+        };
+        found.extend(seen.map(|(path, it)| (path.clone(), Field::opaque(meaning(path, it).unwrap_or(it.clone())))));
         let states = [
             (STATE, if survey.running.contains(name) { RUNNING } else { "not running" }),
             (AT_BOOT, if survey.enabled.contains(name) { ENABLED } else { "does not start" }),
@@ -105,6 +115,7 @@ impl Resource for ServiceResource {
             sha256: digest::of(&file.content),
             content: Some(file.content.to_vec()),
             live: file.live,
+            identity: file.identity.clone(),
         });
         let artifacts = self.machine.artifacts_of(service).map(|(_, path, stored)| InstallFile {
             path: path.into(),
@@ -112,6 +123,7 @@ impl Resource for ServiceResource {
             sha256: stored.sha256.clone(),
             content: None,
             live: false,
+            identity: None,
         });
         let request = Install {
             name: service.name.into(),
@@ -134,6 +146,6 @@ impl Resource for ServiceResource {
         // What is down or never came up serves nobody, and may need its peers to start alongside it.
         let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
         let restarts = service.process.is_some() && !is_down && update.differences.iter().any(|it| !is_live(&it.name));
-        restarts.then(|| format!("restarts {}", service.name))
+        (restarts && !self.is_drained).then(|| format!("restarts {}", service.name))
     }
 }

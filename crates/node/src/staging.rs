@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use seatrial_artifacts::Store;
 use seatrial_base::{Artifact, Stage};
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::{Service, paths};
@@ -28,6 +29,7 @@ mv "$file.$$" "$file""#;
 
 pub struct Staging {
     pub machine: Arc<Machine>,
+    pub store: Arc<Store>,
     pub service: usize,
     /// Copies that are more urgent.
     pub after: Vec<Id>,
@@ -79,11 +81,11 @@ impl Resource for Staging {
     }
 
     async fn apply(&self) -> Result<()> {
-        let Machine { shell, node, artifacts, .. } = &*self.machine;
+        let Machine { shell, node, .. } = &*self.machine;
         for (artifact, _, described) in self.machine.artifacts_of(self.service()) {
             let path = store_path(&described.sha256);
             if !self.machine.was_seen_with(&path, &file_digest(&described.sha256, ARTIFACT_MODE)) {
-                let stored = artifacts.store.verified(artifact, node.arch).await?;
+                let stored = self.store.verified(artifact, node.arch).await?;
                 let sent =
                     shell.stream(UPLOAD, &[&path, &stored.size.to_string(), DIGESTS], File::open(&stored.path)?).await;
                 sent.with_context(|| format!("cannot copy {}", artifact.file_name()))?;

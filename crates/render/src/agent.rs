@@ -4,10 +4,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
 use seatrial_base::Artifact;
+use seatrial_check::Component;
+use seatrial_check::cloud::Cloud;
 use seatrial_config::model::NetworkType;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::Authority;
+use crate::keys::{Authority, Request, requests};
 use crate::unit::Unit;
 use crate::{Blueprint, Context, File, Node, Probe, Process, Role, Service, paths};
 
@@ -19,12 +21,19 @@ pub struct AgentConfig {
     pub api: Balancer,
     /// The ranges of a `Routed` pod network, or none.
     pub routed: Vec<Ipv4Net>,
-    /// Every node, as `[name, address, pod subnet]`.
+    /// Every node, as `[name, address, pod subnet]`. A cloud knows the others and routes to them, so there only this one.
     pub nodes: Vec<(String, Ipv4Addr, Ipv4Net)>,
     /// On a control plane, the kubeconfig with which it approves the kubelets' serving certificates and serves claims.
     pub approver: Option<String>,
-    /// The kubeconfig with which it follows this node's volumes.
+    /// The kubeconfig with which it follows this node's volumes, and asks for certificates.
     pub volumes: String,
+    /// Those that it renews, by their stem under `/etc/kubernetes/pki`.
+    pub certificates: Vec<(String, Request)>,
+    /// In seconds.
+    pub certificate_validity: i64,
+    pub is_in_cloud: bool,
+    /// On a cloud's control plane.
+    pub cloud: Option<Cloud>,
 }
 
 /// The API servers, in order of preference.
@@ -55,8 +64,10 @@ impl Blueprint {
 impl Context<'_> {
     pub(crate) fn agent(&self) -> Service {
         let Blueprint { layout, leaving, keys, .. } = self.blueprint;
+        let (cloud, is_control_plane) = (self.spec.cloud(), self.node.role == Role::ControlPlane);
+        let known = if cloud.is_some() { [std::slice::from_ref(self.node), &[]] } else { [&layout.0[..], leaving] };
         let mut nodes: Vec<_> =
-            layout.0.iter().chain(leaving).map(|it| (it.name.clone(), it.address, it.pod_subnet)).collect();
+            known.into_iter().flatten().map(|it| (it.name.clone(), it.address, it.pod_subnet)).collect();
         nodes.sort();
         let is_routed = self.spec.networking.network_type == NetworkType::Routed;
         let config = AgentConfig {
@@ -64,16 +75,28 @@ impl Context<'_> {
             api: self.blueprint.balancer(Some(self.node), paths::CA),
             routed: if is_routed { self.spec.pod_networks() } else { Vec::new() },
             nodes,
-            approver: (self.node.role == Role::ControlPlane).then(|| format!("{}/agent.conf", paths::CONFIG)),
+            certificates: requests(self.spec, self.node).into_iter().map(|(name, it)| (name.into(), it)).collect(),
+            certificate_validity: self.spec.certificate_validity,
+            is_in_cloud: cloud.is_some(),
+            cloud: cloud.filter(|_| is_control_plane).cloned(),
+            approver: is_control_plane.then(|| format!("{}/agent.conf", paths::CONFIG)),
             volumes: format!("{}/volumes.conf", paths::CONFIG),
         };
         let json = serde_json::to_string_pretty(&config).expect("it has only text keys") + "\n";
         let mut files = vec![
             File::certificate(paths::CA, &keys.authority(Authority::Cluster).certificate),
-            self.kubeconfig(&config.volumes, "volumes"),
             File { live: true, ..File::public(paths::AGENT_CONFIG, json) },
         ];
-        files.extend(config.approver.map(|path| self.kubeconfig(&path, "agent")));
+        files.extend(self.kubeconfig(&config.volumes, "seatrial/volumes"));
+        if let Some(path) = &config.approver {
+            files.extend(self.kubeconfig(path, "seatrial/agent"));
+            let key = |it: Authority| File::secret(&format!("{}.key", it.stem()), &keys.authority(it).key);
+            files.extend([Authority::Etcd, Authority::FrontProxy].map(key));
+        }
+        // It calls the cloud's API, as the controller manager would.
+        let outside = config.cloud.iter().flat_map(|_| self.outside_access(Component::ControllerManager));
+        let process =
+            Process { env: outside.map(|(name, value)| (name.into(), value)).collect(), ..agent_process(&["run"]) };
         let service = Service {
             name: "seatrial-agent",
             files,
@@ -82,7 +105,7 @@ impl Context<'_> {
             ..Service::default()
         };
         let unit = Unit { description: "seatrial's node agent", lines: &["OOMScoreAdjust=-999"], ..Unit::default() };
-        service.running(agent_process(&["run"]), &unit)
+        service.running(process, &unit)
     }
 
     /// A unit that adds the keys when it starts and takes them out when it stops, leaving the user's own lines alone.

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use seatrial_base::Artifact;
-use seatrial_check::Component;
+use seatrial_check::{Component, Spec};
 use serde_json::json;
 
 use crate::keys::Authority;
@@ -113,6 +113,7 @@ impl Context<'_> {
             // Otherwise open watches hold up a restart for a minute.
             "shutdown-watch-termination-grace-period": "2s",
         };
+        flags.extend(self.spec.cloud().into_iter().flat_map(|_| flags! {"enable-bootstrap-token-auth": true}));
         let args = &self.settings(Component::ApiServer).args;
         if !args.contains_key("authorization-config") {
             flags.extend(flags! {"authorization-mode": "Node,RBAC"});
@@ -197,6 +198,9 @@ impl Context<'_> {
             "kube-api-qps": 200,
             "kube-api-burst": 400,
         });
+        // The kubelets renew their own certificates through it, and each looks ahead by minutes.
+        let validity = Some(self.spec.certificate_validity).filter(|seconds| *seconds != Spec::USUAL_VALIDITY);
+        defaults.flags.extend(validity.map(|seconds| ("cluster-signing-duration", format!("{}s", seconds.max(3600)))));
         defaults.unit.description = "The Kubernetes controller manager";
         self.component(component, defaults)
     }
@@ -213,7 +217,8 @@ impl Context<'_> {
 
     /// What the controller manager and the scheduler have in common.
     fn api_client(&self, component: Component, identity: &str, port: u16) -> Defaults<'static> {
-        let kubeconfig = self.kubeconfig(&format!("/etc/kubernetes/{identity}.conf"), identity);
+        let [kubeconfig, own_certificate, own_key] =
+            self.kubeconfig(&format!("/etc/kubernetes/{identity}.conf"), &format!("seatrial/{identity}"));
         let [certificate, key] = self.pair(component.name());
         let mut flags = flags! {
             "authentication-kubeconfig": kubeconfig.path,
@@ -224,7 +229,7 @@ impl Context<'_> {
         };
         flags.extend(self.feature_gate_flag(&[]));
         let service = Service {
-            files: vec![kubeconfig, certificate, key],
+            files: vec![kubeconfig, own_certificate, own_key, certificate, key],
             after: vec!["kube-apiserver"],
             needs_api: true,
             probe: Some(Probe::Get {

@@ -1,11 +1,9 @@
 //! The CSI drivers that have no chart, and the credentials of all of them.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use seatrial_check::addons::storage::{Class, Driver};
 use serde_json::{Value, json};
 
-use crate::objects::{binding, control_plane_taint, role};
+use crate::objects::{binding, control_plane_taint, namespaced_rights, role, rule};
 
 const SIDECARS: &str = "registry.k8s.io/sig-storage";
 const SOCKET: &str = "/csi/csi.sock";
@@ -85,17 +83,7 @@ fn namespaced(api_version: &str, kind: &str, name: &str, key: &str, body: Value)
 }
 
 fn secret(name: &str, entries: &[(&str, &str)]) -> Value {
-    namespaced(
-        "v1",
-        "Secret",
-        name,
-        "data",
-        entries.iter().map(|(key, text)| (*key, BASE64_STANDARD.encode(text))).collect(),
-    )
-}
-
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+    crate::objects::secret("kube-system", name, entries)
 }
 
 impl Recipe {
@@ -150,13 +138,10 @@ impl Recipe {
             own["resourceNames"] = json!([secret, "ibm-cloud-credentials"]);
             rules.extend([own, rule("", &["configmaps"], &["get", "list", "watch"])]);
         }
-        let rbac = "rbac.authorization.k8s.io";
-        let mut binding = namespaced(&format!("{rbac}/v1"), "RoleBinding", name, "subjects", json!([account]));
-        binding["roleRef"] = json!({"apiGroup": rbac, "kind": "Role", "name": name});
         if rules.is_empty() {
             Vec::new()
         } else {
-            vec![namespaced(&format!("{rbac}/v1"), "Role", name, "rules", rules.into()), binding]
+            namespaced_rights("kube-system", name, &rules.into(), account).into()
         }
     }
 

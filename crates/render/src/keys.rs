@@ -1,33 +1,35 @@
 //! The cluster's authorities and certificates. Keys are P-256, which takes a thousandth of RSA's time to make.
+//!
+//! A node's certificates are issued afresh in each run and never stored: a node keeps those it has, and renews them
+//! itself, for as long as they answer the same [`Request`].
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PublicKeyData,
 };
 use seatrial_base::digest;
 use seatrial_check::Spec;
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
-use crate::{Layout, Node, Role};
+use crate::{Layout, Node, Role, paths};
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
-const LEAF_LIFE: Duration = Duration::days(365);
-/// `apply` reissues a certificate that has less than this left.
-pub const RENEW_WITHIN: Duration = Duration::days(120);
 /// Certificates count as valid from a little earlier, for machines whose clocks lag.
 const BACKDATE: Duration = Duration::minutes(10);
 
-/// The user's identity. Its rights come from a binding, so they can be taken away.
-pub const ADMIN: &str = "admin";
-/// seatrial's own identity, which needs no binding and so can make the first one.
-pub const INSTALLER: &str = "installer";
+const ADMIN: &str = "admin";
 pub const ADMIN_GROUP: &str = "seatrial:cluster-admins";
+/// The signer of the requests with which workers ask for their certificates.
+pub const SIGNER: &str = "seatrial.invalid/node";
+/// A joining machine's token is in this group, followed by the machine's name.
+pub const JOINING_GROUP: &str = "system:bootstrappers:machine:";
+pub const NODE_USER: &str = "seatrial:node:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -46,9 +48,10 @@ pub struct Pair {
     pub expires: i64,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Request {
-    authority: Authority,
+/// What a certificate says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub authority: Authority,
     name: String,
     group: Option<String>,
     /// The names and addresses that it serves under. With none, it is a client's only.
@@ -62,7 +65,7 @@ struct Leaf {
     pair: Pair,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keyring {
     authorities: BTreeMap<Authority, Pair>,
@@ -70,13 +73,80 @@ pub struct Keyring {
     pub service_account_public_key: String,
     /// Encrypts Secrets in etcd. Base64.
     pub encryption_key: String,
+    /// The user's.
     leaves: BTreeMap<String, Leaf>,
+    /// How often all certificates were replaced on demand.
+    #[serde(default)]
+    renewals: u32,
+    #[serde(skip)]
+    issued: BTreeMap<String, Leaf>,
+}
+
+/// An authority, ready to sign.
+pub struct Signer(Issuer<'static, KeyPair>);
+
+impl Authority {
+    pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
+
+    /// Its files on a control plane, without `.crt` and `.key`.
+    pub fn stem(self) -> String {
+        paths::pki(match self {
+            Self::Cluster => "ca",
+            Self::Etcd => "etcd/ca",
+            Self::FrontProxy => "front-proxy-ca",
+        })
+    }
+}
+
+impl Signer {
+    pub fn new(certificate: &str, key: &str) -> Result<Self> {
+        let key = KeyPair::from_pem(key)?;
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok().context("it is not PEM")?;
+        ensure!(
+            pem.parse_x509()?.public_key().raw == key.subject_public_key_info(),
+            "the key is not the certificate's"
+        );
+        Ok(Self(Issuer::from_ca_cert_pem(certificate, key)?))
+    }
+
+    /// The certificate as PEM. `life` is in seconds.
+    pub fn sign(&self, request: &Request, key: &impl PublicKeyData, life: i64) -> Result<String> {
+        let mut params = params(&request.name, request.group.as_deref(), Duration::seconds(life), &request.serves)?;
+        params.use_authority_key_identifier_extension = true;
+        params.is_ca = IsCa::ExplicitNoCa;
+        // Left alone, it would follow from the key, which a renewal keeps.
+        params.serial_number = Some(digest::random::<16>().to_vec().into());
+        params.extended_key_usages.extend(request.client.then_some(ExtendedKeyUsagePurpose::ClientAuth));
+        params.extended_key_usages.extend((!request.serves.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        Ok(params.signed_by(key, &self.0)?.pem())
+    }
+
+    fn issue(&self, request: Request, life: i64) -> Result<Leaf> {
+        let key = KeyPair::generate()?;
+        let certificate = self.sign(&request, &key, life)?;
+        Ok(Leaf { request, pair: Pair { certificate, key: key.serialize_pem(), expires: now() + life } })
+    }
+}
+
+/// Seconds since 1970.
+pub fn now() -> i64 {
+    OffsetDateTime::now_utc().unix_timestamp()
+}
+
+/// When the first certificate in a PEM text ends.
+pub fn expiry(pem: &[u8]) -> Option<i64> {
+    Some(x509_parser::pem::parse_x509_pem(pem).ok()?.1.parse_x509().ok()?.validity().not_after.timestamp())
+}
+
+/// A certificate is renewed once a third of its life is left.
+pub fn is_due(expires: i64, life: i64) -> bool {
+    expires - now() < life / 3
 }
 
 impl Keyring {
     pub fn generate() -> Result<Self> {
         let authority = |name: &str| {
-            let mut params = params(name, None, OffsetDateTime::now_utc(), AUTHORITY_LIFE, &[])?;
+            let mut params = params(name, None, AUTHORITY_LIFE, &[])?;
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             params.key_usages.push(KeyUsagePurpose::KeyCertSign);
             let key = KeyPair::generate()?;
@@ -96,30 +166,71 @@ impl Keyring {
             service_account_key: service_accounts.serialize_pem(),
             service_account_public_key: service_accounts.public_key_pem(),
             encryption_key: BASE64_STANDARD.encode(digest::random::<32>()),
-            leaves: BTreeMap::new(),
+            ..Self::default()
         })
     }
 
-    /// Keeps each certificate that is still right and not near its end, issues the others, and drops the rest.
-    pub fn provide(&mut self, spec: &Spec, layout: &Layout, now: OffsetDateTime) -> Result<()> {
-        let people = [
-            (ADMIN.into(), client(Authority::Cluster, "kubernetes-admin", Some(ADMIN_GROUP))),
-            (INSTALLER.into(), client(Authority::Cluster, "seatrial", Some("system:masters"))),
-        ];
-        let of_node = |node| requests(spec, node).into_iter().map(move |(name, it)| (leaf_name(node, name), it));
-        let mut old = std::mem::take(&mut self.leaves);
-        for (name, request) in people.into_iter().chain(layout.0.iter().flat_map(of_node)) {
-            let is_good =
-                |leaf: &Leaf| leaf.request == request && leaf.pair.expires > (now + RENEW_WITHIN).unix_timestamp();
-            let leaf = match old.remove(&name).filter(is_good) {
-                Some(leaf) => leaf,
-                None => {
-                    Leaf { pair: self.issue(&request, now).with_context(|| format!("cannot issue {name}"))?, request }
-                }
-            };
-            self.leaves.insert(name, leaf);
+    /// What a worker may know of it, which is no key.
+    #[must_use]
+    pub fn public(&self) -> Self {
+        let authority = Pair { key: String::new(), ..self.authority(Authority::Cluster).clone() };
+        Self { authorities: [(Authority::Cluster, authority)].into(), renewals: self.renewals, ..Self::default() }
+    }
+
+    /// Fails if an authority is missing, or its key is not the one that its certificate was made for.
+    pub fn verify(&self) -> Result<()> {
+        Authority::ALL.into_iter().try_for_each(|authority| self.signer(authority).map(drop))
+    }
+
+    /// Whether both hold the keys of one cluster.
+    pub fn has_roots_of(&self, other: &Self) -> bool {
+        (&self.authorities, &self.service_account_key, &self.encryption_key)
+            == (&other.authorities, &other.service_account_key, &other.encryption_key)
+    }
+
+    /// Every private key.
+    pub fn secrets(&self) -> impl Iterator<Item = &String> {
+        let pairs = self.authorities.values().chain(self.leaves.values().map(|leaf| &leaf.pair));
+        pairs.map(|pair| &pair.key).chain([&self.service_account_key, &self.encryption_key])
+    }
+
+    /// Makes every certificate that is out there one to replace.
+    pub fn renew_all(&mut self) {
+        self.renewals += 1;
+        self.leaves.clear();
+    }
+
+    /// Issues the nodes' certificates.
+    pub fn provide(&mut self, spec: &Spec, layout: &Layout) -> Result<()> {
+        let signers = Authority::ALL.into_iter().map(|it| self.signer(it)).collect::<Result<Vec<_>>>()?;
+        self.issued.clear();
+        for node in &layout.0 {
+            for (name, request) in requests(spec, node) {
+                let leaf = signers[request.authority as usize].issue(request, spec.certificate_validity)?;
+                self.issued.insert(leaf_name(&node.name, name), leaf);
+            }
         }
         Ok(())
+    }
+
+    /// Takes in a certificate that a control plane has issued.
+    pub fn accept(&mut self, node: &str, name: &str, request: Request, pair: Pair) {
+        self.issued.insert(leaf_name(node, name), Leaf { request, pair });
+    }
+
+    /// The user's identity, renewed if it is due. Its rights come from a binding, so they can be taken away.
+    pub fn admin(&mut self) -> Result<Pair> {
+        let kept = self.leaves.remove(ADMIN).filter(|leaf| !is_due(leaf.pair.expires, Spec::USUAL_VALIDITY));
+        let request = client(Authority::Cluster, "kubernetes-admin", Some(ADMIN_GROUP));
+        let leaf = kept.map_or_else(|| self.signer(Authority::Cluster)?.issue(request, Spec::USUAL_VALIDITY), Ok)?;
+        self.leaves = [(ADMIN.into(), leaf.clone())].into();
+        Ok(leaf.pair)
+    }
+
+    /// seatrial's own identity for one run. It needs no binding, and so can make the first one.
+    pub fn installer(&self) -> Result<Pair> {
+        let request = client(Authority::Cluster, "seatrial", Some("system:masters"));
+        Ok(self.signer(Authority::Cluster)?.issue(request, Duration::days(7).whole_seconds())?.pair)
     }
 
     pub fn authority(&self, authority: Authority) -> &Pair {
@@ -127,77 +238,57 @@ impl Keyring {
     }
 
     /// One of the certificates that [`Self::provide`] has seen to.
-    pub fn leaf(&self, name: &str) -> &Pair {
-        &self.leaves[name].pair
-    }
-
     pub fn of_node(&self, node: &Node, name: &str) -> &Pair {
-        self.leaf(&leaf_name(node, name))
+        &self.issued[&leaf_name(&node.name, name)].pair
     }
 
-    /// When the first certificate ends, in seconds since 1970.
-    pub fn first_expiry(&self) -> i64 {
-        self.leaves
-            .values()
-            .map(|leaf| &leaf.pair)
-            .chain(self.authorities.values())
-            .map(|it| it.expires)
-            .min()
-            .unwrap_or(0)
+    /// The same for each certificate that would do as well as this one.
+    pub(crate) fn identity(&self, node: &Node, name: &str, life: i64) -> String {
+        let request = &self.issued[&leaf_name(&node.name, name)].request;
+        digest::of(
+            serde_json::json!([request, self.authority(request.authority).certificate, life, self.renewals])
+                .to_string(),
+        )
     }
 
-    fn issue(&self, request: &Request, now: OffsetDateTime) -> Result<Pair> {
-        let authority = self.authority(request.authority);
-        let issuer = Issuer::from_ca_cert_pem(&authority.certificate, KeyPair::from_pem(&authority.key)?)?;
-        let mut params = params(&request.name, request.group.as_deref(), now, LEAF_LIFE, &request.serves)?;
-        params.use_authority_key_identifier_extension = true;
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.extended_key_usages.extend(request.client.then_some(ExtendedKeyUsagePurpose::ClientAuth));
-        params.extended_key_usages.extend((!request.serves.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
-        let key = KeyPair::generate()?;
-        Ok(Pair {
-            certificate: params.signed_by(&key, &issuer)?.pem(),
-            key: key.serialize_pem(),
-            expires: params.not_after.unix_timestamp(),
-        })
+    fn signer(&self, authority: Authority) -> Result<Signer> {
+        let signer = self.authorities.get(&authority).context("it is missing");
+        let signer = signer.and_then(|pair| Signer::new(&pair.certificate, &pair.key));
+        signer.with_context(|| format!("the authority of {}.crt", authority.stem()))
     }
 }
 
-fn params(
-    name: &str,
-    group: Option<&str>,
-    now: OffsetDateTime,
-    life: Duration,
-    serves: &[String],
-) -> Result<CertificateParams> {
+fn params(name: &str, group: Option<&str>, life: Duration, serves: &[String]) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(serves)?;
     params.distinguished_name = DistinguishedName::new();
     group.inspect(|group| params.distinguished_name.push(DnType::OrganizationName, *group));
     params.distinguished_name.push(DnType::CommonName, name);
+    let now = OffsetDateTime::now_utc();
     (params.not_before, params.not_after) = (now - BACKDATE, now + life);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     Ok(params)
 }
 
-fn leaf_name(node: &Node, name: &str) -> String {
-    format!("{}/{name}", node.name)
+fn leaf_name(node: &str, name: &str) -> String {
+    format!("{node}/{name}")
 }
 
 fn client(authority: Authority, name: &str, group: Option<&str>) -> Request {
     Request { authority, name: name.into(), group: group.map(Into::into), serves: Vec::new(), client: true }
 }
 
-/// A node's certificates, named as their files are.
-fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)> {
+/// The certificates that every node has, named as their files are. A worker can ask for no other.
+pub fn worker_requests(node: &str) -> Vec<(&'static str, Request)> {
+    vec![
+        ("kubelet-client", client(Authority::Cluster, &format!("system:node:{node}"), Some("system:nodes"))),
+        ("seatrial/kube-proxy", client(Authority::Cluster, "system:kube-proxy", None)),
+        ("seatrial/volumes", client(Authority::Cluster, &format!("{NODE_USER}{node}"), Some(crate::storage::NODES))),
+    ]
+}
+
+pub(crate) fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)> {
     use Authority::{Cluster, Etcd, FrontProxy};
-    let mut requests = vec![
-        ("kubelet-client", client(Cluster, &format!("system:node:{}", node.name), Some("system:nodes"))),
-        ("kube-proxy", client(Cluster, "system:kube-proxy", None)),
-        (
-            "volumes",
-            client(Cluster, &format!("{}{}", crate::storage::NODE_PREFIX, node.name), Some(crate::storage::NODES)),
-        ),
-    ];
+    let mut requests = worker_requests(&node.name);
     if node.role == Role::Worker {
         return requests;
     }
@@ -216,11 +307,11 @@ fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)> {
         ("etcd/server", member.clone()),
         ("etcd/peer", member),
         ("etcd/healthcheck-client", client(Etcd, "kube-etcd-healthcheck-client", None)),
-        ("controller-manager", client(Cluster, "system:kube-controller-manager", None)),
+        ("seatrial/controller-manager", client(Cluster, "system:kube-controller-manager", None)),
         ("kube-controller-manager", server("kube-controller-manager", own.clone())),
-        ("scheduler", client(Cluster, "system:kube-scheduler", None)),
+        ("seatrial/scheduler", client(Cluster, "system:kube-scheduler", None)),
         ("kube-scheduler", server("kube-scheduler", own)),
-        ("agent", client(Cluster, crate::objects::APPROVER, None)),
+        ("seatrial/agent", client(Cluster, crate::objects::APPROVER, None)),
     ]);
     requests
 }

@@ -3,7 +3,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use crate::keys::{Authority, Pair};
-use crate::paths::API_PROXY_PORT;
+use crate::paths::{self, API_PROXY_PORT};
 use crate::{Context, File, Keyring, yaml};
 
 /// One way to the API. A kubeconfig has a context for each, and uses the first.
@@ -20,11 +20,26 @@ pub fn kubeconfig(keys: &Keyring, identity: &Pair, endpoints: &[Endpoint]) -> St
         "client-certificate-data": BASE64_STANDARD.encode(&identity.certificate),
         "client-key-data": BASE64_STANDARD.encode(&identity.key),
     });
-    with_user(keys, &user, endpoints)
+    with_user(&keys.authority(Authority::Cluster).certificate, &user, endpoints)
 }
 
-fn with_user(keys: &Keyring, user: &Value, endpoints: &[Endpoint]) -> String {
-    let authority = BASE64_STANDARD.encode(&keys.authority(Authority::Cluster).certificate);
+/// The certificate and the endpoints of what [`kubeconfig`] has written.
+pub fn read_kubeconfig(text: &str) -> Option<(Vec<u8>, Vec<Endpoint>)> {
+    let file: Value = serde_saphyr::from_str(text).ok()?;
+    let endpoint = |it: &Value| {
+        let address = it["cluster"]["server"].as_str()?.strip_prefix("https://")?;
+        Some(Endpoint { name: it["name"].as_str()?.into(), address: address.into() })
+    };
+    let certificate = BASE64_STANDARD.decode(file["users"][0]["user"]["client-certificate-data"].as_str()?).ok()?;
+    Some((certificate, file["clusters"].as_array()?.iter().map(endpoint).collect::<Option<_>>()?))
+}
+
+pub fn token_kubeconfig(authority: &str, token: &str, endpoints: &[Endpoint]) -> String {
+    with_user(authority, &json!({"token": token}), endpoints)
+}
+
+fn with_user(authority: &str, user: &Value, endpoints: &[Endpoint]) -> String {
+    let authority = BASE64_STANDARD.encode(authority);
     let first = endpoints.first().map(|endpoint| &endpoint.name);
     let cluster = |Endpoint { name, address }: &Endpoint| json!({"name": name, "cluster": {"server": format!("https://{address}"), "certificate-authority-data": authority}});
     let context = |Endpoint { name, .. }: &Endpoint| json!({"name": name, "context": {"cluster": name, "user": first}});
@@ -43,15 +58,11 @@ fn through_agent() -> [Endpoint; 1] {
 }
 
 impl Context<'_> {
-    /// A component's kubeconfig, which leads through the node's own agent.
-    pub(crate) fn kubeconfig(&self, path: &str, identity: &str) -> File {
-        let keys = &self.blueprint.keys;
-        File::secret(path, kubeconfig(keys, keys.of_node(self.node, identity), &through_agent()))
-    }
-
-    /// Given files, the kubelet starts on them and renews in its own time. Given data, it renews at once.
-    pub(crate) fn kubelet_kubeconfig(&self, path: &str, stem: &str) -> File {
+    /// A component's kubeconfig, which leads through the node's own agent, and the pair that it names.
+    pub(crate) fn kubeconfig(&self, path: &str, identity: &str) -> [File; 3] {
+        let (stem, [certificate, key]) = (paths::pki(identity), self.pair(identity));
         let user = json!({"client-certificate": format!("{stem}.crt"), "client-key": format!("{stem}.key")});
-        File::secret(path, with_user(&self.blueprint.keys, &user, &through_agent()))
+        let authority = &self.blueprint.keys.authority(Authority::Cluster).certificate;
+        [File::secret(path, with_user(authority, &user, &through_agent())), certificate, key]
     }
 }

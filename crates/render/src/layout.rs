@@ -1,6 +1,6 @@
 //! Which nodes there are, and the address and pod subnet that each keeps for life.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
@@ -28,6 +28,20 @@ pub struct Node {
     pub pod_subnet: Ipv4Net,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
+}
+
+/// Where a node is in its cloud.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    pub zone: String,
+    /// Empty until the instance exists.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    /// Its region, zone and type, and what the cloud's storage driver looks for.
+    pub labels: BTreeMap<String, String>,
 }
 
 /// What a platform knows of one of the file's machines.
@@ -75,11 +89,10 @@ impl Layout {
         let network = spec.networking.machine_network.first().map_or(stand_in, |network| network.cidr);
         let known: HashMap<_, _> = previous.0.iter().map(|node| (node.name.as_str(), node)).collect();
         let used_addresses: HashSet<_> = previous.0.iter().map(|node| node.address).collect();
-        let used_subnets: HashSet<_> = previous.0.iter().map(|node| node.pod_subnet).collect();
+        let used_subnets = previous.0.iter().map(|node| node.pod_subnet).collect();
         // The first address is the gateway's.
         let mut addresses = network.hosts().skip(1).filter(|address| !used_addresses.contains(address));
-        let ranges = spec.networking.cluster_network.iter().filter_map(|it| it.cidr.subnets(it.host_prefix).ok());
-        let mut subnets = ranges.flatten().filter(|subnet| !used_subnets.contains(subnet));
+        let mut subnets = Self::free_subnets(spec, used_subnets);
 
         let mut nodes = Vec::new();
         for (position, pool) in spec.pools.iter().enumerate() {
@@ -100,12 +113,23 @@ impl Layout {
                         .or_else(|| subnets.next())
                         .with_context(|| full("pod subnet"))?,
                     login: machine.login.clone(),
+                    placement: None,
                     name,
                     arch,
                 });
             }
         }
         Ok(Self(nodes))
+    }
+
+    pub fn free_subnets(spec: &Spec, used: HashSet<Ipv4Net>) -> impl DoubleEndedIterator<Item = Ipv4Net> {
+        let ranges = spec.networking.cluster_network.iter().flat_map(|range| {
+            let (first, bits) = (range.cidr.network().to_bits(), 32 - range.host_prefix);
+            let count = range.host_prefix.checked_sub(range.cidr.prefix_len()).map_or(0, |more| 1 << more);
+            (0..count)
+                .map(move |at: u32| Ipv4Net::new_assert(Ipv4Addr::from_bits(first + (at << bits)), range.host_prefix))
+        });
+        ranges.filter(move |subnet| !used.contains(subnet))
     }
 
     pub fn provisional(spec: &Spec) -> Result<Self> {

@@ -10,6 +10,8 @@ mod facts;
 pub mod keys;
 mod kubeconfig;
 mod layout;
+mod load_balancers;
+pub mod machine_api;
 mod objects;
 pub mod paths;
 mod runtime;
@@ -23,9 +25,11 @@ pub use agent::{AgentConfig, Balancer};
 pub use control_plane::etcd_membership;
 pub use facts::Facts;
 pub use keys::Keyring;
-pub use kubeconfig::{Endpoint, kubeconfig};
-pub use layout::{Identity, Layout, Node, Role};
-pub use objects::{NodeMarks, api_path, node_marks, node_object, objects};
+pub use kubeconfig::{Endpoint, kubeconfig, read_kubeconfig, token_kubeconfig};
+pub use layout::{Identity, Layout, Node, Placement, Role};
+pub use load_balancers::balancer_uid;
+pub use objects::{NodeMarks, api_path, node_marks, node_object, objects, secret};
+use seatrial_base::{Arch, Artifact};
 use seatrial_check::Spec;
 pub use service::{File, Probe, Process, Service};
 pub use storage::{DEFAULT_CLASS, LOCAL_PROVISIONER, VOLUME_NODE, VOLUME_PREFIX, storage_class};
@@ -45,8 +49,20 @@ impl Blueprint {
     pub fn provisional(spec: Spec) -> anyhow::Result<Self> {
         let layout = Layout::provisional(&spec)?;
         let mut keys = Keyring::generate()?;
-        keys.provide(&spec, &layout, time::OffsetDateTime::now_utc())?;
+        keys.provide(&spec, &layout)?;
         Ok(Self { spec, layout, leaving: Vec::new(), keys })
+    }
+
+    /// What the nodes need, with repeats.
+    pub fn artifacts(&self) -> Vec<(Artifact, Arch)> {
+        let mut kinds: Vec<_> = self.layout.0.iter().collect();
+        kinds.sort_by_key(|node| (node.role.name(), node.arch));
+        kinds.dedup_by_key(|node| (node.role, node.arch));
+        let of_node = |node: &Node| {
+            let artifacts = self.services(node, &Facts::default()).into_iter().flat_map(|service| service.artifacts);
+            artifacts.map(|(artifact, _)| (artifact, node.arch)).collect::<Vec<_>>()
+        };
+        kinds.into_iter().flat_map(of_node).collect()
     }
 
     /// The services of one node, each after those that it needs.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_check::Spec;
 use seatrial_config::model::{NetworkType, Taint, TaintEffect, UnenforcedPolicies};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::keys::ADMIN_GROUP;
+use crate::keys::{ADMIN_GROUP, SIGNER};
 use crate::{Node, Role};
 
 pub(crate) const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
@@ -29,18 +30,23 @@ pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
     if node.role == Role::ControlPlane && spec.has_workers() && taints.iter().all(|taint| taint.key != reserved.key) {
         taints.push(reserved);
     }
-    NodeMarks { labels: [role].into_iter().chain(pool.labels.clone()).collect(), taints }
+    let placement = node.placement.iter().flat_map(|placement| placement.labels.clone());
+    NodeMarks { labels: [role].into_iter().chain(placement).chain(pool.labels.clone()).collect(), taints }
 }
 
 /// A node is created before its kubelet starts, so it is never there without its taints.
 pub fn node_object(spec: &Spec, node: &Node) -> Value {
     let NodeMarks { labels, taints } = node_marks(spec, node);
-    json!({
+    let mut object = json!({
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": node.name, "labels": labels},
         "spec": {"podCIDR": node.pod_subnet, "taints": taints},
-    })
+    });
+    if let Some(placement) = &node.placement {
+        object["spec"]["providerID"] = placement.provider_id.as_str().into();
+    }
+    object
 }
 
 /// Where the API serves one of our objects.
@@ -63,16 +69,16 @@ pub(crate) fn control_plane_taint() -> Taint {
 
 /// Every object but the Nodes.
 pub fn objects(spec: &Spec) -> Vec<Value> {
-    let user = |name: &str| json!({"apiGroup": RBAC, "kind": "User", "name": name});
-
     let csr = "certificates.k8s.io";
     let approver_rules = json!([
         {"apiGroups": [csr], "resources": ["certificatesigningrequests"], "verbs": ["get", "list", "watch"]},
-        {"apiGroups": [csr], "resources": ["certificatesigningrequests/approval"], "verbs": ["patch", "update"]},
+        {"apiGroups": [csr], "resources": ["certificatesigningrequests/approval", "certificatesigningrequests/status"], "verbs": ["patch", "update"]},
         {"apiGroups": [csr], "resources": ["signers"], "resourceNames": ["kubernetes.io/kubelet-serving"], "verbs": ["approve"]},
+        {"apiGroups": [csr], "resources": ["signers"], "resourceNames": [SIGNER], "verbs": ["approve", "sign"]},
         {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["list", "watch"]},
         {"apiGroups": [""], "resources": ["persistentvolumes", "events"], "verbs": ["create"]},
         {"apiGroups": ["storage.k8s.io"], "resources": ["storageclasses"], "verbs": ["get"]},
+        {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
     ]);
     let renewal = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
     let mut objects = vec![
@@ -90,7 +96,32 @@ pub fn objects(spec: &Spec) -> Vec<Value> {
     {
         objects.extend(policy_refusal());
     }
+    if let Some(cloud) = spec.cloud() {
+        objects.extend(crate::machine_api::objects(spec, cloud));
+        objects.extend(crate::load_balancers::objects(cloud));
+    }
     objects
+}
+
+pub fn secret(namespace: &str, name: &str, entries: &[(&str, &str)]) -> Value {
+    let data: Value = entries.iter().map(|(key, text)| (*key, BASE64_STANDARD.encode(text))).collect();
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": namespace}, "data": data})
+}
+
+pub(crate) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+/// A Role and its binding.
+pub(crate) fn namespaced_rights(namespace: &str, name: &str, rules: &Value, subject: &Value) -> [Value; 2] {
+    let (mut role, mut binding) = (role(name, rules), binding(name, name, subject));
+    (role["kind"], binding["kind"], binding["roleRef"]["kind"]) = ("Role".into(), "RoleBinding".into(), "Role".into());
+    (role["metadata"]["namespace"], binding["metadata"]["namespace"]) = (namespace.into(), namespace.into());
+    [role, binding]
+}
+
+pub(crate) fn user(name: &str) -> Value {
+    json!({"apiGroup": RBAC, "kind": "User", "name": name})
 }
 
 pub(crate) fn group(name: &str) -> Value {

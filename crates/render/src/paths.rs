@@ -27,6 +27,10 @@ pub const API_PORT: u16 = 6443;
 /// Where the agent forwards to a healthy API server, on each node's loopback.
 pub const API_PROXY_PORT: u16 = 7443;
 
+/// Where a cloud's control planes hand their programs to joining machines.
+pub const DEPOT_PORT: u16 = 7444;
+pub const METADATA_ADDRESS: &str = "169.254.169.254";
+
 pub fn program(artifact: seatrial_base::Artifact) -> String {
     format!("{BIN}/{}", artifact.file_name())
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::unit::{self, Unit};
-use crate::{Context, paths};
+use crate::{Context, Role, paths};
 
 /// Flags whose values the user adds to, not replaces.
 const ADDITIVE_FLAGS: &[&str] = &["enable-admission-plugins"];
@@ -40,6 +40,8 @@ pub struct File {
     pub shown: Option<String>,
     /// The service reads it again by itself, so a change needs no restart.
     pub live: bool,
+    /// Of a certificate or its key: what is compared in place of the content, which the node renews.
+    pub identity: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,7 +72,7 @@ impl File {
     }
 
     pub(crate) fn secret(path: &str, text: impl AsRef<[u8]>) -> Self {
-        Self { path: path.into(), content: text.as_ref().into(), mode: 0o600, shown: None, live: false }
+        Self { path: path.into(), content: text.as_ref().into(), mode: 0o600, shown: None, live: false, identity: None }
     }
 
     /// No secret, but nothing to read either.
@@ -119,7 +121,9 @@ impl Context<'_> {
     /// A certificate and its key under `/etc/kubernetes/pki`.
     pub(crate) fn pair(&self, name: &str) -> [File; 2] {
         let (pair, stem) = (self.blueprint.keys.of_node(self.node, name), paths::pki(name));
+        let identity = Some(self.blueprint.keys.identity(self.node, name, self.spec.certificate_validity));
         [File::certificate(&format!("{stem}.crt"), &pair.certificate), File::secret(&format!("{stem}.key"), &pair.key)]
+            .map(|file| File { live: true, identity: identity.clone(), ..file })
     }
 
     /// The user's gates, and those that seatrial's own defaults need.
@@ -165,7 +169,7 @@ impl Context<'_> {
     }
 
     /// The environment for the proxy and the trust bundle. The host's own settings stay as they are.
-    fn outside_access(&self, component: Component) -> Vec<(&'static str, String)> {
+    pub(crate) fn outside_access(&self, component: Component) -> Vec<(&'static str, String)> {
         let mut env = Vec::new();
         if !reaches_outside(component) {
             return env;
@@ -187,7 +191,14 @@ impl Context<'_> {
             let exempt: Vec<_> = (["localhost", "127.0.0.1", ".svc", ".cluster.local"].map(String::from).into_iter())
                 .chain(networks.iter().map(ToString::to_string))
                 .chain(strays.map(|address| address.to_string()))
-                .chain(self.spec.api_names.iter().cloned())
+                .chain(
+                    self.spec
+                        .api_names
+                        .iter()
+                        .filter(|_| self.node.role == Role::ControlPlane || self.spec.cloud().is_none())
+                        .cloned(),
+                )
+                .chain(self.spec.cloud().map(|_| paths::METADATA_ADDRESS.into()))
                 .chain(proxy.no_proxy.iter().flat_map(|list| list.split(',')).map(|entry| entry.trim().into()))
                 .collect();
             env.push(("NO_PROXY", exempt.join(",")));

@@ -3,7 +3,8 @@
 use seatrial_check::addons::storage::{Class, Driver};
 use serde_json::{Value, json};
 
-use crate::objects::{admission_policy, binding, group, role};
+use crate::keys::NODE_USER;
+use crate::objects::{admission_policy, binding, group, role, rule};
 
 pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 /// On a node-local PersistentVolume: the node that holds it.
@@ -12,7 +13,6 @@ pub const LOCAL_PROVISIONER: &str = Driver::Local.provisioner();
 /// The start of such a volume's name, which is also its folder's.
 pub const VOLUME_PREFIX: &str = "folder-";
 pub(crate) const NODES: &str = "seatrial:nodes";
-pub(crate) const NODE_PREFIX: &str = "seatrial:node:";
 
 pub fn storage_class(class: &Class) -> Value {
     let mut object = json!({
@@ -40,10 +40,16 @@ pub fn storage_class(class: &Class) -> Value {
 
 /// RBAC cannot tell one node's volumes from another's, so a policy narrows the right to delete.
 pub(crate) fn node_rights() -> Vec<Value> {
-    let rules = json!([{"apiGroups": [""], "resources": ["persistentvolumes"], "verbs": ["list", "watch", "delete"]}]);
+    let mut api_servers = rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]);
+    api_servers["resourceNames"] = json!(["kubernetes"]);
+    let rules = json!([
+        rule("", &["persistentvolumes"], &["list", "watch", "delete"]),
+        rule("certificates.k8s.io", &["certificatesigningrequests"], &["create", "get"]),
+        api_servers,
+    ]);
     let is_own_and_released = format!(
         "has(oldObject.metadata.labels) && '{VOLUME_NODE}' in oldObject.metadata.labels && oldObject.status.phase == 'Released' && \
-         request.userInfo.username == '{NODE_PREFIX}' + oldObject.metadata.labels['{VOLUME_NODE}']"
+         request.userInfo.username == '{NODE_USER}' + oldObject.metadata.labels['{VOLUME_NODE}']"
     );
     let policy = json!({
         "matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumes"]}]},

@@ -12,7 +12,8 @@ pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
 
 impl Context<'_> {
     pub(crate) fn kubelet(&self) -> Service {
-        let mut files = Vec::from(self.pair("kubelet-client"));
+        let kubeconfig = "/etc/kubernetes/kubelet.conf";
+        let mut files = Vec::from(self.kubeconfig(kubeconfig, "kubelet-client"));
         let resolv_conf = self.facts.resolv_conf.clone().unwrap_or_else(|| {
             // CoreDNS needs some server to forward to, and a loopback one would be itself.
             let path = format!("{}/resolv.conf", paths::CONFIG);
@@ -44,14 +45,14 @@ impl Context<'_> {
         }
         let config =
             File::private("/var/lib/kubelet/config.yaml", yaml(&self.gated_config(Component::Kubelet, config)));
-        let kubeconfig = self.kubelet_kubeconfig("/etc/kubernetes/kubelet.conf", &paths::pki("kubelet-client"));
+
         let flags = flags! {
             "config": config.path,
-            "kubeconfig": kubeconfig.path,
+            "kubeconfig": kubeconfig,
             "hostname-override": self.node.name,
             "node-ip": self.node.address,
         };
-        files.extend([config, kubeconfig]);
+        files.push(config);
         files.extend(self.spec.pull_secret.iter().map(|json| File::secret("/var/lib/kubelet/config.json", json)));
         let service = Service {
             files,
@@ -76,7 +77,8 @@ impl Context<'_> {
         let config = yaml(&self.gated_config(Component::KubeProxy, config));
         let config = File::private(&format!("{}/kube-proxy.yaml", paths::CONFIG), config);
         let flags = flags! {"config": config.path};
-        let files = vec![config, self.kubeconfig("/etc/kubernetes/kube-proxy.conf", "kube-proxy")];
+        let files =
+            [&[config][..], &self.kubeconfig("/etc/kubernetes/kube-proxy.conf", "seatrial/kube-proxy")].concat();
         let service = Service { files, after: vec!["seatrial-agent"], ..node_service("http://127.0.0.1:10256/livez") };
         let unit = Unit { description: "The Kubernetes Service proxy", ..Unit::default() };
         self.component(Component::KubeProxy, Defaults { service, flags, unit, ..Defaults::default() })

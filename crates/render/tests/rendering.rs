@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use seatrial_check::{Checked, Component, Options, Spec, managed};
-use seatrial_render::keys::RENEW_WITHIN;
+
 use seatrial_render::{Blueprint, Facts, Identity, Layout, Service, yaml};
 use serde_json::{Value, json};
 
@@ -84,16 +84,20 @@ fn nodes_keep_their_addresses_and_subnets_and_a_leaving_one_its_own() {
 }
 
 #[test]
-fn a_certificate_is_reissued_only_near_its_end_or_for_a_new_name() {
-    let Blueprint { spec: original, layout, mut keys, .. } = Blueprint::provisional(spec("")).unwrap();
-    let (now, before) = (time::OffsetDateTime::now_utc(), keys.clone());
-    let is_kept =
-        |keys: &seatrial_render::Keyring, name| keys.of_node(&layout.0[0], name) == before.of_node(&layout.0[0], name);
-    keys.provide(&spec("baseDomain: example.test"), &layout, now).unwrap();
-    assert!(!is_kept(&keys, "apiserver") && is_kept(&keys, "etcd/peer"));
-    keys.provide(&original, &layout, now + time::Duration::days(366) - RENEW_WITHIN).unwrap();
-    assert!(!is_kept(&keys, "etcd/peer"));
-    assert!(keys.encryption_key == before.encryption_key);
+fn a_certificate_is_replaced_only_for_a_new_name_or_on_demand() {
+    let mut blueprint = Blueprint::provisional(spec("")).unwrap();
+    let identities = |blueprint: &mut Blueprint| {
+        blueprint.keys.provide(&blueprint.spec, &blueprint.layout).unwrap();
+        let files = blueprint.services(&blueprint.layout.0[0], &Facts::default()).into_iter().flat_map(|it| it.files);
+        files.filter_map(|file| Some((file.path, file.identity?))).collect::<Vec<_>>()
+    };
+    let before = identities(&mut blueprint);
+    blueprint.spec = spec("baseDomain: example.test");
+    let changed: Vec<_> =
+        identities(&mut blueprint).into_iter().filter(|it| !before.contains(it)).map(|it| it.0).collect();
+    assert_eq!(changed, ["/etc/kubernetes/pki/apiserver.crt", "/etc/kubernetes/pki/apiserver.key"]);
+    blueprint.keys.renew_all();
+    assert!(identities(&mut blueprint).iter().all(|it| !before.contains(it)));
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use seatrial_base::Version;
 use seatrial_cluster::{Approvals, Depth, ValueFlags};
 use seatrial_config::model::ArtifactSource;
@@ -24,6 +24,9 @@ pub struct Args {
     /// Take programs from this source, whatever the file says
     #[arg(long, global = true, value_name = "SOURCE", help_heading = "Global options")]
     pub artifacts: Option<Source>,
+    /// At the end, print the chain of steps that decided how long the command took
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub timings: bool,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -38,6 +41,8 @@ pub enum Command {
     Local(seatrial_local::Command),
     #[command(hide = true)]
     TrialSandbox { programs: Vec<PathBuf> },
+    #[command(hide = true)]
+    Join,
 }
 
 #[derive(Subcommand)]
@@ -78,6 +83,39 @@ pub enum UserCommand {
     /// Put container images on the nodes
     #[command(subcommand)]
     Image(Image),
+    /// Write the cluster's data, keys and configuration to one file, after proving that it can be read
+    Backup {
+        /// The file to write, such as today.backup
+        file: PathBuf,
+        /// Encrypt it to this age public key; may be repeated
+        #[arg(long, short, value_name = "KEY")]
+        recipient: Vec<String>,
+    },
+    /// Rebuild the control planes from a backup, and keep the data that it replaces
+    Restore {
+        /// A file from `seatrial backup`
+        file: PathBuf,
+        /// The file of the age key that decrypts it
+        #[arg(long, short, value_name = "FILE")]
+        identity: Option<PathBuf>,
+        #[command(flatten)]
+        removals: Removals,
+    },
+    /// List when each certificate ends, or renew them all
+    Certs {
+        #[command(subcommand)]
+        action: Option<Certs>,
+    },
+    /// Write every program and chart that the file needs to one archive, for `artifacts.bundle`
+    Bundle {
+        /// The file to write, such as demo.bundle
+        file: PathBuf,
+    },
+    /// Collect logs, unit states and settings from all machines into one archive, with no secret in it
+    Gather {
+        /// The file to write [default: gather-TIME.tar.gz in the cluster's folder]
+        file: Option<PathBuf>,
+    },
     /// Remove a cluster
     #[command(subcommand)]
     Destroy(Destroy),
@@ -86,7 +124,7 @@ pub enum UserCommand {
     Import(Import),
     /// Describe a field of the file, or a finding's code
     Explain {
-        /// Such as `installconfig.compute.taints` or `unknown-field`
+        /// Such as `installconfig.compute.taints`, `machineset.spec.replicas` or `unknown-field`
         #[arg(default_value = "installconfig")]
         topic: String,
     },
@@ -97,6 +135,11 @@ pub enum UserCommand {
         /// The shell that will read it
         shell: clap_complete::Shell,
     },
+    /// Write a man page for each command
+    Man {
+        /// The folder for them
+        folder: PathBuf,
+    },
     /// Print seatrial's version
     Version,
 }
@@ -105,10 +148,18 @@ pub enum UserCommand {
 pub enum Create {
     /// Check the file, and make the cluster match it
     Cluster(Apply),
+    /// On a cloud, make only the network, the load balancer and the instances; `create cluster` goes on from there
+    Infrastructure,
     /// Write a commented install-config.yaml, from flags or from a few questions
     InstallConfig(Box<Answers>),
     /// Write all that would be installed to manifests/, with keys and secrets left out
     Manifests,
+}
+
+#[derive(Subcommand)]
+pub enum Certs {
+    /// Give every node new keys and certificates now, even if the old ones have ended
+    Renew(Apply),
 }
 
 #[derive(Subcommand)]
@@ -152,10 +203,10 @@ pub struct Apply {
 
 #[derive(clap::Args)]
 pub struct Removals {
-    /// Approve removals without asking
+    /// Go on without asking
     #[arg(long, short)]
     yes: bool,
-    /// Give up the data of volumes on the machines, and of claims in the releases, that are removed
+    /// Give up the data of volumes: on machines and in releases that are removed, and with `destroy`, the cloud's disks
     #[arg(long)]
     delete_volumes: bool,
     /// Take a host that is gone for good off the ledger without cleaning it
@@ -165,7 +216,7 @@ pub struct Removals {
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// The files to check [default: the folder's install-config.yaml]
+    /// Install-configs, MachineSets or Machines [default: the folder's install-config.yaml]
     pub files: Vec<PathBuf>,
     /// How far to go
     #[arg(long, default_value = "live")]
@@ -219,6 +270,16 @@ pub struct ChartFlags {
     set_literal: Vec<String>,
 }
 
+impl Args {
+    /// The commands that users have, for completions and man pages.
+    pub fn visible() -> clap::Command {
+        let all = Self::command();
+        let commands = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+        let command = clap::Command::new("seatrial").version(env!("CARGO_PKG_VERSION")).after_help(EXIT_CODES);
+        command.about(all.get_about().cloned().unwrap_or_default()).args(all.get_arguments()).subcommands(commands)
+    }
+}
+
 impl ChartFlags {
     /// `None` without `--chart`.
     pub fn into_values(self) -> Option<ValueFlags> {
@@ -249,7 +310,7 @@ pub enum CheckDepth {
     File,
     /// Also have the real Kubernetes binaries judge it
     Trial,
-    /// Also ask the hosts
+    /// Also ask the hosts or the cloud
     Live,
 }
 

@@ -76,7 +76,16 @@ pub async fn reviewed(file: &Path, depth: Depth, purpose: Purpose, context: &Con
 
 /// The folder's review, with its warnings shown. Errors are shown too, and end the command.
 pub async fn passed(folder: &Folder, depth: Depth, purpose: Purpose, context: &Context) -> Result<Review> {
-    let review = reviewed(&folder.config(), depth, purpose, context).await?;
+    accepted(reviewed(&folder.config(), depth, purpose, context).await?)
+}
+
+pub fn accepted(review: Review) -> Result<Review> {
+    let is_other_kind =
+        review.checked.input.is_none() && review.cluster.is_none() && !review.checked.document.has_errors();
+    if is_other_kind {
+        let failure = Failure::new(Stage::Configuration, "install-config.yaml holds Machines, not a cluster");
+        return Err(failure.help("give them to `kubectl apply`").into());
+    }
     let findings = report::findings(&review.checked.document);
     eprint(&report::text(&findings, console::colors_enabled_stderr()));
     if errors(&findings) > 0 {

@@ -5,19 +5,16 @@ use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use clap::CommandFactory;
+
 use seatrial_base::{Failure, Stage, count};
 use seatrial_check::report;
 use seatrial_cluster::{Approvals, Cluster, Context, Depth, Destruction, Folder, Installed, Purpose};
 use seatrial_config::manual;
 use seatrial_engine::{Action, Plan};
 
-use crate::args::{Args, Create, Destroy, Image, Import, PlanFormat, UserCommand};
+use crate::args::{Args, Certs, Create, Destroy, Image, Import, PlanFormat, UserCommand};
 use crate::display::{eprint, print};
-use crate::{check, plan_view, starter};
-
-/// `status` warns from here on. `apply` renews a certificate well before.
-const CERTIFICATE_WARNING_DAYS: i64 = 90;
+use crate::{check, life_cycle, plan_view, starter};
 
 pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ExitCode> {
     let result = match command {
@@ -30,6 +27,32 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Shell { node, command } => return shell(folder, context, &node, &command).await,
         UserCommand::Create(Create::Cluster(options)) | UserCommand::Apply(options) => {
             apply(folder, context, &options.into()).await?
+        }
+        UserCommand::Create(Create::Infrastructure) => {
+            let _lock = folder.lock(true)?;
+            let nodes = open(folder, Purpose::Change, context).await?.create_infrastructure().await?;
+            format!(
+                "The infrastructure for {} is ready. `seatrial create cluster` installs on it.\n",
+                count(nodes, "node")
+            )
+        }
+        UserCommand::Backup { file, recipient } => life_cycle::backup(folder, context, &file, &recipient).await?,
+        UserCommand::Restore { file, identity, removals } => {
+            life_cycle::restore(folder, context, &file, identity.as_deref(), &removals.into()).await?
+        }
+        UserCommand::Certs { action: None } => life_cycle::certificates(folder, context).await?,
+        UserCommand::Certs { action: Some(Certs::Renew(options)) } => {
+            let _lock = folder.lock(true)?;
+            open(folder, Purpose::Change, context).await?.renew_certificates(&options.into(), |_| {}).await?;
+            "Every node has new keys and certificates, and so has auth/kubeconfig.\n".into()
+        }
+        UserCommand::Bundle { file } => life_cycle::bundle(folder, context, &file).await?,
+        UserCommand::Gather { file } => life_cycle::gather(folder, context, file).await?,
+        UserCommand::Man { folder } => {
+            seatrial_base::files::make_folder(&folder, 0o755)?;
+            clap_mangen::generate_to(Args::visible(), &folder)
+                .with_context(|| format!("cannot write to {}", folder.display()))?;
+            format!("Wrote the man pages to {}.\n", folder.display())
         }
         UserCommand::Create(Create::InstallConfig(answers)) => starter::write(*answers, folder)?,
         UserCommand::Create(Create::Manifests) => {
@@ -65,7 +88,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
             format!(
                 "Loaded {} on {}.\n",
                 tar.display(),
-                count(Installed::open(folder, context)?.load_image(&tar).await?, "node")
+                count(located(folder, context).await?.load_image(&tar).await?, "node")
             )
         }
         UserCommand::Destroy(Destroy::Cluster { dry_run, removals }) => {
@@ -80,9 +103,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Schema => format!("{:#}\n", manual::schema()),
         UserCommand::Completion { shell } => {
             let mut script = Vec::new();
-            let visible = Args::command().get_subcommands().filter(|it| !it.is_hide_set()).cloned().collect::<Vec<_>>();
-            let mut command = clap::Command::new("seatrial").args(Args::command().get_arguments()).subcommands(visible);
-            clap_complete::generate(shell, &mut command, "seatrial", &mut script);
+            clap_complete::generate(shell, &mut Args::visible(), "seatrial", &mut script);
             String::from_utf8(script)?
         }
         UserCommand::Version => format!("seatrial {}\n", env!("CARGO_PKG_VERSION")),
@@ -90,6 +111,13 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
     context.progress.clear();
     print(&result);
     Ok(ExitCode::SUCCESS)
+}
+
+/// The cluster, with the machines that it has now.
+pub async fn located(folder: &Folder, context: &Context) -> Result<Installed> {
+    let mut installed = Installed::open(folder, context)?;
+    installed.look_around().await?;
+    Ok(installed)
 }
 
 async fn open(folder: &Folder, purpose: Purpose, context: &Context) -> Result<Cluster> {
@@ -123,7 +151,10 @@ async fn apply(folder: &Folder, context: &Context, approvals: &Approvals) -> Res
 
 async fn status(folder: &Folder, context: &Context) -> Result<String> {
     let _lock = folder.lock(false)?;
-    let installed = Installed::open(folder, context)?;
+    let mut installed = Installed::open(folder, context)?;
+    if let Err(error) = installed.look_around().await {
+        context.progress.note(&format!("the cloud was not asked for its machines: {error:#}"));
+    }
     let mut health = installed.health().await?;
     let width = health.nodes.iter().map(|node| node.name.len()).max().unwrap_or(0).max("NODE".len());
     let row = |cells: [&str; 5]| {
@@ -134,8 +165,8 @@ async fn status(folder: &Folder, context: &Context) -> Result<String> {
     if installed.is_ours() {
         print(&format!("{}{rows}\n", row(["NODE", "ROLE", "STATUS", "ADDRESS", "VERSION"])));
     }
-    if let Some(days) = health.certificate_days.filter(|days| *days < CERTIFICATE_WARNING_DAYS) {
-        context.progress.note(&format!("a certificate ends in {days} days; `seatrial apply` renews it"));
+    if installed.is_ours() {
+        life_cycle::warn_of_certificates(&installed.certificates().await?, context);
     }
 
     let drift = async {
@@ -172,7 +203,7 @@ async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &
     };
     let outcome = if installed.is_ours() { "is destroyed" } else { "holds no add-on of this folder's any more" };
     let result = format!("The cluster {} {outcome}.\n", installed.name());
-    let destruction = Destruction::plan(installed, !dry_run).await?;
+    let destruction = Destruction::plan(installed, !dry_run, approvals).await?;
     let lists = [
         ("Will delete", destruction.will_delete()),
         ("Will keep", destruction.will_keep()),
@@ -192,7 +223,7 @@ async fn shell(folder: &Folder, context: &Context, node: &str, command: &[String
     let login = ["sh", "-c", "cd; exec \"$(command -v bash || echo sh)\""];
     let words: Vec<_> = if command.is_empty() { login.into() } else { command.iter().map(String::as_str).collect() };
     let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    let installed = Installed::open(folder, context)?;
+    let installed = located(folder, context).await?;
     let status = installed.shell(node, &words, terminal).await?.stdin(std::process::Stdio::inherit()).status().await?;
     Ok(ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
 }

@@ -16,6 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::LogLevel;
+use crate::timings::Span;
 
 /// Writes a result to standard output. A reader that has gone away, as `head` does, is no error.
 pub fn print(text: &str) {
@@ -45,6 +46,7 @@ struct Board {
     /// On a terminal.
     bars: Option<MultiProgress>,
     lanes: Mutex<BTreeMap<String, Lane>>,
+    finished: Mutex<Vec<Span>>,
 }
 
 /// One machine's line.
@@ -70,8 +72,12 @@ impl Display {
         let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
         tracing_subscriber::registry().with(logs).with(Targets::new().with_target("seatrial", filter)).init();
         let bars = Some(MultiProgress::new()).filter(|bars| !bars.is_hidden() && level == LogLevel::Info);
-        let board = Board { level, began: Instant::now(), bars, lanes: Mutex::default() };
+        let board = Board { level, began: Instant::now(), bars, lanes: Mutex::default(), finished: Mutex::default() };
         Self { secrets: SharedSecrets::default(), board: Arc::new(board), asking: Mutex::default() }
+    }
+
+    pub fn finished(&self) -> Vec<Span> {
+        self.board.finished.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn fail(&self, failure: &Failure) {
@@ -161,6 +167,9 @@ impl Task for Step {
     }
 
     fn finish(self: Box<Self>) {
+        let (start, end) = (self.began - self.board.began, self.board.began.elapsed());
+        let span = Span { name: format!("{}: {}", self.lane, self.title), start, end };
+        self.board.finished.lock().unwrap_or_else(PoisonError::into_inner).push(span);
         self.board.log(
             LogLevel::Info,
             &format!("{}: {} ({:.1}s)", self.lane, self.title, self.began.elapsed().as_secs_f32()),

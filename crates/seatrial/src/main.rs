@@ -4,8 +4,10 @@ mod args;
 mod check;
 mod commands;
 mod display;
+mod life_cycle;
 mod plan_view;
 mod starter;
+mod timings;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -27,13 +29,18 @@ fn main() -> ExitCode {
         // These enter namespaces, which only a process with one thread can.
         Command::Local(command) => seatrial_local::run(command).map(|()| ExitCode::SUCCESS),
         Command::TrialSandbox { programs } => seatrial_trial::sandbox::hold(&programs).map(|()| ExitCode::SUCCESS),
-        Command::Agent(command) => on_runtime(seatrial_agent::run(command), 1).map(|()| ExitCode::SUCCESS),
+        Command::Agent(command) => on_runtime(seatrial_agent::run(command, &seatrial_machines::Duties::default()), 1)
+            .map(|()| ExitCode::SUCCESS),
+        Command::Join => on_runtime(seatrial_machines::join(), 1).map(|()| ExitCode::SUCCESS),
         Command::User(command) => {
             let (source, secrets) = (args.artifacts.map(Into::into), display.secrets.clone());
             let context = Context { progress: display.clone(), prompt: display.clone(), source, secrets };
             on_runtime(until_interrupted(commands::run(command, &Folder(args.dir), &context)), 2)
         }
     };
+    if args.timings {
+        display::eprint(&timings::critical_path(&display.finished()));
+    }
     outcome.unwrap_or_else(|error| {
         let failure = Failure::from_error(&error, Stage::Other);
         display.fail(&failure);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use seatrial_base::{Failure, Stage, process};
 use seatrial_check::spec::{Login, SshSettings};
 use seatrial_node::{Host, Prompt, Session};
@@ -22,12 +23,22 @@ const SESSIONS: usize = 8;
 /// Runs the rest as root. Which of the two applies is only known on the host.
 const AS_ROOT: &str = r#"if [ "$(id -u)" = 0 ]; then exec "$@"; else exec sudo -n -- "$@"; fi"#;
 
-pub(crate) struct Connection {
-    pub login: Login,
-    pub settings: Arc<SshSettings>,
-    pub prompt: Arc<dyn Prompt>,
+pub struct Connection {
+    pub(crate) login: Login,
+    pub(crate) settings: Arc<SshSettings>,
+    pub(crate) prompt: Arc<dyn Prompt>,
+    route: Route,
     master: Mutex<Option<Result<Master, Failure>>>,
     sessions: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+enum Route {
+    /// As the user's own configuration says, with the user's word on a new host key.
+    #[default]
+    Users,
+    /// By the settings alone, through another connection if there is one.
+    Fixed(Option<Arc<Connection>>),
 }
 
 struct Master {
@@ -43,11 +54,18 @@ impl Master {
 
 impl Connection {
     pub fn new(login: Login, settings: Arc<SshSettings>, prompt: Arc<dyn Prompt>) -> Self {
-        Self { login, settings, prompt, master: Mutex::default(), sessions: Arc::new(Semaphore::new(SESSIONS)) }
+        let (route, master) = Default::default();
+        Self { login, settings, prompt, route, master, sessions: Arc::new(Semaphore::new(SESSIONS)) }
+    }
+
+    /// For a machine of seatrial's own: the user's SSH configuration has no say, and no unknown key is asked about.
+    #[must_use]
+    pub fn fixed(self, bastion: Option<Arc<Self>>) -> Self {
+        Self { route: Route::Fixed(bastion), ..self }
     }
 
     /// `ssh` up to the host. The first value of an option counts, so `options` beat ours, and ours the user's files.
-    pub fn ssh(&self, mut command: Command, options: &[&str]) -> Command {
+    pub(crate) fn ssh(&self, mut command: Command, options: &[&str]) -> Command {
         let ours = [
             "BatchMode=yes",
             "StrictHostKeyChecking=yes",
@@ -62,6 +80,9 @@ impl Connection {
             "LogLevel=ERROR",
         ];
         command.args(options.iter().chain(&ours).flat_map(|option| ["-o", option]));
+        if matches!(self.route, Route::Fixed(_)) {
+            command.args(["-F", "none", "-o", "GlobalKnownHostsFile=none", "-o", "IdentityAgent=none"]);
+        }
         if let Some(file) = &self.settings.known_hosts_file {
             command.args(["-o", &path_option("UserKnownHostsFile", file)]);
         }
@@ -75,7 +96,11 @@ impl Connection {
     }
 
     /// A host that could not be reached is not tried again in this run; a connection that broke is.
-    pub async fn socket(&self) -> Result<PathBuf> {
+    pub fn socket(&self) -> BoxFuture<'_, Result<PathBuf>> {
+        Box::pin(self.living_socket())
+    }
+
+    async fn living_socket(&self) -> Result<PathBuf> {
         let mut slot = self.master.lock().await;
         if let Some(Ok(master)) = &mut *slot
             && master.child.try_wait()?.is_some()
@@ -92,7 +117,7 @@ impl Connection {
     async fn open(&self) -> Result<Master> {
         let complaint = match self.start_master().await? {
             Ok(master) => return Ok(master),
-            Err(complaint) if host_keys::is_unknown(&complaint) => {
+            Err(complaint) if host_keys::is_unknown(&complaint) && matches!(self.route, Route::Users) => {
                 host_keys::approve(self).await?;
                 match self.start_master().await? {
                     Ok(master) => return Ok(master),
@@ -118,7 +143,17 @@ impl Connection {
     async fn start_master(&self) -> Result<Result<Master, String>> {
         let folder = tempfile::Builder::new().prefix("seatrial-ssh-").tempdir()?;
         let (socket, log) = (folder.path().join("socket"), folder.path().join("log"));
-        let options = ["ControlMaster=yes", "SessionType=none", &path_option("ControlPath", &socket)];
+        let (control, mut jump) = (path_option("ControlPath", &socket), None);
+        if let Route::Fixed(Some(bastion)) = &self.route {
+            let socket = bastion.socket().await?.display().to_string().replace('%', "%%%%");
+            // Should that master be gone, `false` keeps ssh from dialling anything by itself.
+            jump = Some(format!(
+                "ProxyCommand=ssh -F none -o ProxyCommand=false -S {} -W %h:%p bastion",
+                shell_words::quote(&socket)
+            ));
+        }
+        let options: Vec<_> =
+            ["ControlMaster=yes", "SessionType=none", &control].into_iter().chain(jump.as_deref()).collect();
         let mut ssh = self.ssh(process::command("ssh"), &options);
         let spawned = ssh.stdout(Stdio::null()).stderr(std::fs::File::create(&log)?).spawn();
         let mut child = spawned.context("cannot run ssh; install OpenSSH's client")?;

@@ -18,7 +18,7 @@ use seatrial_engine::{Found, Outline, Remover, Resource};
 use seatrial_node::{Platform, Prompt, Reconnaissance, Shell, machine_id};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
 
-use crate::connection::Connection;
+pub use crate::connection::Connection;
 use crate::report::Report;
 
 /// How many hosts are asked at once.

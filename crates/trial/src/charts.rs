@@ -25,6 +25,7 @@ const MOST_SUSPECTS: usize = 60;
 #[derive(Default)]
 pub(crate) struct HouseRules {
     pub refuses_network_policies: bool,
+    pub refuses_load_balancers: bool,
     pub has_default_class: bool,
     /// Someone else's cluster may have kinds that the trial's lacks.
     pub may_have_other_kinds: bool,
@@ -223,6 +224,11 @@ impl<'a> Bench<'a> {
         {
             return Ok(vec![format!(
                 "the cluster refuses the NetworkPolicy {name}, since `Routed` would not enforce it"
+            )]);
+        }
+        if object.wants_load_balancer && self.rules.refuses_load_balancers {
+            return Ok(vec![format!(
+                "the cluster refuses the Service {name}, since nothing would make its load balancer"
             )]);
         }
         if kind == "StorageClass" && object.is_default_class && self.rules.has_default_class {

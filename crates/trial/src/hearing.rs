@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use reqwest::{Certificate, Client, Identity};
 use seatrial_base::files;
 use seatrial_check::{Component, Spec};
-use seatrial_render::keys::{Authority, INSTALLER, Pair};
+use seatrial_render::keys::{Authority, Pair};
 use seatrial_render::{Blueprint, Facts, Process, Service, etcd_membership, paths};
 use tokio::process::Child;
 
@@ -28,6 +28,8 @@ pub(crate) enum Mode {
     Quick,
     /// It runs until it does its job.
     Live,
+    /// The same on data that is there already, to which nothing is added.
+    Restored,
 }
 
 pub(crate) struct Heard {
@@ -61,8 +63,12 @@ impl Court {
         service.files.iter().for_each(|file| drop(self.sandbox.write(&file.path, &file.content)));
     }
 
+    pub fn outside(&self, path: &str) -> PathBuf {
+        self.sandbox.outside(path)
+    }
+
     pub fn has_file(&self, path: &str) -> bool {
-        self.sandbox.outside(path).exists()
+        self.outside(path).exists()
     }
 
     /// `pool` says whose kubelet is meant.
@@ -74,7 +80,7 @@ impl Court {
         self.lay_out(service);
         let mut process = service.process.clone().context("it has no process")?;
         process.args.extend(stage_directions(component, mode));
-        if component == Component::Etcd {
+        if component == Component::Etcd && mode != Mode::Restored {
             files::unless_missing(std::fs::remove_dir_all(self.sandbox.outside(paths::ETCD_DATA)))?;
             process.env.extend(etcd_membership(&[(node.name.clone(), node.etcd_peer_url())], true));
         }
@@ -85,7 +91,7 @@ impl Court {
         let (mut child, log) = self.spawn(&process, component)?;
         let waited = tokio::select! {
             status = child.wait() => Err(status?.success()),
-            outcome = self.does_its_job(component, &blueprint), if mode == Mode::Live => Ok(outcome?),
+            outcome = self.does_its_job(component, (mode == Mode::Live).then_some(&blueprint)), if mode != Mode::Quick => Ok(outcome?),
             () = tokio::time::sleep(PATIENCE) => Ok(Some(format!("it was not ready after {} s", PATIENCE.as_secs()))),
         };
         let output = String::from_utf8_lossy(&std::fs::read(log)?).into_owned();
@@ -97,7 +103,7 @@ impl Court {
         if complaint.is_some() {
             child.kill().await?;
         }
-        Ok(Heard { running: (complaint.is_none() && mode == Mode::Live).then_some(child), complaint, output })
+        Ok(Heard { running: (complaint.is_none() && mode != Mode::Quick).then_some(child), complaint, output })
     }
 
     pub async fn help(&self, component: Component) -> Result<String> {
@@ -117,8 +123,8 @@ impl Court {
     pub fn client(&self, port: u16) -> Result<Client> {
         let keys = &self.blueprint.keys;
         let (authority, Pair { certificate, key, .. }) = match port {
-            2379 => (Authority::Etcd, keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client")),
-            _ => (Authority::Cluster, keys.leaf(INSTALLER)),
+            2379 => (Authority::Etcd, keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client").clone()),
+            _ => (Authority::Cluster, keys.installer()?),
         };
         let trusted = Certificate::from_pem(keys.authority(authority).certificate.as_bytes())?;
         let identity = Identity::from_pem(format!("{certificate}{key}").as_bytes())?;
@@ -131,7 +137,7 @@ impl Court {
     }
 
     /// Waits until a live component works. An API server that works may still refuse an object.
-    async fn does_its_job(&self, component: Component, blueprint: &Blueprint) -> Result<Option<String>> {
+    async fn does_its_job(&self, component: Component, blueprint: Option<&Blueprint>) -> Result<Option<String>> {
         let (port, path) = match component {
             Component::Etcd => (2379, "/version"),
             Component::ApiServer => (paths::API_PORT, "/readyz"),
@@ -150,7 +156,10 @@ impl Court {
             tokio::time::sleep(POLL).await;
         }
         tracing::debug!("{} works after {:?}", component.name(), began.elapsed());
-        if component == Component::ApiServer { objects::dry_run(&client, blueprint).await } else { Ok(None) }
+        match blueprint.filter(|_| component == Component::ApiServer) {
+            Some(blueprint) => objects::dry_run(&client, blueprint).await,
+            None => Ok(None),
+        }
     }
 }
 
@@ -159,11 +168,11 @@ fn stage_directions(component: Component, mode: Mode) -> Vec<String> {
     let master = format!("--master=https://127.0.0.1:{}", paths::API_PORT);
     let directions: &[&str] = match (component, mode) {
         (Component::ControllerManager, Mode::Quick) => &["--secure-port=0", &format!("--kubeconfig={STOP}")],
-        (Component::ControllerManager, Mode::Live) => {
+        (Component::ControllerManager, _) => {
             &["--leader-elect=false", &master, "--authentication-kubeconfig=", "--authorization-kubeconfig="]
         }
         (Component::Scheduler, Mode::Quick) => &["--secure-port=0", &format!("--write-config-to={EFFECTIVE}")],
-        (Component::Scheduler, Mode::Live) => {
+        (Component::Scheduler, _) => {
             &["--leader-elect=false", "--authentication-kubeconfig=", "--authorization-kubeconfig="]
         }
         // The lock comes after its checks, and before it touches the machine. The cgroups here are not the node's.

@@ -8,6 +8,7 @@ mod charts;
 mod complaint;
 mod hearing;
 mod objects;
+mod proof;
 mod remarks;
 pub mod sandbox;
 mod vocabulary;
@@ -16,6 +17,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
+pub use proof::{Proof, prove};
 use seatrial_artifacts::Store;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Artifact, digest, files};
@@ -63,7 +65,7 @@ pub async fn run(
     }
 
     let task = progress.begin("trial", &format!("Kubernetes {} judges the configuration", spec.version), None);
-    let court = convene(&spec, components, store).await?;
+    let court = convene(Blueprint::provisional(sample(spec.clone()))?, components, store).await?;
     let (findings, _running) = if spec.platform.has_nodes() {
         hear_all(&court, checked, &spec).await?
     } else {
@@ -75,6 +77,7 @@ pub async fn run(
         networking.network_type == NetworkType::Routed && networking.unenforced_policies == UnenforcedPolicies::Refuse;
     let rules = HouseRules {
         refuses_network_policies: spec.platform.has_nodes() && is_unenforced,
+        refuses_load_balancers: spec.platform.name() == "ibmcloud",
         other_api_versions: served,
         has_default_class: spec.storage.is_some(),
         may_have_other_kinds: !spec.platform.has_nodes(),
@@ -103,7 +106,7 @@ pub async fn run_chart(
         return Ok(());
     }
     let task = progress.begin("trial", &format!("Kubernetes {} judges the chart", spec.version), None);
-    let court = convene(&spec, &SERVERS, store).await?;
+    let court = convene(Blueprint::provisional(sample(spec.clone()))?, &SERVERS, store).await?;
     let _running = hear_servers(&court, plain).await?;
     let kubernetes_is_known = plain.input.as_ref().is_some_and(|input| input.config.kubernetes.version.is_some());
     let rules = HouseRules { may_have_other_kinds: true, kubernetes_is_known, ..HouseRules::default() };
@@ -154,12 +157,12 @@ async fn judge_charts(
     Ok(())
 }
 
-async fn convene(spec: &Spec, components: &[Component], store: &Store) -> Result<Court> {
+async fn convene(blueprint: Blueprint, components: &[Component], store: &Store) -> Result<Court> {
     let verified =
         components.iter().map(async |it| anyhow::Ok((*it, store.verified(it.program(), Arch::NATIVE).await?.path)));
     let programs = try_join_all(verified).await?;
     let sandbox = Sandbox::start(&programs).await?;
-    Ok(Court::new(sandbox, programs.into_iter().collect(), Blueprint::provisional(sample(spec.clone()))?))
+    Ok(Court::new(sandbox, programs.into_iter().collect(), blueprint))
 }
 
 async fn hear_servers(court: &Court, checked: &Checked) -> Result<(Vec<Finding>, Running)> {

@@ -26,7 +26,9 @@ pub(crate) async fn dry_run(api: &Client, blueprint: &Blueprint) -> Result<Optio
 }
 
 async fn refusal(api: &Client, object: &Value) -> Result<Option<String>> {
-    let url = format!("https://localhost{}?dryRun=All&fieldValidation=Strict&fieldManager=seatrial", api_path(object));
+    // Other objects go into it.
+    let dry = if object["kind"] == "Namespace" { "" } else { "dryRun=All&" };
+    let url = format!("https://localhost{}?{dry}fieldValidation=Strict&fieldManager=seatrial", api_path(object));
     let mut tries_left = 50;
     loop {
         let request = api.patch(&url).header("content-type", "application/apply-patch+yaml").body(object.to_string());

@@ -6,6 +6,7 @@ use seatrial_config::{Code, Document, Finding, Path};
 use serde_json::{Value, json};
 
 use super::{ChartSource, Release, map, toolkit};
+use crate::cloud::Hardware;
 use crate::{Input, Spec};
 
 pub const NAME: &str = "gpu-operator";
@@ -54,7 +55,10 @@ fn preset(containerd: ContainerdPreset, version: Version) -> Value {
 }
 
 pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
-    let operator = input.config.gpu_operator.as_ref().filter(|operator| operator.enabled)?;
+    let has_gpus = spec.pools.iter().any(|pool| pool.hardware.as_ref().is_some_and(Hardware::has_gpus));
+    let is_among_charts = input.config.charts.iter().any(|chart| chart.name == NAME);
+    let implied = (has_gpus && !is_among_charts).then(GpuOperator::default);
+    let operator = input.config.gpu_operator.as_ref().or(implied.as_ref()).filter(|operator| operator.enabled)?;
     let version: Version = version_of(operator).parse().ok()?;
     let mut release = Release::built_in(NAME, NAME, [REPOSITORY, NAME, &format!("v{version}")], spec, "gpuOperator");
     if let Some(chart) = &operator.chart {

@@ -15,7 +15,7 @@ use serde_json::Value;
 pub(crate) use self::rules::check;
 use crate::{Input, Spec};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum ChartSource {
     /// A folder or an archive.
     Local(PathBuf),
@@ -23,7 +23,7 @@ pub enum ChartSource {
     Remote { chart: String, repo: Option<String> },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Release {
     pub name: String,
     pub namespace: String,

@@ -9,6 +9,7 @@ use seatrial_config::{Code, Document, Finding, Path};
 use serde_json::json;
 
 use super::{Release, map};
+use crate::gce::refuses_disk as refuses;
 use crate::rules::syntax::is_dns_name;
 use crate::{Input, Spec};
 
@@ -17,15 +18,7 @@ const EBS_CHART: [&str; 3] = ["https://kubernetes-sigs.github.io/aws-ebs-csi-dri
 const CINDER_CHART: [&str; 3] =
     ["https://kubernetes.github.io/cloud-provider-openstack", "openstack-cinder-csi", "2.36.0"];
 
-/// Machine families of GCP, and the disk types that they refuse.
-const GCP_REFUSALS: &[(&str, &str)] = &[
-    ("g2 m1 c3 c3d a3 z3", "pd-standard"),
-    ("h3", "pd-standard pd-ssd"),
-    ("c4 c4a c4d n4 n4a n4d m4 x4 h4d g4 a4 a4x", "pd-standard pd-ssd pd-balanced"),
-    ("e2 n1 n2d c2 c2d t2a t2d g2", "hyperdisk-balanced"),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Driver {
     /// Folders on the nodes, served by the agent.
     Local,
@@ -36,7 +29,7 @@ pub enum Driver {
 }
 
 /// The class, in the CSI driver's own terms.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Class {
     pub name: String,
     pub driver: Driver,
@@ -402,12 +395,6 @@ fn pairings(
         findings.push(Finding::error(Code::BreaksCluster, &section.key("type"), message, help).given(pool));
     }
     findings
-}
-
-fn refuses(family: &str, disk: &str) -> bool {
-    GCP_REFUSALS
-        .iter()
-        .any(|(families, disks)| families.split(' ').any(|it| it == family) && disks.split(' ').any(|it| it == disk))
 }
 
 /// The machine family of each pool that takes pods, and where its type is set.

@@ -31,6 +31,10 @@ pub(super) fn check(input: &Input, document: &mut Document) {
     choice(input, document);
     names(input, document);
     release(input, document);
+    if input.certificate_validity().is_none() {
+        let (message, help) = ("this is no time from a minute to five years", "write it as in `90d` or `12h`");
+        document.report(Finding::error(Code::InvalidValue, &Path::of("kubernetes.certificateValidity"), message, help));
+    }
     artifacts(input, document);
 }
 
@@ -120,7 +124,8 @@ fn artifacts(input: &Input, document: &mut Document) {
         let help = "write it as in https://mirror.example.com/cache";
         document.report(Finding::error(Code::InvalidValue, &path.key("mirror"), "the mirror is not an HTTP URL", help));
     }
-    for (key, file) in [("bundle", &artifacts.bundle), ("agent", &artifacts.agent)] {
+    let bundle = artifacts.bundle.as_ref().filter(|_| !input.options.makes_bundle);
+    for (key, file) in [("bundle", bundle), ("agent", artifacts.agent.as_ref())] {
         let Some(file) = file else { continue };
         let mut header = Vec::new();
         let opened = std::fs::File::open(resolve_path(&input.folder, file));

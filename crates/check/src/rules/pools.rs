@@ -14,7 +14,7 @@ const MANAGED_LABELS: &[&str] =
     &["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "node-role.kubernetes.io/control-plane"];
 
 /// What a cloud adds around the cluster's and the pool's name: the cluster's id, a zone, a serial, and hyphens.
-const CLOUD_NAME_OVERHEAD: usize = "-xxxxx--z-xxxxx".len();
+const CLOUD_NAME_OVERHEAD: usize = "-xxxxxxxx--z-xxxxx".len();
 
 pub(super) fn check(input: &Input, document: &mut Document) {
     if input.platform() == Some("existing") {
@@ -41,6 +41,10 @@ pub(super) fn check(input: &Input, document: &mut Document) {
         taints(pool, document);
     }
     quorum(input, &pools[0], document);
+    if pools[0].pool.max_unavailable.is_some_and(|most| most > 1) {
+        let message = "control planes are upgraded one at a time, as etcd needs a quorum";
+        document.report(Finding::error(Code::NoEffect, &pools[0].path.key("maxUnavailable"), message, "remove it"));
+    }
 }
 
 /// The field that decides how many machines a pool has.

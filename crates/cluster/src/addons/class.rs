@@ -11,8 +11,8 @@ use seatrial_render::{DEFAULT_CLASS, api_path, yaml};
 use serde_json::{Value, json};
 
 use super::{Addons, OWNER};
-use crate::api::{name_of, refusal};
 use crate::objects::LANE;
+use seatrial_api::{name_of, refusal};
 
 pub(super) const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 const OLD_DEFAULT_CLASS: &str = "storageclass.beta.kubernetes.io/is-default-class";

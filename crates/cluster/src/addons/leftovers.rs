@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Addons;
-use crate::api::{Payload, items, name_of, refusal};
+use seatrial_api::{Payload, items, name_of, refusal};
 
 pub(super) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// On a CRD: the releases that it came with.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Addons;
 use super::leftovers::{CRDS, instances, occupant};
-use crate::api::name_of;
+use seatrial_api::name_of;
 
 /// Fails if there is any such loss. `staying` is what the release will consist of afterwards.
 pub(super) async fn forbid(addons: &Addons, namespace: &str, name: &str, staying: &[Manifest]) -> Result<()> {

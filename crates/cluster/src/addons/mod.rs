@@ -19,7 +19,7 @@ use seatrial_engine::{Id, Outline};
 use seatrial_helm::Helm;
 use serde_json::Value;
 
-use crate::api::Api;
+use seatrial_api::Api;
 
 /// On all that the add-ons consist of: the id of the cluster folder that made it.
 pub(crate) const OWNER: &str = "seatrial-cluster";

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Addons;
 use super::class::{CLASSES, is_default};
 use super::release::{POD_SECURITY, history};
-use crate::api::name_of;
+use seatrial_api::name_of;
 
 /// Returns false if the cluster has a default class of its own, and the file asks for none in particular.
 pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<bool> {

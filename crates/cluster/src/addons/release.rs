@@ -182,14 +182,14 @@ impl ReleaseResource {
             let is_served = async || {
                 let live = api.get(&path).await?.unwrap_or_default();
                 ensure!(
-                    crate::api::items(&live["status"]["conditions"])
+                    seatrial_api::items(&live["status"]["conditions"])
                         .any(|it| it["type"] == "Established" && it["status"] == "True"),
                     "{} is not served",
                     crd.name
                 );
                 Ok(())
             };
-            crate::ready::until(crate::ready::SHORT, is_served).await?;
+            seatrial_api::until(seatrial_api::SHORT, is_served).await?;
         }
         Ok(())
     }

@@ -34,14 +34,15 @@ sections! {
         ///
         /// Example: `[{key: team, value: platform}]`
         pub user_labels: Vec<GcpLabel>,
-        /// Where SSH may come from.
+        /// Where SSH may come from. It takes keys only.
         ///
+        /// Default: anywhere; with publish: Internal, the private ranges
         /// Example: `[203.0.113.0/24]`
         /// Change: in place
         #[serde(rename = "allowedCIDRs")]
         #[schemars(with = "Vec<Cidr>")]
         pub allowed_cidrs: Vec<Ipv4Net>,
-        /// Other addresses for Google's APIs.
+        /// Other addresses for `compute`, `iam` and `cloudresourcemanager`. The control planes use them too.
         ///
         /// Example: `[{name: compute, url: "https://compute.private.example.com"}]`
         /// Change: in place
@@ -76,7 +77,7 @@ sections! {
         pub r#type: Option<String>,
         /// The zones to spread over.
         ///
-        /// Default: the region's
+        /// Default: up to three of the region's that have the machine type and GPU
         /// Example: `[us-central1-a]`
         pub zones: Vec<String>,
         /// GPUs to attach. Machine types with built-in GPUs need none.
@@ -92,7 +93,7 @@ sections! {
         ///
         /// Example: `{diskSizeGB: 256}`
         pub os_disk: GcpDisk,
-        /// The boot image.
+        /// The boot image. Destroy keeps it.
         ///
         /// Default: Ubuntu LTS
         /// Example: `{project: my-project, name: my-image}`
@@ -102,7 +103,7 @@ sections! {
         /// Default: Disabled
         /// Example: `Enabled`
         pub secure_boot: Option<Switch>,
-        /// The email address of an existing service account. Destroy keeps it.
+        /// The email address of an existing service account. seatrial gives it no role, and destroy keeps it.
         ///
         /// Default: seatrial makes one
         /// Example: `nodes@my-project.iam.gserviceaccount.com`

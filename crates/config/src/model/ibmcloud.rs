@@ -34,14 +34,16 @@ sections! {
         ///
         /// Example: `[compute-1, compute-2, compute-3]`
         pub compute_subnets: Vec<String>,
-        /// Where SSH may come from.
+        /// Where SSH may come from. It takes keys only.
         ///
+        /// Default: anywhere; with publish: Internal, the private ranges
         /// Example: `[203.0.113.0/24]`
         /// Change: in place
         #[serde(rename = "allowedCIDRs")]
         #[schemars(with = "Vec<Cidr>")]
         pub allowed_cidrs: Vec<Ipv4Net>,
-        /// Other addresses for IBM's APIs.
+        /// Other addresses for `IAM`, `VPC`, `ResourceManager`, `ResourceController`, `GlobalTagging` and
+        /// `GlobalSearch`. The control planes use them too.
         ///
         /// Example: `[{name: IAM, url: "https://private.iam.example.com"}]`
         /// Change: in place

@@ -7,13 +7,19 @@ use super::formats::{Flag, Release, Scalar};
 sections! {
     #[derive(Default)]
     pub struct Kubernetes {
-        /// The Kubernetes release. Without it, `seatrial.lock` keeps a cluster on the one it began with.
+        /// The Kubernetes release. Raising it upgrades the cluster, one minor at a time. Without it, `seatrial.lock`
+        /// keeps the cluster on the release that it has.
         ///
         /// Default: 1.34.3 from packages, 1.36.6 from upstream
         /// Example: `1.33.4`
-        /// Change: cannot change
         #[schemars(with = "Option<Release>")]
         pub version: Option<Version>,
+        /// How long the nodes' certificates last, from a minute to five years. Each node renews its own when a third of
+        /// that is left.
+        ///
+        /// Default: 365d
+        /// Example: `30d`
+        pub certificate_validity: Option<String>,
         /// Feature gates, given to every Kubernetes component.
         ///
         /// Example: `{ImageVolume: true}`

@@ -36,17 +36,21 @@ mod formats;
 mod gcp;
 mod ibmcloud;
 mod kubernetes;
+mod machine;
 mod networking;
 mod platform;
 mod pool;
+mod provider_spec;
 
 pub use addons::*;
 pub use gcp::*;
 pub use ibmcloud::*;
 pub use kubernetes::*;
+pub use machine::*;
 pub use networking::*;
 pub use platform::*;
 pub use pool::*;
+pub use provider_spec::*;
 
 pub type FreeMap = serde_json::Map<String, serde_json::Value>;
 
@@ -138,7 +142,8 @@ sections! {
         /// Example: `[{source: quay.io, mirrors: [mirror.example.com/quay]}]`
         /// Change: restarts
         pub image_digest_sources: Vec<ImageSource>,
-        /// Whether a cloud cluster's API has a public address.
+        /// Whether a cloud cluster's API has a public address. `Internal` has no bastion either, so seatrial must
+        /// run where it can reach the machines' network.
         ///
         /// Example: `Internal`
         /// Change: cannot change
@@ -170,7 +175,7 @@ sections! {
         /// Example: `https://mirror.example.com/cache`
         /// Change: in place
         pub mirror: Option<String>,
-        /// An archive of all artifacts, for working without a network.
+        /// An archive from `seatrial bundle`. Programs and charts then come from it alone, with no network.
         ///
         /// Example: `./demo.bundle`
         /// Change: in place

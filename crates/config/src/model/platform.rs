@@ -57,7 +57,7 @@ sections! {
         /// Example: `./known_hosts`
         /// Change: in place
         pub known_hosts_file: Option<String>,
-        /// Your load balancer for the API: a name or address, with a port if that is not 6443.
+        /// Your load balancer for the API: a name or address, with a port if that is not 6443. Destroy keeps it.
         ///
         /// Default: none, and the kubeconfig has a context per control plane
         /// Example: `k8s.example.com`
@@ -71,7 +71,7 @@ sections! {
 
     #[derive(Default)]
     pub struct SshPool {
-        /// One entry per machine.
+        /// One entry per machine. Destroy keeps the hosts, and removes what seatrial put on them.
         ///
         /// Required.
         /// Example: `[{address: 192.0.2.12}]`
@@ -108,7 +108,7 @@ sections! {
 
     #[derive(Default)]
     pub struct Existing {
-        /// The kubeconfig that reaches the cluster.
+        /// The kubeconfig that reaches the cluster. Destroy keeps the cluster.
         ///
         /// Required.
         /// Example: `./kubeconfig`

@@ -5,7 +5,7 @@ use super::{Configurable, GcpPool, IbmPool, LocalPool, SshPool};
 sections! {
     #[derive(Default)]
     pub struct Pool {
-        /// The pool's name. Except on `ssh`, its nodes are called `NAME-0`, `NAME-1` and so on.
+        /// The pool's name. On `local` its nodes are called `NAME-0`, `NAME-1` and so on.
         ///
         /// Default: master for the control plane, worker for a compute pool
         /// Example: `worker`
@@ -17,6 +17,12 @@ sections! {
         /// Example: `3`
         #[schemars(range(max = 5000))]
         pub replicas: Option<u32>,
+        /// How many of a compute pool's nodes an upgrade drains at once.
+        ///
+        /// Default: 1
+        /// Example: `2`
+        #[schemars(range(min = 1, max = 5000))]
+        pub max_unavailable: Option<u32>,
         /// The processor architecture that the pool's machines must have.
         ///
         /// Default: this computer's on local, each host's on ssh, amd64 on a cloud

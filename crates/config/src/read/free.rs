@@ -40,7 +40,9 @@ impl Reader<'_> {
                 let items = items.iter().enumerate().map(|(index, item)| inner(self, item, Step::Index(index), None));
                 Some(items.map(Option::unwrap_or_default).collect())
             }
-            Kind::Map(_) if reference(node).is_some() && !is_top(path) => self.referenced(node, path).map(Into::into),
+            Kind::Map(_) if self.is_install_config && reference(node).is_some() && !is_top(path) => {
+                self.referenced(node, path).map(Into::into)
+            }
             Kind::Map(entries) => {
                 let value = |entry: &Entry| {
                     let value = inner(self, &entry.value, Step::Key(entry.key.clone()), Some(entry.key_span));

@@ -1,12 +1,14 @@
 //! Walks a YAML tree beside a [`Shape`], keeping what fits and reporting the rest.
 
 mod free;
+mod machines;
 mod record;
 mod scalar;
 
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
+pub use machines::MachineDocument;
 use serde_json::{Map, Value};
 
 use crate::document::Origin;
@@ -16,9 +18,18 @@ use crate::shape::{INSTALL_CONFIG, Shape};
 use crate::yaml::{Entry, Kind, Node};
 use crate::{Code, Document, Finding, Path, Step};
 
-/// Reads an install-config. What was reported is left at its default. `None` means that nothing could be read.
-pub fn read_config(document: &mut Document, name: &str, bytes: Vec<u8>) -> Option<InstallConfig> {
-    let root = document.parse(name, bytes)?;
+pub enum Content {
+    Cluster(Box<InstallConfig>),
+    Machines(Vec<MachineDocument>),
+}
+
+/// Reads a file of either kind. What was reported is left at its default. `None` means that nothing could be read.
+pub fn read_file(document: &mut Document, name: &str, bytes: Vec<u8>) -> Option<Content> {
+    let roots = document.parse_all(name, bytes)?;
+    if machines::are_machines(&roots) {
+        return Some(Content::Machines(machines::read(document, name, &roots)));
+    }
+    let root = document.only(roots)?;
     if let Some(finding) = other_platform(&root) {
         document.push(finding);
         return None;
@@ -27,7 +38,7 @@ pub fn read_config(document: &mut Document, name: &str, bytes: Vec<u8>) -> Optio
     let (value, origin) = reader.read(&root, &INSTALL_CONFIG.shape, &Path::default());
     reader.finish(origin);
     match serde_json::from_value(value?) {
-        Ok(config) => Some(config),
+        Ok(config) => Some(Content::Cluster(config)),
         Err(error) => {
             let help = "this is a fault in seatrial; please report it";
             document.push(Finding::error(Code::WrongType, &Path::default(), error.to_string(), help));
@@ -61,6 +72,8 @@ struct Reader<'d> {
     missing: Vec<Finding>,
     /// Where the misplaced fields belong.
     strays: Vec<Path>,
+    /// False for Kubernetes objects, which know no `fromFile`.
+    is_install_config: bool,
 }
 
 impl<'d> Reader<'d> {
@@ -70,6 +83,7 @@ impl<'d> Reader<'d> {
             folder: FilePath::new(name).parent().unwrap_or(FilePath::new("")).into(),
             missing: Vec::new(),
             strays: Vec::new(),
+            is_install_config: true,
         }
     }
 

@@ -55,6 +55,11 @@ impl Reader<'_> {
                 self.document.report(finding.fixed_by(unused(name).map(|_| *name)));
                 return unused(name);
             }
+            Some(Verdict::Replaced(name, help)) => {
+                let finding = error(Code::Unsupported, format!("`{key}` is called `{name}` here"), (*help).into());
+                self.document.report(finding.fixed_by(unused(name).map(|_| *name)));
+                return None;
+            }
             Some(Verdict::Unsupported { accepted, help }) => {
                 if !asks_for_nothing_new(entry, accepted) {
                     let setting = entry.value.text().filter(|_| !accepted.is_empty());
@@ -77,7 +82,8 @@ impl Reader<'_> {
         let message = format!("unknown field `{key}`");
         let meant = certain(key, names());
         let above = position.checked_sub(1).map(|position| node.entries()[position].key.as_str());
-        let home = home_of(key, parent, above).filter(|_| !meant.is_some_and(|name| name.eq_ignore_ascii_case(key)));
+        let may_be_misplaced = self.is_install_config && !meant.is_some_and(|name| name.eq_ignore_ascii_case(key));
+        let home = may_be_misplaced.then(|| home_of(key, parent, above)).flatten();
         if let Some(home) = home.as_ref().filter(|home| meant.is_none() || parent.starts_with(&home.parent())) {
             let help = format!("it belongs at `{home}`: check its indentation");
             self.document.report(error(Code::MisplacedField, format!("`{key}` stands at the wrong level"), help));

@@ -51,7 +51,9 @@ impl Reader<'_> {
     pub(super) fn scalar(&mut self, node: &Node, shape: &Shape, path: &Path) -> Option<Value> {
         let (text, plain) = match &node.kind {
             Kind::Scalar { text, plain } if !node.is_null() => (text.clone(), *plain),
-            Kind::Map(_) if reference(node).is_some() => (self.referenced(node, path)?, false),
+            Kind::Map(_) if self.is_install_config && reference(node).is_some() => {
+                (self.referenced(node, path)?, false)
+            }
             _ => return self.wrong_type(node, shape, path),
         };
         match convert(&text, plain, shape, path) {

@@ -24,7 +24,7 @@ const GLANCE: Duration = Duration::from_secs(4);
 /// How much of a head start each context has on the next.
 const PREFERENCE: Duration = Duration::from_millis(150);
 
-pub(crate) struct Api {
+pub struct Api {
     contexts: Vec<(String, Client)>,
     current: AtomicUsize,
     kubeconfig: Source,
@@ -36,7 +36,7 @@ enum Source {
 }
 
 /// How helm reaches the same server.
-pub(crate) struct HelmAccess {
+pub struct HelmAccess {
     flags: [String; 2],
     /// It has no name, so no kill can leave the key behind.
     _file: Option<std::fs::File>,
@@ -50,7 +50,7 @@ impl HelmAccess {
 
 /// What a request has besides its method and path.
 #[derive(Clone, Copy)]
-pub(crate) enum Payload<'a> {
+pub enum Payload<'a> {
     Nothing,
     /// A media type's second half, and the body.
     Body(&'static str, &'a Value),
@@ -59,7 +59,7 @@ pub(crate) enum Payload<'a> {
 }
 
 /// The status code of a request that the server refused.
-pub(crate) fn refusal(error: &anyhow::Error) -> Option<u16> {
+pub fn refusal(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refused>().map(|refused| refused.0)
 }
 
@@ -108,7 +108,7 @@ impl Api {
     }
 
     pub async fn for_helm(&self) -> Result<HelmAccess> {
-        let (context, _) = crate::ready::until(PATIENCE, || self.choose()).await?;
+        let (context, _) = crate::until(PATIENCE, || self.choose()).await?;
         let (path, _file) = match &self.kubeconfig {
             Source::Users(path) => (path.display().to_string(), None),
             Source::Ours(text) => {
@@ -205,6 +205,21 @@ impl Api {
         unless_missing(self.send(Method::PATCH, path, Payload::Body("merge-patch+json", patch)).await)
     }
 
+    /// `None` if one of that name exists.
+    pub async fn create(&self, object: &Value) -> Result<Option<Value>> {
+        let path = seatrial_render::api_path(object);
+        match self.send(Method::POST, path.rsplit_once('/').unwrap_or_default().0, Payload::Body("json", object)).await
+        {
+            Err(error) if refusal(&error) == Some(409) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Fails with a conflict if the object has changed since it was read.
+    pub async fn replace(&self, object: &Value) -> Result<Value> {
+        self.send(Method::PUT, &seatrial_render::api_path(object), Payload::Body("json", object)).await
+    }
+
     pub async fn delete(&self, path: &str) -> Result<()> {
         unless_missing(self.send(Method::DELETE, path, Payload::Nothing).await).map(drop)
     }
@@ -240,15 +255,15 @@ fn simplify(error: kube::Error) -> anyhow::Error {
 }
 
 /// Whether a node or pod has the condition `Ready`.
-pub(crate) fn is_ready(object: &Value) -> bool {
+pub fn is_ready(object: &Value) -> bool {
     items(&object["status"]["conditions"])
         .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
-pub(crate) fn name_of(object: &Value) -> &str {
+pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -1,0 +1,104 @@
+//! Renews the node's certificates. A control plane signs its own; a worker asks for them through the API.
+//!
+//! The keys stay, so that each renewal is one file replaced in one step.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client, ResourceExt};
+use rcgen::{CertificateParams, KeyPair};
+use seatrial_base::process::call;
+use seatrial_base::{digest, files};
+use seatrial_render::keys::{Authority, Request, SIGNER, Signer, expiry, is_due, now};
+use seatrial_render::{AgentConfig, paths};
+use tokio::sync::watch;
+
+use crate::install::{Place, records};
+
+/// The annotation of a request that says which of a worker's certificates is meant.
+pub(crate) const WANTED: &str = "seatrial/certificate";
+/// These read a new client certificate by themselves, but only every five minutes.
+const SLOW_READERS: [&str; 4] = ["kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet"];
+const SLOWEST_READ: i64 = 600;
+
+pub(crate) async fn keep_valid(mut config: watch::Receiver<AgentConfig>) -> Result<()> {
+    loop {
+        let current = config.borrow_and_update().clone();
+        let mut pause = (current.certificate_validity / 20).min(3600).unsigned_abs();
+        for (name, request) in &current.certificates {
+            if let Err(error) = renew_if_due(name, request, &current).await {
+                tracing::warn!("cannot renew {name}.crt: {error:#}");
+                pause = pause.min(30);
+            }
+        }
+        let _ = tokio::time::timeout(Duration::from_secs(pause), config.changed()).await;
+    }
+}
+
+/// Whether a service would go on using the certificate at `path` past its end, were the file replaced now.
+pub(crate) fn needs_restart(service: &str, path: &str) -> bool {
+    let ends = files::read(Path::new(path)).ok().flatten().and_then(|pem| expiry(&pem));
+    SLOW_READERS.contains(&service) && ends.is_some_and(|ends| ends - now() < SLOWEST_READ)
+}
+
+async fn renew_if_due(name: &str, request: &Request, config: &AgentConfig) -> Result<()> {
+    let (path, life) = (format!("{}.crt", paths::pki(name)), config.certificate_validity);
+    let read = || files::read(Path::new(&path));
+    let Some(old) = read()?.filter(|pem| expiry(pem).is_some_and(|ends| is_due(ends, life))) else { return Ok(()) };
+    let key = KeyPair::from_pem(&std::fs::read_to_string(format!("{}.key", paths::pki(name)))?)?;
+    let certificate = match config.approver {
+        Some(_) => signer(request.authority)?.sign(request, &key, life)?,
+        None => ask(crate::api::client(&config.volumes).await?, name, &key).await?,
+    };
+    let owner =
+        records()?.into_iter().find(|record| record.files.contains_key(&path)).context("no service has it")?.name;
+    let place = Place::of(&owner);
+    let lock = place.lock_file()?;
+    // An installation is under way, or has just replaced the pair.
+    if lock.try_lock().is_err() || read()? != Some(old) {
+        return Ok(());
+    }
+    let (must_restart, mut record) = (needs_restart(&owner, &path), place.read()?.context("its record is gone")?);
+    files::write(Path::new(&path), &certificate, 0o644)?;
+    record.files.insert(path, digest::of(certificate));
+    place.write(&record)?;
+    tracing::info!("renewed {name}.crt");
+    if must_restart {
+        call("systemctl", &["try-restart", "--no-block", &owner]).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn signer(authority: Authority) -> Result<Signer> {
+    let read = |ending| std::fs::read_to_string(format!("{}.{ending}", authority.stem()));
+    Signer::new(&read("crt")?, &read("key")?)
+}
+
+/// Has a control plane issue one of this node's certificates for `key`.
+pub async fn ask(client: Client, name: &str, key: &KeyPair) -> Result<String> {
+    let metadata = ObjectMeta {
+        generate_name: Some("seatrial-".into()),
+        annotations: Some([(WANTED.into(), name.into())].into()),
+        ..ObjectMeta::default()
+    };
+    let spec = CertificateSigningRequestSpec {
+        request: ByteString(CertificateParams::default().serialize_request(key)?.pem()?.into()),
+        signer_name: SIGNER.into(),
+        usages: Some(vec!["client auth".into()]),
+        ..CertificateSigningRequestSpec::default()
+    };
+    let api = Api::<CertificateSigningRequest>::all(client);
+    let request =
+        api.create(&PostParams::default(), &CertificateSigningRequest { metadata, spec, status: None }).await?;
+    for _ in 0..150 {
+        if let Some(certificate) = api.get(&request.name_any()).await?.status.and_then(|status| status.certificate) {
+            return Ok(String::from_utf8(certificate.0)?);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    bail!("no control plane has signed the request {}", request.name_any())
+}

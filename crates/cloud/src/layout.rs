@@ -1,0 +1,108 @@
+//! Which instances stay, and which are added. Pure.
+
+use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use seatrial_check::Spec;
+use seatrial_check::cloud::Cloud;
+use seatrial_config::model::ProviderSpec;
+use seatrial_render::{Layout, Node, Role};
+
+use crate::marks::short;
+use crate::{Instance, Marks, Purpose, State};
+
+/// One pool's share of one zone.
+pub(crate) struct Set {
+    pub name: String,
+    /// Its pool's position in the spec.
+    pub pool: usize,
+    pub replicas: usize,
+    pub template: ProviderSpec,
+}
+
+pub(crate) struct Arrangement<'i> {
+    pub layout: Layout,
+    /// The set of each instance to make, and the outdated one that it replaces.
+    pub additions: Vec<(usize, Option<&'i Instance>)>,
+}
+
+pub(crate) fn set_name(cloud: &Cloud, pool: &str, zone: &str) -> String {
+    cloud.name(&format!("{pool}-{}", zone.rsplit('-').next().unwrap_or(zone)))
+}
+
+impl Set {
+    pub fn marks(&self, pod_subnet: ipnet::Ipv4Net) -> Marks {
+        let purpose = if self.pool == 0 { Purpose::ControlPlane } else { Purpose::Pool };
+        Marks::new(purpose, &self.name, &self.template, pod_subnet)
+    }
+}
+
+impl Instance {
+    /// Its pool is not known from its marks alone.
+    pub(crate) fn node(&self, cloud: &Cloud) -> Node {
+        Node {
+            name: self.name.clone(),
+            pool: String::new(),
+            role: if self.marks.purpose == Purpose::ControlPlane { Role::ControlPlane } else { Role::Worker },
+            arch: cloud.arch,
+            address: self.address.unwrap_or(Ipv4Addr::UNSPECIFIED),
+            pod_subnet: self.marks.pod_subnet,
+            login: None,
+            placement: Some(self.placement(cloud)),
+        }
+    }
+}
+
+/// `known` has the nodes that the folder remembers. `stepwise` replaces only one outdated instance.
+pub(crate) fn arrange<'i>(
+    spec: &Spec,
+    cloud: &Cloud,
+    sets: &[Set],
+    instances: &[&'i Instance],
+    known: &Layout,
+    stepwise: bool,
+) -> Result<Arrangement<'i>> {
+    let ages: HashMap<_, _> = known.0.iter().enumerate().map(|(at, node)| (node.name.as_str(), at)).collect();
+    // One that never came up gives its name and subnet to the next try.
+    let living = || instances.iter().copied().filter(|it| it.state != State::Gone);
+    let taken: HashSet<_> = living().map(|it| it.name.as_str()).chain(ages.keys().copied()).collect();
+    let used = living().map(|it| it.marks.pod_subnet).chain(known.0.iter().map(|node| node.pod_subnet));
+    let mut subnets = Layout::free_subnets(spec, used.collect());
+    let (mut nodes, mut additions, mut may_replace) = (Vec::new(), Vec::new(), if stepwise { 1 } else { usize::MAX });
+    for (position, set) in sets.iter().enumerate() {
+        let (wanted, pool) = (set.marks(Default::default()), &spec.pools[set.pool].name);
+        let mut members: Vec<_> =
+            living().filter(|it| it.marks.set == wanted.set && it.marks.purpose == wanted.purpose).collect();
+        members.sort_by_key(|it| {
+            (it.marks.shape != wanted.shape, *ages.get(it.name.as_str()).unwrap_or(&usize::MAX), &it.name)
+        });
+        members.truncate(set.replicas);
+        // A name follows from the shape, so a run that was cut short comes to the same names again.
+        let name = |serial: usize| format!("{}-{}", set.name, &short(&format!("{} {serial}", wanted.shape))[..5]);
+        let mut seen = HashSet::new();
+        let mut names = (0..).map(name).filter(|name| !taken.contains(name.as_str()) && seen.insert(name.clone()));
+        for member in (0..set.replicas).map(|at| members.get(at).copied()) {
+            let is_replaced = member.is_some_and(|it| it.marks.shape != wanted.shape) && may_replace > 0;
+            may_replace -= usize::from(is_replaced);
+            if let Some(kept) = member.filter(|_| !is_replaced) {
+                nodes.push(Node { pool: pool.clone(), ..kept.node(cloud) });
+                continue;
+            }
+            additions.push((position, member));
+            let name = names.next().unwrap_or_default();
+            let full = || format!("no pod subnet is free for {name}; remove the old nodes first, then add the new");
+            nodes.push(Node {
+                pool: pool.clone(),
+                role: if set.pool == 0 { Role::ControlPlane } else { Role::Worker },
+                arch: cloud.arch,
+                address: Ipv4Addr::UNSPECIFIED,
+                pod_subnet: subnets.next().with_context(full)?,
+                login: None,
+                placement: Some(crate::placement(cloud, set.template.zone(), set.template.instance_type())),
+                name,
+            });
+        }
+    }
+    Ok(Arrangement { layout: Layout(nodes), additions })
+}

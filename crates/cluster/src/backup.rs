@@ -1,0 +1,146 @@
+//! `backup`: a snapshot with all that it takes to use it, proved before it is written.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result, anyhow};
+use seatrial_artifacts::Store;
+use seatrial_base::{Arch, Artifact, Failure, Stage, Version, digest, files, process};
+use seatrial_check::Spec;
+use seatrial_node::{Platform, etcd};
+use seatrial_render::{Node, etcd_membership, keys};
+use seatrial_trial::Proof;
+
+use crate::archive::{self, Backup};
+use crate::replica::Replica;
+use crate::review::new_store;
+use crate::saved::{Applied, Metadata};
+use crate::{Cluster, Context, Folder, Installed};
+
+/// Covers a week at 1,500 writes a second, so that no client sees time run backwards.
+const REVISION_BUMP: &str = "--bump-revision=1000000000";
+
+struct Source<'a> {
+    folder: &'a Folder,
+    metadata: &'a Metadata,
+    replica: Replica,
+    platform: &'a dyn Platform,
+    context: &'a Context,
+    /// The file as it is now, if it is sound.
+    current: Option<Applied>,
+}
+
+impl Installed {
+    /// `recipients` are age public keys.
+    pub async fn back_up(&mut self, path: &Path, recipients: &[String]) -> Result<Proof> {
+        self.require_nodes()?;
+        self.platform.require_access(true)?;
+        let recipients = archive::recipients(recipients)?;
+        archive::require_replaceable(path)?;
+        self.catch_up(false).await?;
+        let state =
+            self.state.clone().context("the cluster's keys are lost, and no control plane has a copy to give")?;
+        let Self { folder, metadata, platform, context, ledger, current, .. } = &*self;
+        let replica = Replica { state, ledger: ledger.entries() };
+        take(
+            Source { folder, metadata, replica, platform: &**platform, context, current: current.clone() },
+            path,
+            &recipients,
+        )
+        .await
+    }
+}
+
+pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()> {
+    let Cluster { folder, metadata, platform, context, spec, config, .. } = cluster;
+    let path = folder.0.join(format!("before-{to}.backup"));
+    let current = Some(Applied { spec: spec.clone(), config: config.clone() });
+    folder.prepare()?;
+    let outcome = take(
+        Source { folder, metadata, replica: cluster.replica(), platform: &**platform, context, current },
+        &path,
+        &[],
+    )
+    .await;
+    let help =
+        "an upgrade starts from a cluster that works: set `kubernetes.version` back, apply, and then raise it again";
+    outcome.context("cannot take the backup").map_err(|error| Failure::from_error(&error, Stage::Other).help(help))?;
+    context.progress.note(&format!("the cluster as it is before {to} is in {}", path.display()));
+    Ok(())
+}
+
+async fn take(mut source: Source<'_>, path: &Path, recipients: &[archive::Recipient]) -> Result<Proof> {
+    let (state, progress) = (&mut source.replica.state, &*source.context.progress);
+    // A folder of format 1 does not say what was applied, but for the release.
+    let version = state.fixed.version().context("the cluster has not been created")?;
+    let stand_in = source.current.clone().map(|it| Applied { spec: Spec { version, ..it.spec }, ..it });
+    state.last = state.last.take().or(stand_in);
+    let mut spec =
+        state.last.as_ref().context("install-config.yaml has errors; `seatrial check` shows them")?.spec.clone();
+    source.current.iter().for_each(|current| spec.artifacts = current.spec.artifacts.clone());
+
+    let task = progress.begin("backup", "snapshot of etcd", None);
+    let mut outcome = Err(anyhow!("the cluster has no control plane"));
+    for node in state.layout.control_planes() {
+        let file = tempfile::tempfile()?;
+        outcome = etcd::snapshot(&source.platform.shell(node), file.try_clone()?)
+            .await
+            .map(|()| file)
+            .context(node.name.clone());
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    let snapshot = outcome.map_err(|error| Failure::from_error(&error, Stage::NotStable))?;
+    task.finish();
+
+    let lock = files::read(&source.folder.lock_file())?.context("seatrial.lock is missing; restore it from git")?;
+    let store = new_store(&spec, seatrial_artifacts::Lock::read(&source.folder.lock_file())?, source.context)?;
+    let backup =
+        Backup { taken: keys::now(), metadata: source.metadata.clone(), replica: source.replica, lock, snapshot };
+    let task = progress.begin("backup", "a throw-away etcd and API server read it", None);
+    let restore = async |node: &Node, folder: &Path| {
+        unpack_snapshot(&backup, &store, node, std::slice::from_ref(node), "proof", folder).await
+    };
+    let proof = seatrial_trial::prove(&spec, &backup.replica.state.keys, &store, restore)
+        .await
+        .context("the snapshot is of no use")?;
+    task.finish();
+    backup.write(path, recipients)?;
+    Ok(proof)
+}
+
+/// A name for a new etcd cluster, so that no member of the old one can join it.
+pub(crate) fn new_token() -> String {
+    digest::of(digest::random::<16>())[..16].into()
+}
+
+/// Makes, in `folder`, the data with which `node` starts as one of `members`.
+pub(crate) async fn unpack_snapshot(
+    backup: &Backup,
+    store: &Store,
+    node: &Node,
+    members: &[Node],
+    token: &str,
+    folder: &Path,
+) -> Result<()> {
+    // etcd 3.5 still has this in etcdctl, and Debian ships no etcdutl.
+    let program = if store.provides(Artifact::Etcdutl) { Artifact::Etcdutl } else { Artifact::Etcdctl };
+    let members: Vec<_> = members.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect();
+    let mut command = process::command(store.verified(program, Arch::NATIVE).await?.path);
+    command.env_clear().args(["snapshot", "restore", REVISION_BUMP, "--mark-compacted"]).arg(backup.snapshot_path());
+    command.args([
+        "--name",
+        &node.name,
+        "--initial-advertise-peer-urls",
+        &node.etcd_peer_url(),
+        "--initial-cluster-token",
+        token,
+    ]);
+    command
+        .args(["--initial-cluster", &etcd_membership(&members, true)["ETCD_INITIAL_CLUSTER"], "--data-dir"])
+        .arg(folder);
+    process::run(&mut command)
+        .await
+        .map(drop)
+        .map_err(|error| anyhow!("{}", error.to_string().lines().last().unwrap_or_default()))
+}

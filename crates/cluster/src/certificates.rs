@@ -1,0 +1,105 @@
+//! `certs` and `certs renew`.
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use seatrial_check::Spec;
+use seatrial_engine::Plan;
+use seatrial_render::keys::{Authority, expiry, now};
+use seatrial_render::{Node, paths};
+
+use crate::{Approvals, Cluster, Installed};
+
+/// The kubelet keeps its keys in the same files, so only the certificate is printed.
+const LIST: &str = r#"
+for file in "$1"/*.crt "$1"/*/*.crt /var/lib/kubelet/pki/*-current.pem; do
+  [ ! -f "$file" ] || { echo "@$file"; sed -n '/-BEGIN CERTIFICATE-/,/-END CERTIFICATE-/p' "$file"; }
+done"#;
+/// Nothing renews an authority, so its end is told of long before.
+const AUTHORITY_WARNING: i64 = 365 * 86_400;
+
+pub struct Certificate {
+    /// A node, or the folder.
+    pub holder: String,
+    pub name: String,
+    /// Seconds since 1970.
+    pub expires: i64,
+    pub renewed_by: &'static str,
+    /// Its renewal should have come by now, or none will.
+    pub is_overdue: bool,
+}
+
+#[derive(Default)]
+pub struct Certificates {
+    pub listed: Vec<Certificate>,
+    /// Why a node could not be asked.
+    pub unasked: Vec<String>,
+}
+
+impl Installed {
+    /// As they are on the nodes, which renew their own.
+    pub async fn certificates(&self) -> Result<Certificates> {
+        self.require_nodes()?;
+        let mut all = Certificates::default();
+        let life = self
+            .state
+            .as_ref()
+            .and_then(|state| state.last.as_ref())
+            .map_or(Spec::USUAL_VALIDITY, |it| it.spec.certificate_validity);
+        let mut add = |holder: &str, name: &str, expires: i64, renewed_by, warning: i64| {
+            all.listed.push(Certificate {
+                holder: holder.into(),
+                name: name.into(),
+                expires,
+                renewed_by,
+                is_overdue: expires - now() < warning,
+            });
+        };
+        if let Some(mut keys) = self.state.as_ref().map(|state| state.keys.clone()) {
+            for authority in Authority::ALL {
+                add("all", short(&authority.stem()), keys.authority(authority).expires, "nothing", AUTHORITY_WARNING);
+            }
+            add("this folder", "auth/kubeconfig", keys.admin()?.expires, "any command", 0);
+        }
+        let ask = async |node: &Node| {
+            self.platform.require_access(true)?;
+            self.platform.shell(node).run(LIST, &[paths::PKI]).await
+        };
+        let nodes = self.machines().0;
+        let answers: Vec<_> = stream::iter(nodes.iter().map(ask)).buffered(32).collect().await;
+        for (node, answer) in nodes.iter().zip(answers) {
+            let answer =
+                answer.inspect_err(|error| all.unasked.push(format!("{}: {error:#}", node.name))).unwrap_or_default();
+            for (path, pem) in answer.split('@').filter_map(|file| file.split_once('\n')) {
+                let is_authority = Authority::ALL.iter().any(|it| path == format!("{}.crt", it.stem()));
+                // The kubelet may wait until a tenth is left.
+                let (renewer, warning) =
+                    if path.ends_with(".pem") { ("the kubelet", life / 20) } else { ("the agent", life / 4) };
+                if !is_authority {
+                    add(&node.name, short(path), expiry(pem.as_bytes()).unwrap_or(0), renewer, warning);
+                }
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn short(path: &str) -> &str {
+    let name = path.split_once("/pki/").map_or(path, |(_, name)| name);
+    name.trim_end_matches(".crt").trim_end_matches(".pem")
+}
+
+impl Cluster {
+    /// Gives every node new keys and certificates. They are read without a restart, unless the old ones have ended.
+    pub async fn renew_certificates(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<()> {
+        anyhow::ensure!(
+            self.reached().is_some(),
+            "there is no cluster of seatrial's making whose certificates could be renewed"
+        );
+        if self.state.last.as_ref().is_some_and(|last| last.spec.digest() != self.spec.digest()) {
+            approvals
+                .confirm(&self.context, "install-config.yaml has changed since it was applied. Apply that too?")?;
+        }
+        self.state.keys.renew_all();
+        self.apply(approvals, show).await.map(drop)
+    }
+}

@@ -1,0 +1,187 @@
+//! Asks the hosts, and brings together what the folder and the control planes remember.
+
+use anyhow::Result;
+use seatrial_base::{Failure, Stage};
+use seatrial_check::Spec;
+use seatrial_check::spec::{self, Machine, Pool};
+use seatrial_config::{Code, Path};
+use seatrial_engine::Ledger;
+use seatrial_node::api_id;
+use seatrial_render::{Identity, Layout, Node};
+
+use crate::existing::Contact;
+use crate::fixed::{cannot_change, layout_violations};
+use crate::platforms::{Setting, platform};
+use crate::replica::{self, Replica};
+use crate::saved::{ExistingMetadata, Metadata, State};
+use crate::{Cluster, Purpose, Review};
+
+impl Review {
+    pub(crate) async fn open(
+        &mut self,
+        spec: Spec,
+        contact: Option<Contact>,
+        purpose: Purpose,
+    ) -> Result<Option<Cluster>> {
+        let saved = self.folder.as_ref().map(Metadata::read).transpose()?.flatten();
+        let saved_state = self.folder.as_ref().map(State::read).transpose()?.flatten();
+        if let Some(saved) = &saved
+            && !self.is_same_cluster(&spec, saved)
+        {
+            return Ok(None);
+        }
+        // Another region or network would make the cluster's own resources look absent.
+        let changes: Vec<_> = saved_state.iter().flat_map(|state| state.fixed.violations(&spec, purpose)).collect();
+        if spec.cloud().is_some() && !changes.is_empty() {
+            self.checked.document.report_all(changes);
+            return Ok(None);
+        }
+        let mut metadata = saved.clone().unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.name()));
+        if let (spec::Platform::Existing(access), Some(contact)) = (&spec.platform, &contact) {
+            metadata.existing = Some(ExistingMetadata { access: access.clone(), uid: contact.uid.clone() });
+        }
+        let api_port =
+            seatrial_local::api_port(&metadata.cluster_id, saved_state.as_ref().map(|state| state.api_port))?;
+        let ledger =
+            self.folder.as_ref().map_or(Ok(Ledger::new("".as_ref())), |folder| Ledger::open(&folder.state()))?;
+        let store = self.store(&spec)?;
+        let (cache, mirror) = (store.cache.clone(), spec.artifacts.mirror.clone());
+        let setting = Setting { cluster_id: &metadata.cluster_id, api_port, ledger: &ledger, cache, mirror };
+        let platform = platform(&spec.platform, setting, &self.context)?;
+        saved_state.iter().for_each(|state| platform.unlock(&state.keys));
+        let found = platform.reconnoitre(&spec, saved.as_ref().map(|saved| saved.cluster_id.as_str())).await?;
+        let is_blind = found.findings.iter().any(|finding| finding.code == Code::CloudAccess);
+        self.checked.document.report_all(found.findings);
+        let has_errors = self.checked.document.has_errors();
+        if is_blind {
+            return Ok(None);
+        }
+        if let Err(error) = platform.require_access(purpose.changes()) {
+            changes.into_iter().for_each(|finding| self.checked.document.report(finding));
+            return if purpose == Purpose::Check || has_errors { Ok(None) } else { Err(error) };
+        }
+        if let Some(owner) = found.owner {
+            metadata.cluster_id = owner.cluster_id;
+        }
+
+        // A cloud's controller adds machines while no folder is at hand.
+        let with_found = |known: &Layout| {
+            if spec.cloud().is_some() { known.with_leaving(&platform.discover()) } else { known.clone() }
+        };
+        let lay_out = |known: &Layout| {
+            let identify = |pool: &Pool, machine: &Machine| {
+                let asked = machine.login.as_ref().and_then(|login| found.identities.get(login)).cloned();
+                asked.unwrap_or_else(|| remembered(known, pool, machine))
+            };
+            let layout = platform
+                .lay_out(&spec, known, false)
+                .transpose()
+                .unwrap_or_else(|| Layout::plan(&spec, known, identify));
+            layout.map_err(|error| Failure::from_error(&error, Stage::Configuration))
+        };
+        let known = with_found(&saved_state.as_ref().map(|state| state.layout.clone()).unwrap_or_default());
+        let control_planes: Vec<_> = lay_out(&known)?.with_leaving(&known).control_planes().cloned().collect();
+        let mut visit = replica::Visit::default();
+        visit
+            .ask(&*platform, &control_planes, &metadata.cluster_id, purpose.changes() || purpose == Purpose::Stage)
+            .await?;
+
+        if let Some((own, theirs)) = saved_state.as_ref().zip(visit.newest.as_ref())
+            && !own.keys.has_roots_of(&theirs.state.keys)
+        {
+            let help = "restore `state` from a copy or a backup, or move it away to take the control planes' copy";
+            return Err(lost("the keys in `state` are not the ones that the cluster runs on", help).into());
+        }
+        let is_newer =
+            |replica: &Replica| saved_state.as_ref().is_none_or(|own| own.generation < replica.state.generation);
+        let mut state = match (visit.newest.take().filter(is_newer), saved_state) {
+            (Some(replica), _) => {
+                let note =
+                    "a control plane has a newer copy of the cluster's state than this folder, so that one is used";
+                self.context.progress.note(note);
+                ledger.adopt(replica.ledger);
+                replica.state
+            }
+            (None, Some(state)) if saved.is_some() || !state.layout.0.is_empty() && !visit.holders.is_empty() => state,
+            (None, Some(_)) => {
+                return Err(lost("metadata.json is missing, though `state` is there", "restore it from git").into());
+            }
+            (None, None)
+                if visit.is_alive || visit.newcomers.len() < control_planes.len() && saved.is_some() && !has_errors =>
+            {
+                let help = "restore `state` from a copy or a backup, or start a control plane; failing that, destroy the cluster and create it again";
+                return Err(lost("the cluster's keys are lost, and no control plane has a copy to give", help).into());
+            }
+            (None, None) => State::new(api_port)?,
+        };
+        if state.destroying && purpose != Purpose::Check {
+            return Err(
+                lost("this cluster is half destroyed", "run `seatrial destroy cluster` to finish that first").into()
+            );
+        }
+        if state.restoring && purpose == Purpose::Change {
+            return Err(
+                lost("a restore was begun, and has not ended", "run `seatrial restore` again to finish it").into()
+            );
+        }
+        platform.unlock(&state.keys);
+
+        let before = std::mem::take(&mut state.layout);
+        (state.layout, state.api_port) = (with_found(&before), api_port);
+        let layout = lay_out(&state.layout)?;
+        let mut violations = state.fixed.violations(&spec, purpose);
+        if !has_errors && state.generation > 0 {
+            let is_established = ledger.was_applied(&api_id()) || purpose == Purpose::Restore;
+            violations.extend(layout_violations(&spec, &before, &layout, is_established));
+        }
+        violations.into_iter().for_each(|finding| self.checked.document.report(finding));
+        let Some(folder) = self.folder.clone() else { return Ok(None) };
+        Ok(Some(Cluster {
+            config: self.checked.document.sources[0].text.clone(),
+            spec,
+            layout,
+            folder,
+            metadata,
+            state,
+            ledger,
+            visit,
+            platform,
+            store,
+            waypoints: Vec::new(),
+            context: self.context.clone(),
+            borrowed: contact.map(|it| it.api),
+            makes_class: true,
+            may_lose_data: false,
+        }))
+    }
+
+    fn is_same_cluster(&mut self, spec: &Spec, saved: &Metadata) -> bool {
+        let checks = [
+            ("metadata.name", &saved.cluster_name, spec.name.as_str()),
+            ("platform", &saved.platform, spec.platform.name()),
+        ];
+        let changed: Vec<_> = checks.into_iter().filter(|(_, was, is)| was != is).collect();
+        changed.iter().for_each(|(path, was, _)| {
+            self.checked.document.report(cannot_change(&Path::of(path), &format!("`{was}`")))
+        });
+        changed.is_empty()
+    }
+}
+
+/// A host that was not asked, or did not answer, is taken to be what it was.
+pub(crate) fn remembered(known: &Layout, pool: &Pool, machine: &Machine) -> Identity {
+    let same_host = |node: &&Node| {
+        node.login
+            .as_ref()
+            .zip(machine.login.as_ref())
+            .is_some_and(|(a, b)| (&a.address, a.port) == (&b.address, b.port))
+    };
+    match known.0.iter().find(same_host) {
+        Some(node) => Identity { name: node.name.clone(), address: Some(node.address), arch: node.arch },
+        None => Identity::from_file(pool, machine),
+    }
+}
+
+fn lost(message: &str, help: &str) -> Failure {
+    Failure::new(Stage::Other, message).help(help)
+}

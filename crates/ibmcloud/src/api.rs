@@ -1,0 +1,267 @@
+//! HTTP to IBM's services: the token, retries and paging.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use reqwest::{Client, Method, RequestBuilder, Url};
+use seatrial_base::{Failure, Stage};
+use seatrial_check::cloud::Cloud;
+use seatrial_cloud::{Json, insist};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use crate::kinds::Kind;
+
+/// The date selects the API's behaviour.
+const VERSION: [(&str, &str); 2] = [("version", "2026-10-06"), ("generation", "2")];
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Service {
+    Iam,
+    Vpc,
+    ResourceManager,
+    ResourceController,
+    GlobalTagging,
+    GlobalSearch,
+}
+
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub status: u16,
+    pub code: String,
+    message: String,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub(crate) fn status(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.status)
+}
+
+pub(crate) fn is_name_taken(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<Refusal>()
+        .is_some_and(|it| it.code.to_lowercase().contains("unique") || it.code.contains("duplicate"))
+}
+
+/// The request may have been carried out, or not.
+pub(crate) fn is_uncertain(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<reqwest::Error>().is_some_and(|it| !it.is_connect())
+        || status(error).is_some_and(|code| code >= 500)
+}
+
+#[derive(Clone)]
+struct Token {
+    text: String,
+    claims: Value,
+    renew_at: Instant,
+}
+
+pub(crate) struct Api {
+    cloud: Cloud,
+    pub key: Option<String>,
+    client: Client,
+    token: Mutex<Option<Token>>,
+}
+
+impl Api {
+    pub fn new(cloud: &Cloud, key: Option<String>) -> Result<Self> {
+        let client =
+            Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(120)).build()?;
+        Ok(Self { cloud: cloud.clone(), key, client, token: Mutex::default() })
+    }
+
+    /// What paths are added to. Only the VPC's has a version in it.
+    pub fn root(&self, service: Service) -> String {
+        let usual = match service {
+            Service::Iam => "iam",
+            Service::Vpc => &format!("{}.iaas", self.cloud.region()),
+            Service::ResourceManager | Service::ResourceController => "resource-controller",
+            Service::GlobalTagging => "tags.global-search-tagging",
+            Service::GlobalSearch => "api.global-search-tagging",
+        };
+        let root =
+            self.cloud.endpoint(&format!("{service:?}")).map_or(format!("https://{usual}.cloud.ibm.com"), Into::into);
+        let bare = ["/v1", "/v2", "/v3"].iter().find_map(|version| root.strip_suffix(version)).unwrap_or(&root);
+        format!("{bare}{}", if service == Service::Vpc { "/v1" } else { "" })
+    }
+
+    /// IBM's own SDK also renews it at four fifths of its life.
+    async fn token(&self, refused: Option<&str>) -> Result<Token> {
+        let mut slot = self.token.lock().await;
+        if let Some(token) =
+            slot.as_ref().filter(|token| Instant::now() < token.renew_at && Some(&*token.text) != refused)
+        {
+            return Ok(token.clone());
+        }
+        let failure = |message: String| {
+            Failure::new(Stage::Infrastructure, message).help("put an API key of IBM Cloud in IC_API_KEY")
+        };
+        let key = self.key.as_ref().ok_or_else(|| failure("IC_API_KEY is not set".into()))?;
+        let form = [("grant_type", "urn:ibm:params:oauth:grant-type:apikey"), ("apikey", key)];
+        let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        let (url, asked) = (format!("{}/identity/token", self.root(Service::Iam)), Instant::now());
+        let ask = || {
+            answer(
+                self.client.post(&url).header("content-type", "application/x-www-form-urlencoded").body(form.clone()),
+            )
+        };
+        let reply = match insist(PATIENCE, ask, |error, spent| may_pass(error, spent, true)).await {
+            Err(error) if status(&error).is_some() => {
+                return Err(failure(format!("IBM Cloud refuses the API key: {error}")).into());
+            }
+            other => other?,
+        };
+        let text = reply.text("/access_token").to_owned();
+        let claims = text.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
+        let claims: Value =
+            claims.and_then(|json| serde_json::from_slice(&json).ok()).context("IAM's answer holds no token")?;
+        let life = claims["exp"].as_f64().zip(claims["iat"].as_f64()).map_or(0.0, |(end, start)| end - start);
+        Ok(slot
+            .insert(Token { text, claims, renew_at: asked + Duration::from_secs_f64(life.clamp(0.0, 86_400.0) * 0.8) })
+            .clone())
+    }
+
+    pub async fn account(&self) -> Result<String> {
+        Ok(self.token(None).await?.claims.text("/account/bss").into())
+    }
+
+    pub async fn identity(&self) -> Result<String> {
+        Ok(self.token(None).await?.claims.text("/iam_id").into())
+    }
+
+    /// `repeatable` says that sending it twice does no harm.
+    async fn send(
+        &self,
+        service: Service,
+        method: Method,
+        url: &Url,
+        body: Option<&Value>,
+        repeatable: bool,
+    ) -> Result<Value> {
+        let once = |token: &str| {
+            let request = self.client.request(method.clone(), url.clone()).bearer_auth(token);
+            let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+            answer(
+                body.into_iter()
+                    .fold(request, |request, body| request.header("content-type", kind).body(body.to_string())),
+            )
+        };
+        let attempt = async || {
+            let token = self.token(None).await?.text;
+            match once(&token).await {
+                // This computer may have slept.
+                Err(error) if status(&error) == Some(401) => once(&self.token(Some(&token)).await?.text).await,
+                other => other,
+            }
+        };
+        // The resource manager also says 500 when it means no, and the caller knows what to do about that.
+        let repeatable = repeatable && (service, &method) != (Service::ResourceManager, &Method::DELETE);
+        insist(PATIENCE, attempt, |error, spent| may_pass(error, spent, repeatable)).await
+    }
+
+    fn url(&self, service: Service, path: &str, query: &[(&str, &str)]) -> Result<Url> {
+        let version = VERSION.iter().filter(|_| service == Service::Vpc);
+        Ok(Url::parse_with_params(&format!("{}{path}", self.root(service)), version.chain(query))?)
+    }
+
+    /// A POST is not repeated once it may have arrived.
+    pub async fn call(&self, service: Service, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
+        let repeatable = method != Method::POST;
+        self.send(service, method, &self.url(service, path, &[])?, body, repeatable).await
+    }
+
+    pub async fn get(&self, service: Service, path: &str) -> Result<Option<Value>> {
+        match self.call(service, Method::GET, path, None).await {
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn list(&self, kind: Kind, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        if kind == Kind::Group {
+            return self.pages(kind.service(), path, kind.list(), &[("account_id", &self.account().await?)]).await;
+        }
+        self.pages(Service::Vpc, path, kind.list(), &[query, &[("limit", "100")]].concat()).await
+    }
+
+    /// Of a link to the next page, only `start` is taken: its host may be one that cannot be reached from here.
+    pub async fn pages(&self, service: Service, path: &str, key: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        let (mut all, mut start) = (Vec::new(), None::<String>);
+        loop {
+            let query: Vec<_> = query.iter().copied().chain(start.as_deref().map(|start| ("start", start))).collect();
+            let page = self.send(service, Method::GET, &self.url(service, path, &query)?, None, true).await?;
+            all.extend(page[key].each("").cloned());
+            let next =
+                page["next"]["href"].as_str().or(page["next_url"].as_str()).and_then(|link| link.split_once('?'));
+            let mut pairs = url::form_urlencoded::parse(next.unwrap_or_default().1.as_bytes());
+            match pairs.find(|(name, _)| name == "start") {
+                Some((_, next)) => start = Some(next.into()),
+                None => return Ok(all),
+            }
+        }
+    }
+
+    /// The CRNs that are known to have a tag. That one is missing proves nothing.
+    pub async fn tagged(&self, tag: &str) -> Result<Vec<String>> {
+        let url = self.url(Service::GlobalSearch, "/v3/resources/search", &[("limit", "1000")])?;
+        let (mut all, mut request) = (Vec::new(), json!({"query": format!("tags:\"{tag}\""), "fields": ["crn"]}));
+        loop {
+            let page = self.send(Service::GlobalSearch, Method::POST, &url, Some(&request), true).await?;
+            all.extend(page.each("/items").map(|item| item.text("/crn").to_owned()));
+            if page.each("/items").next().is_none() || page["search_cursor"].is_null() {
+                return Ok(all);
+            }
+            request["search_cursor"] = page["search_cursor"].clone();
+        }
+    }
+
+    /// The tagging service does not know a new resource at once, and says so in a successful reply.
+    pub async fn attach(&self, crn: &str, tags: &[String]) -> Result<()> {
+        let url = self.url(Service::GlobalTagging, "/v3/tags/attach", &[("tag_type", "user")])?;
+        let request = json!({"resources": [{"resource_id": crn}], "tag_names": tags});
+        let attempt = async || {
+            let reply = self.send(Service::GlobalTagging, Method::POST, &url, Some(&request), true).await?;
+            ensure!(
+                !reply.each("/results").any(|result| result["is_error"] == true),
+                "the tagging service does not take it"
+            );
+            Ok(())
+        };
+        insist(PATIENCE, attempt, |error, _| status(error).is_none_or(|code| code == 404)).await
+    }
+}
+
+fn may_pass(error: &anyhow::Error, spent: Duration, repeatable: bool) -> bool {
+    // A wrong address must not take minutes to show.
+    let never_left =
+        error.downcast_ref::<reqwest::Error>().is_some_and(|it| it.is_connect()) && spent < Duration::from_secs(3);
+    never_left || status(error) == Some(429) || (repeatable && is_uncertain(error))
+}
+
+async fn answer(request: RequestBuilder) -> Result<Value> {
+    let response = request.header("accept", "application/json").send().await?;
+    let (status, body) = (response.status(), response.bytes().await?);
+    if status.is_success() {
+        return if body.is_empty() {
+            Ok(Value::Null)
+        } else {
+            serde_json::from_slice(&body).context("the answer is not JSON")
+        };
+    }
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let first = |pointers: [&str; 3]| pointers.iter().map(|pointer| body.text(pointer)).find(|text| !text.is_empty());
+    let mut message = first(["/errors/0/message", "/errorMessage", "/message"]).map_or(status.to_string(), Into::into);
+    message.extend(body["trace"].as_str().map(|trace| format!(" (trace {trace})")));
+    let code = first(["/errors/0/code", "/errorCode", "/code"]).unwrap_or_default().into();
+    Err(Refusal { status: status.as_u16(), code, message }.into())
+}

@@ -1,0 +1,221 @@
+//! What destroy deletes, and what it keeps: all that is borrowed, and whatever of ours holds something that is not.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use reqwest::Method;
+use seatrial_cloud::{Json, insist, instance_outline, locked, poll, route_outline};
+use seatrial_engine::{Outline, Ownership};
+use serde_json::{Value, json};
+
+use crate::api::{Service, status};
+use crate::kinds::{Key, Kind};
+use crate::network::SLOWEST;
+use crate::{Ibm, Seen};
+
+/// What has just been deleted counts as there for a while.
+const LINGERING: Duration = Duration::from_secs(600);
+
+struct Item<'s> {
+    kind: Kind,
+    thing: &'s Value,
+    /// `None` if it is not the cluster's.
+    outline: Option<Outline>,
+}
+
+impl Item<'_> {
+    fn is_deleted(&self) -> bool {
+        self.outline.as_ref().is_some_and(|outline| outline.ownership == Ownership::Made)
+    }
+
+    /// Whether `other` cannot be deleted while this exists.
+    fn stands_on(&self, other: &Self) -> bool {
+        let id = other.thing.text("/id");
+        let names_it = || self.thing.texts().contains(&id) && id != self.thing.text("/id");
+        match (self.kind, other.kind) {
+            (_, Kind::Instance | Kind::Route | Kind::Prefix) => false,
+            (Kind::SecurityGroup, Kind::SecurityGroup) => names_it(),
+            (Kind::Instance, Kind::SecurityGroup) => self
+                .thing
+                .each("/network_interfaces")
+                .any(|it| other.thing.each("/targets").any(|target| target["id"] == it["id"])),
+            (Kind::Route, _) => other.kind == Kind::Vpc && self.thing.text("/href").contains(id),
+            (own, theirs) => theirs < own && names_it(),
+        }
+    }
+}
+
+impl Ibm {
+    /// All in the region, but for what the cloud has made on the cluster's behalf and deletes with it.
+    fn items<'s>(&self, seen: &'s Seen, with_volumes: bool) -> Vec<Item<'s>> {
+        let outline = |kind: Kind, thing: &Value| match kind {
+            Kind::Instance => self.instance(seen, thing).map(|instance| instance_outline(&instance.name)),
+            Kind::Route => {
+                let hop = thing.text("/next_hop/address").parse().ok();
+                let node =
+                    seen.all(Kind::Instance).filter_map(|it| self.instance(seen, it)).find(|it| it.address == hop);
+                let pods = thing.text("/destination").parse().ok().filter(|_| self.owns_route(thing))?;
+                Some(route_outline(node.as_ref().map_or("cloud", |node| &node.name), pods))
+            }
+            Kind::Volume if thing["user_tags"].texts().contains(&&*self.tag()) => {
+                let outline =
+                    Outline { handle: Some(thing.text("/id").into()), ..Key::new(kind, thing.text("/name")).outline() };
+                Some(match with_volumes {
+                    true => outline.because("it holds a volume, and --delete-volumes was given"),
+                    false => outline.borrowed().because("it holds a volume's data; --delete-volumes would delete it"),
+                })
+            }
+            Kind::Volume | Kind::Prefix => None,
+            _ => self
+                .own_key(seen, kind, thing)
+                .map(|key| Outline { handle: Some(thing.text("/id").into()), ..key.outline() }),
+        };
+        let mut items: Vec<_> = seen
+            .things
+            .iter()
+            .map(|((kind, _), thing)| Item { kind: *kind, thing, outline: outline(*kind, thing) })
+            .collect();
+        let pointers = ["/default_security_group/id", "/floating_ip/id", "/boot_volume_attachment/volume/id"];
+        let implied: HashSet<_> = items
+            .iter()
+            .filter(|it| it.outline.is_some())
+            .flat_map(|it| pointers.map(|at| it.thing.text(at)))
+            .collect();
+        // A route of the user's goes with the VPC, as it means nothing without it.
+        items.retain(|it| {
+            !implied.contains(it.thing.text("/id"))
+                && (it.outline.is_some() || !matches!(it.kind, Kind::Route | Kind::Prefix))
+        });
+        items
+    }
+
+    /// What a group holds of other services and other regions.
+    async fn other_contents(&self, group: &str) -> Result<Vec<String>> {
+        let query = [("resource_group_id", group)];
+        let all = self.api.pages(Service::ResourceController, "/v2/resource_instances", "resources", &query).await?;
+        // Of this region's VPC resources it tells late, and they are listed already.
+        let is_listed = |it: &&Value| it.text("/crn").contains(&format!(":is:{}", self.cloud.region()));
+        Ok(all.iter().filter(|it| !is_listed(it)).map(|it| it.text("/name").into()).collect())
+    }
+
+    pub(crate) async fn owned_and_lent(&self, with_volumes: bool) -> Result<Vec<Outline>> {
+        let own_group = self.find(&self.group()).filter(|_| self.settings.resource_group_name.is_none());
+        let others = match own_group {
+            Some(group) => self.other_contents(group.text("/id")).await?,
+            None => Vec::new(),
+        };
+        let seen = locked(&self.seen);
+        let mut items = self.items(&seen, with_volumes);
+        loop {
+            let reason = |item: &Item<'_>| {
+                let holder = items.iter().find(|other| !other.is_deleted() && other.stands_on(item));
+                let holder = holder
+                    .map(|it| (format!("the {} {}", it.kind.title(), it.thing.text("/name")), it.outline.is_some()));
+                let (holder, is_ours) =
+                    holder.or(others.first().filter(|_| item.kind == Kind::Group).map(|name| (name.clone(), false)))?;
+                Some(format!(
+                    "seatrial made it, but {holder}, which {}, needs it",
+                    if is_ours { "stays" } else { "is someone else's" }
+                ))
+            };
+            let spared = items
+                .iter()
+                .enumerate()
+                .filter(|(_, item)| item.is_deleted())
+                .find_map(|(at, item)| Some((at, reason(item)?)));
+            let Some((at, reason)) = spared else { break };
+            items[at].outline = items[at].outline.take().map(|outline| outline.borrowed().because(reason));
+        }
+
+        let ours: Vec<_> = items.iter().filter_map(|item| Some((item, item.outline.as_ref()?))).collect();
+        let with_needs = |(item, outline): &(&Item<'_>, &Outline)| {
+            (*outline)
+                .clone()
+                .needs(ours.iter().filter(|(other, _)| item.stands_on(other)).map(|(_, it)| it.id.clone()))
+        };
+        let hosts = ours
+            .iter()
+            .filter_map(|(item, _)| item.thing["dedicated_host"]["name"].as_str())
+            .map(|name| Key::new(Kind::Host, name));
+        let lent = self.lent().into_iter().chain(hosts).map(|key| key.outline().borrowed());
+        // A route stands for several, and a host that is ours is not lent.
+        let by_id: BTreeMap<_, _> =
+            lent.chain(ours.iter().map(with_needs)).map(|outline| (outline.id.clone(), outline)).collect();
+        Ok(by_id.into_values().collect())
+    }
+
+    /// Whatever the ledger says, only what is found to be the cluster's is deleted.
+    pub(crate) async fn delete_thing(&self, outline: &Outline) -> Result<Option<String>> {
+        let Some(key) = Key::of(&outline.id) else { return Ok(None) };
+        let is_it = |item: &&Item<'_>| item.is_deleted() && item.outline.as_ref().is_some_and(|it| it.id == outline.id);
+        let id = self.items(&locked(&self.seen), true).iter().find(is_it).map(|item| item.thing.text("/id").to_owned());
+        let Some(id) = id else { return Ok(None) };
+        let path = format!("{}/{id}", key.kind.path());
+        let Some(thing) = self.api.get(key.kind.service(), &path).await? else { return Ok(None) };
+        match key.kind {
+            Kind::Host => {
+                // The file may drop a host in the same run as the last of our instances on it.
+                let emptied = async || {
+                    self.refresh(Kind::Instance).await?;
+                    let seen = locked(&self.seen);
+                    let guests: Vec<_> =
+                        seen.all(Kind::Instance).filter(|it| it["dedicated_host"]["id"] == id).collect();
+                    let stranger = guests.iter().find(|guest| self.instance(&seen, guest).is_none());
+                    Ok(stranger.map(|it| Some(it.text("/name").to_owned())).or(guests.is_empty().then_some(None)))
+                };
+                if let Some(stranger) = poll("the host to be empty", SLOWEST, emptied).await? {
+                    return Ok(Some(format!("the instance {stranger} on it is someone else's")));
+                }
+                if thing["instance_placement_enabled"] == true {
+                    self.api
+                        .call(Service::Vpc, Method::PATCH, &path, Some(&json!({"instance_placement_enabled": false})))
+                        .await?;
+                }
+            }
+            Kind::HostGroup if thing.each("/dedicated_hosts").next().is_some() => {
+                return Ok(Some(format!("it holds the host {}", thing.text("/dedicated_hosts/0/name"))));
+            }
+            _ => {}
+        }
+        self.remove(key.kind, key.kind.path(), &thing).await.map(|()| None)
+    }
+
+    /// Deletes something, and waits until it is gone. A deletion that fails is repeated.
+    pub(crate) async fn remove(&self, kind: Kind, path: &str, thing: &Value) -> Result<()> {
+        let own_path = format!("{path}/{}", thing.text("/id"));
+        let attempt = async || {
+            if !self.api.get(kind.service(), &own_path).await?.is_none_or(|now| kind.is_going(&now)) {
+                self.api.call(kind.service(), Method::DELETE, &own_path, None).await?;
+            }
+            self.await_gone(kind, path, thing.text("/id")).await
+        };
+        // The resource manager says 500 of a group that it does not yet know to be empty.
+        let may_pass = |error: &anyhow::Error, _| match status(error) {
+            Some(code) => matches!(code, 404 | 409 | 500..),
+            None => error.is::<Failed>() || crate::api::is_uncertain(error),
+        };
+        insist(LINGERING, attempt, may_pass).await
+    }
+
+    pub(crate) async fn await_gone(&self, kind: Kind, path: &str, id: &str) -> Result<()> {
+        let path = format!("{path}/{id}");
+        let ask = async || match self.api.get(kind.service(), &path).await? {
+            Some(now) if kind.state(&now) == "failed" => None.context(Failed),
+            Some(now) if now["state"] != "DELETED" => Ok(None),
+            _ => Ok(Some(())),
+        };
+        poll(&format!("the {} to go", kind.title()), SLOWEST, ask).await?;
+        locked(&self.seen).things.remove(&(kind, id.into()));
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct Failed;
+
+impl std::fmt::Display for Failed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("IBM Cloud reports that the deletion has failed")
+    }
+}

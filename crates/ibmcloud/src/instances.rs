@@ -1,0 +1,347 @@
+//! From a pool to a provider spec, from that to an instance request, and back from an instance.
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use ipnet::Ipv4Net;
+use reqwest::Method;
+use seatrial_base::digest;
+use seatrial_check::cloud::{Cloud, Hardware};
+use seatrial_check::spec::Pool;
+use seatrial_cloud::{
+    Compute, Instance, Json, Marks, Order, Purpose, Rejected, SshKeys, State, in_the_way, locked, poll,
+};
+use seatrial_config::model::{IbmInterface, IbmMachine, IbmPool, MachineVolume, ProviderSpec, SecretName};
+use seatrial_render::machine_api::{recipe_name, without_blanks};
+use serde_json::{Value, json};
+
+use crate::api::{Service, status};
+use crate::kinds::{Key, Kind};
+use crate::network::SLOWEST;
+use crate::{Ibm, Seen};
+
+const SCRIPT: &str = "/var/lib/cloud/seatrial-join";
+const INSTANCES: &str = "/instances";
+
+pub(crate) fn pool_settings(pool: &Pool) -> IbmPool {
+    if let Some(Hardware::Ibm(settings)) = &pool.hardware { settings.clone() } else { IbmPool::default() }
+}
+
+impl Ibm {
+    fn plain_machine(&self, zone: &str, profile: &str, is_control_plane: bool) -> IbmMachine {
+        let subnet = self.subnet(is_control_plane, zone).map(|key| key.name).unwrap_or_default();
+        IbmMachine {
+            api_version: Some("ibmcloudproviderconfig.openshift.io/v1beta1".into()),
+            kind: Some(IbmMachine::KIND.into()),
+            region: self.cloud.region().into(),
+            zone: zone.into(),
+            profile: profile.into(),
+            vpc: self.vpc().name,
+            resource_group: self.group().name,
+            network_resource_group: self.settings.network_resource_group_name.clone(),
+            primary_network_interface: IbmInterface { subnet, security_groups: Vec::new() },
+            ..IbmMachine::default()
+        }
+    }
+
+    pub(crate) fn pool_machine(&self, pool: &Pool, is_control_plane: bool, zone: &str) -> IbmMachine {
+        let settings = pool_settings(pool);
+        let host =
+            settings.zones.iter().zip(&settings.dedicated_hosts).find(|(it, _)| *it == zone).map(|(_, host)| host);
+        let made = |profile: &String| self.own_host(pool, zone, profile).name;
+        IbmMachine {
+            dedicated_host: host.and_then(|host| host.name.clone().or(host.profile.as_ref().map(made))),
+            boot_volume: MachineVolume {
+                encryption_key: settings.boot_volume.and_then(|it| it.encryption_key),
+                ..MachineVolume::default()
+            },
+            user_data_secret: Some(SecretName { name: recipe_name(&pool.name) }),
+            ..self.plain_machine(zone, &settings.r#type.unwrap_or_default(), is_control_plane)
+        }
+    }
+
+    /// Its floating IP is tied to a zone, so it is always in the first.
+    pub(crate) fn bastion_machine(&self) -> IbmMachine {
+        let zones = locked(&self.seen).zones.clone();
+        let zone = zones.into_iter().find(|zone| self.subnet(true, zone).is_some()).unwrap_or_default();
+        self.plain_machine(&zone, "cx2-2x4", true)
+    }
+
+    /// The name of the boot volume's attachment, which is there from the first moment.
+    fn seal(&self, instance: &str) -> String {
+        format!("seatrial-{}", &digest::of(format!("{} {instance}", self.cloud.cluster_id))[..24])
+    }
+
+    /// `None` if it is not the cluster's. The network interface's name holds the marks.
+    pub(crate) fn instance(&self, seen: &Seen, thing: &Value) -> Option<Instance> {
+        let (name, zone, interface) =
+            (thing.text("/name"), thing.text("/zone/name"), &thing["primary_network_interface"]);
+        let marks = Marks::parse(interface.text("/name"))
+            .filter(|_| thing["boot_volume_attachment"]["name"] == self.seal(name))?;
+        let floating = || seen.all(Kind::FloatingIp).find(|it| it["target"]["id"] == interface["id"]);
+        let public_address = (marks.purpose == Purpose::Bastion)
+            .then(floating)
+            .flatten()
+            .and_then(|it| it.text("/address").parse().ok());
+        let account = thing.text("/crn").split(':').nth(6).unwrap_or_default().trim_start_matches("a/");
+        let labels = [
+            ("ibm-cloud.kubernetes.io/worker-id", thing.text("/id")),
+            ("ibm-cloud.kubernetes.io/vpc-instance-id", thing.text("/id")),
+            ("failure-domain.beta.kubernetes.io/region", self.cloud.region()),
+            ("failure-domain.beta.kubernetes.io/zone", zone),
+        ];
+        Some(Instance {
+            name: name.into(),
+            zone: zone.into(),
+            instance_type: thing.text("/profile/name").into(),
+            state: match thing.text("/status") {
+                "running" if marks.purpose != Purpose::Bastion || public_address.is_some() => State::Running,
+                "stopped" => State::Stopped,
+                "deleting" | "failed" => State::Gone,
+                _ => State::Starting,
+            },
+            address: interface
+                .text("/primary_ip/address")
+                .parse()
+                .ok()
+                .filter(|it: &std::net::Ipv4Addr| !it.is_unspecified()),
+            provider_id: format!("ibm://{account}///{}/{}", self.cloud.cluster_id, thing.text("/id")),
+            driver_labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
+            public_address,
+            marks,
+        })
+    }
+
+    pub(crate) fn own_instances(&self) -> Vec<Instance> {
+        let seen = locked(&self.seen);
+        seen.all(Kind::Instance).filter_map(|thing| self.instance(&seen, thing)).collect()
+    }
+
+    /// No name means "the latest", and IBM warns against reading anything into the names.
+    pub(crate) async fn image(&self, name: Option<&str>) -> Result<Option<Value>> {
+        if let Some(name) = name {
+            return Ok(self.api.pages(Service::Vpc, "/images", "images", &[("name", name)]).await?.pop());
+        }
+        let newest = async || {
+            let query = [("visibility", "public"), ("status", "available"), ("limit", "100")];
+            let images = self.api.pages(Service::Vpc, "/images", "images", &query).await?.into_iter().filter(|image| {
+                let system = &image["operating_system"];
+                system["family"] == "Ubuntu Linux"
+                    && system["architecture"] == "amd64"
+                    && system.text("/version").starts_with("24.04")
+            });
+            anyhow::Ok(images.max_by(|a, b| a.text("/created_at").cmp(b.text("/created_at"))))
+        };
+        self.stock_image.get_or_try_init(newest).await.cloned()
+    }
+
+    /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
+    async fn request(&self, order: &Order, machine: &IbmMachine, keys: &SshKeys) -> Result<Value> {
+        let IbmMachine {
+            api_version: _,
+            kind: _,
+            metadata: _,
+            user_data_secret: _,
+            credentials_secret: _,
+            tags: _,
+            region,
+            zone,
+            profile,
+            image,
+            vpc,
+            resource_group,
+            network_resource_group,
+            primary_network_interface: IbmInterface { subnet, security_groups },
+            dedicated_host,
+            boot_volume: volume,
+        } = machine;
+        if region != self.cloud.region() || *vpc != self.vpc().name {
+            bail!(Rejected(format!("the cluster is in the VPC {} in {}", self.vpc().name, self.cloud.region())));
+        }
+        let thing = async |key: Key| {
+            self.require(&key).await?.with_context(|| Rejected(format!("there is no {}", key.title())))
+        };
+        let id = async |key: Key| anyhow::Ok(json!({"id": thing(key).await?["id"]}));
+        let vpc = thing(self.vpc()).await?;
+        if let Some(name) = network_resource_group
+            && id(Key::new(Kind::Group, name)).await?["id"] != vpc["resource_group"]["id"]
+        {
+            bail!(Rejected(format!("the VPC is not in the resource group {name}")));
+        }
+        let (mut groups, mut host) = (Vec::new(), None);
+        let named = security_groups.iter().map(|name| Key::new(Kind::SecurityGroup, name));
+        for key in self
+            .security_groups_of(order.marks.purpose)
+            .into_iter()
+            .chain(named)
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            groups.push(id(key).await?);
+        }
+        if let Some(name) = dedicated_host {
+            host = Some(id(Key::new(Kind::Host, name)).await?);
+        }
+        let image = self.image(image.as_deref()).await?.with_context(|| Rejected("there is no such image".into()))?;
+
+        let host_key = keys.host(&order.name)?;
+        let settings = without_blanks(json!({
+            "ssh_keys": {"ed25519_private": host_key.private, "ed25519_public": host_key.public},
+            "ssh_authorized_keys": order.guest_keys,
+            "write_files": order.script.as_ref().map(|script| json!([{"path": SCRIPT, "permissions": "0700", "content": script}])),
+            "runcmd": order.script.as_ref().map(|_| json!([[SCRIPT]])),
+        }));
+        Ok(without_blanks(json!({
+            "name": order.name,
+            "zone": {"name": zone},
+            "profile": {"name": profile},
+            "image": {"id": image["id"]},
+            "vpc": {"id": vpc["id"]},
+            "resource_group": id(Key::new(Kind::Group, resource_group)).await?,
+            "keys": [id(self.key(Kind::Key, "key")).await?],
+            "placement_target": host,
+            "primary_network_interface": {
+                "name": order.marks.to_string(),
+                "subnet": id(Key::new(Kind::Subnet, subnet)).await?,
+                "security_groups": groups,
+                "allow_ip_spoofing": self.cloud.is_routed && order.marks.purpose != Purpose::Bastion,
+            },
+            "boot_volume_attachment": {
+                "name": self.seal(&order.name),
+                "delete_volume_on_instance_delete": true,
+                "volume": {
+                    "name": format!("{}-boot", order.name),
+                    "profile": {"name": volume.profile.unwrap_or_default()},
+                    "capacity": volume.size_gib,
+                    "iops": volume.iops,
+                    "bandwidth": volume.bandwidth,
+                    "encryption_key": {"crn": volume.encryption_key},
+                },
+            },
+            // It would hand the host key to whatever runs there.
+            "metadata_service": {"enabled": false},
+            "user_data": format!("#cloud-config\n{settings}\n"),
+        })))
+    }
+
+    async fn named(&self, name: &str) -> Result<Option<Value>> {
+        Ok(self.api.list(Kind::Instance, INSTANCES, &[("name", name)]).await?.pop())
+    }
+
+    fn ours(&self, thing: &Value) -> Result<Instance> {
+        self.instance(&locked(&self.seen), thing)
+            .ok_or_else(|| in_the_way(&format!("the instance {}", thing.text("/name"))))
+    }
+
+    async fn remove_instance(&self, thing: &Value) -> Result<()> {
+        self.remove(Kind::Instance, INSTANCES, thing).await?;
+        let volume = thing.text("/boot_volume_attachment/volume/id");
+        if !volume.is_empty() {
+            self.await_gone(Kind::Volume, Kind::Volume.path(), volume).await?;
+        }
+        Ok(())
+    }
+
+    /// A lack of capacity shows only now.
+    async fn await_running(&self, id: &str) -> Result<Value> {
+        let (path, was_started) = (format!("{INSTANCES}/{id}"), std::sync::atomic::AtomicBool::new(false));
+        let ask = async || {
+            let now = self.api.get(Service::Vpc, &path).await?.context("the instance has vanished")?;
+            let reasons: Vec<_> = now.each("/status_reasons").map(|it| it.text("/message")).collect();
+            let refusal = || {
+                Rejected(format!(
+                    "the instance cannot start in the zone {}: {}",
+                    now.text("/zone/name"),
+                    reasons.join("; ")
+                ))
+            };
+            match now.text("/status") {
+                "running" => return Ok(Some(now)),
+                "failed" => self.remove_instance(&now).await.and(Err(refusal().into()))?,
+                "stopped" if !was_started.swap(true, std::sync::atomic::Ordering::Relaxed) => {
+                    self.api
+                        .call(Service::Vpc, Method::POST, &format!("{path}/actions"), Some(&json!({"type": "start"})))
+                        .await?;
+                }
+                "stopped" if now.each("/status_reasons").any(|it| it.text("/code").starts_with("cannot_start")) => {
+                    bail!(refusal())
+                }
+                _ => {}
+            }
+            Ok(None)
+        };
+        poll("the instance to run", SLOWEST, ask).await
+    }
+}
+
+#[async_trait]
+impl Compute for Ibm {
+    fn cloud(&self) -> &Cloud {
+        &self.cloud
+    }
+
+    fn login_user(&self) -> &'static str {
+        "ubuntu"
+    }
+
+    async fn instances(&self) -> Result<Vec<Instance>> {
+        self.refresh(Kind::Instance).await?;
+        Ok(self.own_instances())
+    }
+
+    async fn launch(&self, order: &Order, keys: &SshKeys) -> Result<Instance> {
+        let ProviderSpec::Ibm(machine) = &order.spec else { bail!(Rejected("the cluster is on IBM Cloud".into())) };
+        let mut known = self.named(&order.name).await?;
+        if let Some(old) = &known
+            && self.ours(old)?.state == State::Gone
+        {
+            self.remove_instance(old).await?;
+            known = None;
+        }
+        let thing = match known {
+            Some(thing) => thing,
+            None => {
+                let request = self.request(order, machine, keys).await?;
+                let made = self.create(Kind::Instance, INSTANCES, &request, || self.named(&order.name)).await;
+                made.map_err(|error| {
+                    if matches!(status(&error), Some(400 | 404)) { Rejected(error.to_string()).into() } else { error }
+                })?
+            }
+        };
+        self.ours(&thing)?;
+        let thing = self.await_running(thing.text("/id")).await?;
+        locked(&self.seen).note(Kind::Instance, &thing);
+        if !machine.tags.is_empty() {
+            let tags: Vec<_> = machine.tags.iter().map(|tag| format!("{}:{}", tag.name, tag.value)).collect();
+            self.api.attach(thing.text("/crn"), &tags).await?;
+        }
+        if order.marks.purpose == Purpose::Bastion {
+            let path = format!(
+                "/floating_ips/{}",
+                self.resolve(&self.key(Kind::FloatingIp, "bastion").reference())?.text("/id")
+            );
+            let target = json!({"target": {"id": thing["primary_network_interface"]["id"]}});
+            let bound = self.api.call(Service::Vpc, Method::PATCH, &path, Some(&target)).await?;
+            locked(&self.seen).note(Kind::FloatingIp, &bound);
+        }
+        self.ours(&thing)
+    }
+
+    async fn terminate(&self, instance: &Instance) -> Result<()> {
+        let id = instance.provider_id.rsplit('/').next().unwrap_or_default();
+        match self.api.get(Service::Vpc, &format!("{INSTANCES}/{id}")).await? {
+            Some(thing) => self.remove_instance(&thing).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn route(&self, instance: &Instance) -> Result<()> {
+        self.add_routes(instance).await
+    }
+
+    async fn unroute(&self, pods: Ipv4Net) -> Result<()> {
+        self.remove_routes(pods).await
+    }
+
+    async fn host_keys(&self, instance: &Instance, keys: &SshKeys) -> Result<Vec<String>> {
+        Ok(vec![keys.host(&instance.name)?.public])
+    }
+}

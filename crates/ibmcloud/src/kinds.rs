@@ -1,0 +1,126 @@
+//! The kinds of resources, in an order in which each stands only on earlier ones.
+
+use seatrial_base::Stage;
+use seatrial_cloud::{Json, LANE};
+use seatrial_engine::{Id, Outline};
+use serde_json::{Value, json};
+
+use crate::api::Service;
+
+macro_rules! kinds {
+    ($($kind:ident $title:literal $path:literal $list:literal $state:literal $ready:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Kind { $($kind),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            pub fn title(self) -> &'static str {
+                match self { $(Self::$kind => $title),* }
+            }
+
+            /// Empty for what lies inside a VPC's own path.
+            pub fn path(self) -> &'static str {
+                match self { $(Self::$kind => $path),* }
+            }
+
+            /// The key of a list's items.
+            pub fn list(self) -> &'static str {
+                match self { $(Self::$kind => $list),* }
+            }
+
+            /// The field that says how far it is, and what that says once it is ready.
+            fn readiness(self) -> (&'static str, &'static str) {
+                match self { $(Self::$kind => ($state, $ready)),* }
+            }
+        }
+    };
+}
+
+kinds! {
+    Group "resource group" "/v2/resource_groups" "resources" "" "";
+    Vpc "VPC" "/vpcs" "vpcs" "status" "available";
+    Prefix "address prefix" "" "address_prefixes" "" "";
+    Gateway "public gateway" "/public_gateways" "public_gateways" "status" "available";
+    Subnet "subnet" "/subnets" "subnets" "status" "available";
+    SecurityGroup "security group" "/security_groups" "security_groups" "" "";
+    Key "SSH key" "/keys" "keys" "" "";
+    HostGroup "dedicated host group" "/dedicated_host/groups" "groups" "" "";
+    Host "dedicated host" "/dedicated_hosts" "dedicated_hosts" "lifecycle_state" "stable";
+    Volume "volume" "/volumes" "volumes" "status" "available";
+    FloatingIp "floating IP" "/floating_ips" "floating_ips" "status" "available";
+    Balancer "load balancer" "/load_balancers" "load_balancers" "provisioning_status" "active";
+    Instance "instance" "/instances" "instances" "status" "running";
+    Route "route" "" "routes" "lifecycle_state" "stable";
+}
+
+impl Kind {
+    pub fn service(self) -> Service {
+        if self == Self::Group { Service::ResourceManager } else { Service::Vpc }
+    }
+
+    pub fn state(self, thing: &Value) -> &str {
+        thing[self.readiness().0].text("")
+    }
+
+    pub fn is_ready(self, thing: &Value) -> bool {
+        self.state(thing) == self.readiness().1
+    }
+
+    pub fn is_going(self, thing: &Value) -> bool {
+        matches!(self.state(thing), "deleting" | "delete_pending" | "pending_deletion")
+    }
+
+    fn id_kind(self) -> String {
+        format!("ibm-{self:?}").to_lowercase()
+    }
+}
+
+/// A resource, by the name that it was made or borrowed under.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(kind: Kind, name: &str) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    pub fn id(&self) -> Id {
+        Id::new(&self.kind.id_kind(), &self.name)
+    }
+
+    pub fn of(id: &Id) -> Option<Self> {
+        let (kind, name) = id.parts();
+        Some(Self::new(*Kind::ALL.iter().find(|it| it.id_kind() == kind)?, name))
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind.title(), self.name)
+    }
+
+    pub fn outline(&self) -> Outline {
+        Outline::new(self.id(), LANE, self.title(), Stage::Infrastructure)
+    }
+
+    /// Stands in a request for `{id: …}`, until the id is known.
+    pub fn reference(&self) -> Value {
+        json!({"@": self.id()})
+    }
+
+    pub fn referred_by(value: &Value) -> Option<Self> {
+        Self::of(&serde_json::from_value(value.get("@")?.clone()).ok()?)
+    }
+
+    /// Every reference in a request.
+    pub fn all_in(value: &Value) -> Vec<Self> {
+        match (Self::referred_by(value), value) {
+            (Some(key), _) => vec![key],
+            (_, Value::Object(map)) => map.values().flat_map(Self::all_in).collect(),
+            (_, Value::Array(items)) => items.iter().flat_map(Self::all_in).collect(),
+            _ => Vec::new(),
+        }
+    }
+}

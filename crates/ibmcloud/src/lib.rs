@@ -1,0 +1,305 @@
+//! The `ibmcloud` platform.
+//!
+//! IBM has no request ids and no descriptions, and tags arrive late. So a resource is the cluster's if the ledger has
+//! its id, or noted the intent to make it while its name was still free, or if it has the cluster's tag. An instance
+//! or a route, which the controller makes too, says so itself: a name in it is a digest that holds the cluster's id.
+
+mod api;
+mod belongings;
+mod instances;
+mod kinds;
+mod network;
+mod preflight;
+mod routes;
+mod security;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use futures::future::join_all;
+use seatrial_base::{Failure, Stage};
+use seatrial_check::Spec;
+use seatrial_check::addons::storage::Driver;
+use seatrial_check::cloud::{Cloud, Vendor};
+use seatrial_check::spec::Pool;
+use seatrial_cloud::{CLUSTER_MARK, Demand, Foundation, Instance, Json, Purpose, SshKeys, locked};
+use seatrial_config::Finding;
+use seatrial_config::model::{self, IbmMachine, ProviderSpec};
+use seatrial_engine::{Entries, Id, Outline, Ownership, Resource};
+use seatrial_render::machine_api::NAMESPACE;
+use serde_json::{Value, json};
+
+use crate::api::{Api, Service, status};
+use crate::kinds::{Key, Kind};
+
+/// The key of the API key in the Secret that the Machine controller reads.
+pub const API_KEY: &str = "ibmcloud_api_key";
+
+pub struct Ibm {
+    cloud: Cloud,
+    settings: model::IbmCloud,
+    api: Api,
+    seen: Mutex<Seen>,
+    stock_image: tokio::sync::OnceCell<Option<Value>>,
+}
+
+/// What the last look found, and what was made since.
+#[derive(Default)]
+struct Seen {
+    ledger: Entries,
+
+    zones: Vec<String>,
+    /// Anyone's, by kind and id.
+    things: BTreeMap<(Kind, String), Value>,
+    /// The id of each that was made in this run.
+    made: BTreeMap<Id, String>,
+    /// The CRNs that have the cluster's tag.
+    tagged: HashSet<String>,
+    /// The addresses behind the API's load balancer.
+    members: Vec<String>,
+    /// What the key may not list.
+    denied: Vec<&'static str>,
+}
+
+/// `IC_API_KEY`, as `openshift-install` takes it.
+pub fn api_key_of_user() -> Option<String> {
+    std::env::var("IC_API_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
+}
+
+impl Seen {
+    fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.things
+            .range((kind, String::new())..)
+            .take_while(move |((other, _), _)| *other == kind)
+            .map(|(_, thing)| thing)
+    }
+
+    fn note(&mut self, kind: Kind, thing: &Value) {
+        self.things.insert((kind, thing.text("/id").into()), thing.clone());
+    }
+
+    /// The cloud's id for something that seatrial has made.
+    fn handle(&self, key: &Key) -> Option<&String> {
+        let entry = self.ledger.get(&key.id()).filter(|entry| entry.outline.ownership == Ownership::Made);
+        self.made.get(&key.id()).or(entry.and_then(|entry| entry.outline.handle.as_ref()))
+    }
+}
+
+impl Ibm {
+    pub fn new(cloud: &Cloud, api_key: Option<String>) -> Result<Self> {
+        let Vendor::IbmCloud(settings) = &cloud.vendor else { anyhow::bail!("the cluster is not on IBM Cloud") };
+        Ok(Self {
+            cloud: cloud.clone(),
+            settings: (**settings).clone(),
+            api: Api::new(cloud, api_key)?,
+            seen: Mutex::default(),
+            stock_image: Default::default(),
+        })
+    }
+
+    fn tag(&self) -> String {
+        format!("{CLUSTER_MARK}:{}", self.cloud.cluster_id)
+    }
+
+    fn key(&self, kind: Kind, what: &str) -> Key {
+        Key::new(kind, &self.cloud.name(what))
+    }
+
+    fn group(&self) -> Key {
+        Key::new(Kind::Group, self.settings.resource_group_name.as_ref().unwrap_or(&self.cloud.cluster_id))
+    }
+
+    fn vpc(&self) -> Key {
+        self.settings.vpc_name.as_ref().map_or(self.key(Kind::Vpc, "vpc"), |name| Key::new(Kind::Vpc, name))
+    }
+
+    /// By its id if that is known, as it may have been renamed. Some names are unique only within a VPC.
+    fn find_in<'s>(&self, seen: &'s Seen, key: &Key) -> Option<&'s Value> {
+        if let Some(thing) = seen.handle(key).and_then(|id| seen.things.get(&(key.kind, id.clone()))) {
+            return Some(thing);
+        }
+        let vpc = || self.find_in(seen, &self.vpc()).map(|vpc| &vpc["id"]);
+        let is_here = |thing: &Value| {
+            !matches!(key.kind, Kind::Subnet | Kind::SecurityGroup | Kind::Gateway)
+                || vpc() == Some(&thing["vpc"]["id"])
+        };
+        seen.all(key.kind).find(|thing| thing["name"] == *key.name && is_here(thing))
+    }
+
+    fn find(&self, key: &Key) -> Option<Value> {
+        self.find_in(&locked(&self.seen), key).cloned()
+    }
+
+    /// Under which name the cluster has made this, if it has.
+    fn own_key(&self, seen: &Seen, kind: Kind, thing: &Value) -> Option<Key> {
+        let (named, id) = (Key::new(kind, thing.text("/name")), thing.text("/id"));
+        let made = seen.ledger.values().map(|entry| &entry.outline).filter(|it| it.ownership == Ownership::Made);
+        let handles = made.filter_map(|it| Some((&it.id, it.handle.as_ref()?))).chain(&seen.made);
+        if let Some(key) = handles.filter(|(_, handle)| *handle == id).find_map(|(known, _)| Key::of(known)) {
+            return Some(key);
+        }
+        let entry = seen.ledger.get(&named.id()).map(|entry| &entry.outline);
+        let was_intended = entry.is_some_and(|it| it.ownership == Ownership::Made && it.handle.is_none())
+            && self.find_in(seen, &named).is_some_and(|found| found["id"] == id);
+        // A group takes no tag. But nothing of the cluster's is ever put in a group of this name that is not its own.
+        let holds_ours =
+            || seen.things.values().any(|it| it["resource_group"]["id"] == id && seen.tagged.contains(it.text("/crn")));
+        let is_our_group =
+            kind == Kind::Group && self.settings.resource_group_name.is_none() && named == self.group() && holds_ours();
+        (was_intended || is_our_group || seen.tagged.contains(thing.text("/crn"))).then_some(named)
+    }
+
+    async fn refresh(&self, kind: Kind) -> Result<()> {
+        let paths = match kind {
+            Kind::Prefix => {
+                Vec::from_iter(self.find(&self.vpc()).map(|vpc| format!("/vpcs/{}/address_prefixes", vpc.text("/id"))))
+            }
+            Kind::Route => {
+                self.route_tables().into_iter().map(|(path, _)| path).collect::<HashSet<_>>().into_iter().collect()
+            }
+            _ => vec![kind.path().into()],
+        };
+        let before: HashSet<_> = locked(&self.seen).all(kind).map(|thing| thing.text("/id").to_owned()).collect();
+        let mut things = Vec::new();
+        for path in paths {
+            things.extend(self.api.list(kind, &path, &[]).await?);
+        }
+        // What another task has made meanwhile may be missing from the list.
+        let mut seen = locked(&self.seen);
+        seen.things.retain(|(other, id), _| *other != kind || !before.contains(id));
+        things.iter().for_each(|thing| seen.note(kind, thing));
+        Ok(())
+    }
+
+    async fn require(&self, key: &Key) -> Result<Option<Value>> {
+        if self.find(key).is_none() {
+            self.refresh(key.kind).await?;
+        }
+        Ok(self.find(key))
+    }
+
+    async fn look_at_everything(&self) -> Result<()> {
+        let zones = self.api.get(Service::Vpc, &format!("/regions/{}/zones", self.cloud.region())).await?;
+        let zones = zones.with_context(|| format!("there is no region {}", self.cloud.region()))?;
+        let mut zones: Vec<String> = zones.each("/zones").map(|zone| zone.text("/name").into()).collect();
+        zones.sort();
+        let (inner, outer): (Vec<_>, Vec<_>) =
+            Kind::ALL.iter().partition(|kind| matches!(kind, Kind::Prefix | Kind::Route));
+        let mut denied = Vec::new();
+        for kinds in [outer, inner] {
+            for (kind, outcome) in kinds.iter().zip(join_all(kinds.iter().map(|kind: &Kind| self.refresh(*kind))).await)
+            {
+                match outcome {
+                    Err(error) if status(&error) == Some(403) => denied.push(kind.title()),
+                    other => other?,
+                }
+            }
+        }
+        let tag = self.tag();
+        let (tagged, members) = tokio::try_join!(self.api.tagged(&tag), self.members())?;
+        let mut seen = locked(&self.seen);
+        (seen.zones, seen.members, seen.denied) = (zones, members, denied);
+        seen.tagged.extend(tagged);
+        Ok(())
+    }
+
+    fn denial(&self) -> Option<Failure> {
+        let denied = locked(&self.seen).denied.clone();
+        let failure = Failure::new(Stage::Infrastructure, format!("the API key may not list: {}", denied.join(", ")));
+        (!denied.is_empty()).then(|| failure.help("give its owner the role Editor on VPC Infrastructure Services"))
+    }
+}
+
+#[async_trait]
+impl Foundation for Ibm {
+    async fn look(&self, ledger: &Entries) -> Result<Vec<Instance>> {
+        locked(&self.seen).ledger = ledger.clone();
+        self.look_at_everything().await?;
+        Ok(self.own_instances())
+    }
+
+    async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>> {
+        let is_control_plane = pool.path == seatrial_config::Path::of("controlPlane");
+        let zones = locked(&self.seen).zones.clone();
+        let with_subnet: Vec<_> =
+            zones.iter().filter(|zone| self.subnet(is_control_plane, zone).is_some()).cloned().collect();
+        // Where no zone will do, one stands in, so that the live check says what it lacks.
+        Ok(if with_subnet.is_empty() { zones.into_iter().take(1).collect() } else { with_subnet })
+    }
+
+    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[Demand<'_>]) -> Result<Vec<Finding>> {
+        self.preflight(spec, zones, demands).await
+    }
+
+    fn template(&self, pool: &Pool, is_control_plane: bool, zone: &str) -> ProviderSpec {
+        ProviderSpec::Ibm(Box::new(self.pool_machine(pool, is_control_plane, zone)))
+    }
+
+    fn bastion(&self, _: &str) -> ProviderSpec {
+        ProviderSpec::Ibm(Box::new(self.bastion_machine()))
+    }
+
+    fn resources(
+        self: Arc<Self>,
+        spec: &Spec,
+        control_planes: &[(String, String)],
+        keys: &SshKeys,
+    ) -> Vec<Arc<dyn Resource>> {
+        network::resources(&self, spec, control_planes, keys)
+    }
+
+    fn needs(&self, spec: &ProviderSpec, purpose: Purpose) -> Vec<Id> {
+        let ProviderSpec::Ibm(machine) = spec else { return Vec::new() };
+        let mut keys = vec![
+            self.group(),
+            Key::new(Kind::Subnet, &machine.primary_network_interface.subnet),
+            self.key(Kind::Key, "key"),
+        ];
+        keys.extend(self.security_groups_of(purpose));
+        keys.extend(machine.dedicated_host.iter().map(|name| Key::new(Kind::Host, name)));
+        keys.extend((purpose == Purpose::Bastion).then(|| self.key(Kind::FloatingIp, "bastion")));
+        keys.iter().map(Key::id).collect()
+    }
+
+    fn is_routed(&self, instance: &Instance) -> bool {
+        self.has_routes(instance)
+    }
+
+    fn api_host(&self) -> Option<String> {
+        Some(self.find(&self.key(Kind::Balancer, "api"))?.get("hostname")?.as_str()?.into())
+    }
+
+    fn bind(&self, spec: &mut Spec) {
+        let Some(class) = spec.storage.as_mut().filter(|class| class.driver == Driver::IbmVpc) else { return };
+        let tags: Vec<_> = [self.tag()].into_iter().chain(class.parameters.remove("tags")).collect();
+        class.parameters.insert("tags".into(), tags.join(","));
+        let settings = [
+            ("iam_client_id", "bx".into()),
+            ("iam_client_secret", "bx".into()),
+            ("provider_type", "g2".into()),
+            ("g2_token_exchange_endpoint_url", self.api.root(Service::Iam)),
+            ("g2_riaas_endpoint_url", self.api.root(Service::Vpc).trim_end_matches("/v1").into()),
+            ("g2_resource_group_id", self.find(&self.group()).unwrap_or_default().text("/id").into()),
+            ("g2_api_key", self.api.key.clone().unwrap_or_default()),
+        ];
+        let lines: String =
+            settings.iter().map(|(key, value): &(_, String)| format!("{key} = {}\n", json!(value))).collect();
+        class.credentials.get_or_insert(format!("[vpc]\n{lines}"));
+    }
+
+    fn objects(&self) -> Vec<Value> {
+        let key = self.api.key.as_deref().unwrap_or_default();
+        vec![seatrial_render::secret(NAMESPACE, IbmMachine::CREDENTIALS, &[(API_KEY, key)])]
+    }
+
+    async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>> {
+        self.denial().map_or(Ok(()), Err)?;
+        self.owned_and_lent(with_volumes).await
+    }
+
+    async fn delete(&self, outline: &Outline) -> Result<Option<String>> {
+        self.delete_thing(outline).await
+    }
+}

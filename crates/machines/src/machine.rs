@@ -1,0 +1,294 @@
+//! A Machine: its instance, route and Node, made in that order and removed in the reverse.
+
+use anyhow::{Context, Result, bail};
+use ipnet::Ipv4Net;
+use seatrial_api::drain::{self, Cause, node_path};
+use seatrial_api::{is_ready, name_of};
+use seatrial_base::digest;
+use seatrial_cloud::{Instance, Json, Marks, Order, Purpose, Rejected, SshKeys, State};
+use seatrial_config::MachineDocument;
+use seatrial_render::keys::JOINING_GROUP;
+use seatrial_render::machine_api::{CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET};
+use seatrial_render::{Layout, api_path, paths, secret};
+use serde_json::{Value, json};
+use time::format_description::well_known::Rfc3339;
+use time::{Duration, OffsetDateTime};
+
+use crate::controller::View;
+use crate::join::{self, Invitation};
+use crate::recipe::Recipe;
+
+const TOKEN_LIFE: Duration = Duration::minutes(30);
+const STATE: &str = "machine.openshift.io/instance-state";
+const SKIP_DRAIN: &str = "machine.openshift.io/exclude-node-draining";
+
+struct Job<'a> {
+    view: &'a View<'a>,
+    name: String,
+    object: Value,
+}
+
+/// Takes a Machine as far as it goes for now. Returns whether it is at rest.
+pub(crate) async fn advance<'a>(view: &'a View<'a>, object: Value) -> Result<bool> {
+    let mut job = Job { view, name: name_of(&object).into(), object };
+    if !job.object["metadata"]["deletionTimestamp"].is_null() {
+        return job.remove().await;
+    }
+    if job.object["status"]["phase"] == "Failed" {
+        return Ok(true);
+    }
+    match job.provide().await {
+        Err(error) => {
+            let mut status = json!({"errorMessage": format!("{error:#}")});
+            if error.downcast_ref::<Rejected>().is_none() {
+                job.set_status(status).await?;
+                return Err(error);
+            }
+            let had_instance = !job.object["status"]["addresses"].is_null();
+            (status["phase"], status["errorReason"]) =
+                ("Failed".into(), if had_instance { "InstanceMissing" } else { "InvalidConfiguration" }.into());
+            job.revoke_token().await?;
+            job.set(json!({"metadata": {"annotations": {STATE: "Unknown"}}})).await?;
+            job.set_status(status).await.map(|()| true)
+        }
+        done => done,
+    }
+}
+
+/// Whether a merge patch would change nothing.
+fn holds(object: &Value, patch: &Value) -> bool {
+    patch.as_object().map_or(object == patch, |map| map.iter().all(|(key, inner)| holds(&object[key], inner)))
+}
+
+impl Job<'_> {
+    async fn patch(&mut self, subresource: &str, patch: Value) -> Result<()> {
+        if !holds(&self.object, &patch) {
+            let path = format!("{}{subresource}", api_path(&self.object));
+            self.object = self.view.api.merge(&path, &patch).await?.context("it is gone")?;
+        }
+        Ok(())
+    }
+
+    async fn set(&mut self, patch: Value) -> Result<()> {
+        self.patch("", patch).await
+    }
+
+    async fn set_status(&mut self, status: Value) -> Result<()> {
+        self.patch("/status", json!({"status": status})).await
+    }
+
+    /// A control plane or the bastion is no Machine's to take, whatever the Machine is called.
+    fn instance(&self) -> Option<&Instance> {
+        self.view.instances.get(&self.name).filter(|it| matches!(it.marks.purpose, Purpose::Pool | Purpose::Users))
+    }
+
+    fn pod_subnet(&self) -> Option<Ipv4Net> {
+        self.instance().map(|it| it.marks.pod_subnet).or(self
+            .object
+            .text("/status/providerStatus/podSubnet")
+            .parse()
+            .ok())
+    }
+
+    async fn provide(&mut self) -> Result<bool> {
+        let mut finalizers = self.object["metadata"]["finalizers"].texts();
+        if !finalizers.contains(&FINALIZER) {
+            finalizers.push(FINALIZER);
+            self.set(json!({"metadata": {"finalizers": finalizers}})).await?;
+        }
+        let machine = seatrial_check::machine(&self.object).map_err(Rejected)?;
+        let was_provisioned = !self.object["status"]["addresses"].is_null();
+        let instance = match self.instance().filter(|it| it.state != State::Gone).cloned() {
+            Some(instance) if was_provisioned || instance.state == State::Running => instance,
+            None if was_provisioned || machine.spec.provider_id.is_some() => {
+                bail!(Rejected("its instance is gone".into()))
+            }
+            None if self.instance().is_none()
+                && (self.view.nodes.contains_key(&self.name) || self.view.instances.contains_key(&self.name)) =>
+            {
+                bail!(Rejected("a node or instance of this name exists, and is not this Machine's".into()))
+            }
+            _ => self.launch(&machine).await?,
+        };
+        let (cloud, node) = (self.view.compute.cloud(), self.view.nodes.get(&self.name));
+        if !was_provisioned && cloud.is_routed {
+            self.view.compute.route(&instance).await?;
+        }
+        self.set_node(&machine, &instance, node).await?;
+
+        let labels = json!({
+            CLUSTER_LABEL: cloud.cluster_id,
+            "machine.openshift.io/instance-type": instance.instance_type,
+            "machine.openshift.io/region": cloud.region(),
+            "machine.openshift.io/zone": instance.zone,
+        });
+        let state = format!("{:?}", instance.state).to_uppercase();
+        let annotations = json!({STATE: state});
+        self.set(json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"providerID": instance.provider_id}})).await?;
+        let joined = node.filter(|node| !node.text("/status/nodeInfo/kubeletVersion").is_empty());
+        let has_joined = joined.is_some() || self.object["status"]["phase"] == "Running";
+        if has_joined && self.object["status"]["phase"] != "Running" {
+            self.revoke_token().await?;
+        }
+        let mut status = json!({
+            "phase": if has_joined { "Running" } else { "Provisioned" },
+            "addresses": [{"type": "InternalIP", "address": instance.address}],
+            "providerStatus": {"instanceId": instance.name, "instanceState": state, "podSubnet": instance.marks.pod_subnet},
+            "errorMessage": null,
+        });
+        if let Some(node) = joined {
+            status["nodeRef"] = json!({"kind": "Node", "name": self.name, "uid": node["metadata"]["uid"]});
+        }
+        let created = OffsetDateTime::parse(self.object.text("/metadata/creationTimestamp"), &Rfc3339)?;
+        let is_young = OffsetDateTime::now_utc() - created < TOKEN_LIFE;
+        if !has_joined && !is_young {
+            status["errorMessage"] =
+                "the instance has not joined within half an hour: read its serial log, and delete this Machine".into();
+        }
+        self.set_status(status).await?;
+        Ok(node.is_some_and(is_ready) || !is_young)
+    }
+
+    async fn launch(&mut self, machine: &MachineDocument) -> Result<Instance> {
+        let (view, name) = (self.view, self.name.clone());
+        let recipe = Recipe::read(view.api, machine.provider.recipe()).await?;
+        let promised = view.promised.borrow().get(&name).copied();
+        let pod_subnet =
+            self.instance().map(|it| it.marks.pod_subnet).or(promised).map_or_else(|| self.free_subnet(&recipe), Ok)?;
+        view.promised.borrow_mut().insert(name.clone(), pod_subnet);
+        self.set_status(json!({"phase": "Provisioning", "providerStatus": {"podSubnet": pod_subnet}})).await?;
+
+        // The token follows from the Machine, so an instance from an earlier try holds the same one.
+        let signing_key = std::fs::read_to_string(paths::pki("sa.key"))?;
+        let hidden = &digest::of(format!("{} {signing_key}", self.object.text("/metadata/uid")))[..16];
+        let (id, expiry) =
+            (self.token_id(), (OffsetDateTime::now_utc() + TOKEN_LIFE).replace_nanosecond(0)?.format(&Rfc3339)?);
+        let entries = [
+            ("token-id", id.as_str()),
+            ("token-secret", hidden),
+            ("expiration", &expiry),
+            ("usage-bootstrap-authentication", "true"),
+            ("auth-extra-groups", &format!("{JOINING_GROUP}{name}")),
+        ];
+        let mut token = secret("kube-system", &format!("bootstrap-token-{id}"), &entries);
+        token["type"] = "bootstrap.kubernetes.io/token".into();
+        view.api.apply(&token).await?;
+
+        let invitation = Invitation {
+            node: &name,
+            pod_subnet,
+            token: format!("{id}.{hidden}"),
+            recipe_name: machine.provider.recipe(),
+            login_user: view.compute.login_user(),
+        };
+        let script = Some(join::script(invitation, &recipe)?);
+        let set = self.object["metadata"]["annotations"][POOL_SET].text("");
+        let is_a_pools = self.object.each("/metadata/ownerReferences").any(|owner| owner["name"] == set);
+        let marks =
+            Marks::new(if is_a_pools { Purpose::Pool } else { Purpose::Users }, set, &machine.provider, pod_subnet);
+        let order = Order { name, spec: machine.provider.clone(), marks, guest_keys: Vec::new(), script };
+        view.compute.launch(&order, &SshKeys::new(&signing_key)).await
+    }
+
+    /// From the top, as `apply` takes them from the bottom.
+    fn free_subnet(&self, recipe: &Recipe) -> Result<Ipv4Net> {
+        let of_nodes = self.view.nodes.values().filter_map(|node| node.text("/spec/podCIDR").parse().ok());
+        let of_instances = self.view.instances.values().map(|instance| instance.marks.pod_subnet);
+        let used = of_nodes.chain(of_instances).chain(self.view.promised.borrow().values().copied()).collect();
+        Layout::free_subnets(&recipe.spec, used)
+            .next_back()
+            .context(Rejected("every pod subnet of the cluster is in use".into()))
+    }
+
+    fn token_id(&self) -> String {
+        digest::of(self.object.text("/metadata/uid"))[..6].into()
+    }
+
+    async fn revoke_token(&self) -> Result<()> {
+        self.view
+            .api
+            .delete(&format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", self.token_id()))
+            .await
+    }
+
+    /// The Node is there before its kubelet, so it is never without its taints. Labels and taints are only ever added.
+    async fn set_node(&self, machine: &MachineDocument, instance: &Instance, live: Option<&Value>) -> Result<()> {
+        let (spec, placement) = (&machine.spec, instance.placement(self.view.compute.cloud()));
+        let role = [("node-role.kubernetes.io/worker".to_owned(), String::new())];
+        let labels: Value = role.into_iter().chain(placement.labels).chain(spec.metadata.labels.clone()).collect();
+        let link = ("machine.openshift.io/machine".to_owned(), format!("{NAMESPACE}/{}", self.name));
+        let annotations: Value = spec.metadata.annotations.clone().into_iter().chain([link]).collect();
+        let mut taints: Vec<_> = live.iter().flat_map(|node| node.each("/spec/taints")).cloned().collect();
+        let present = taints.len();
+        for taint in self.object.each("/spec/taints") {
+            let is_new = !taints.iter().any(|it| it["key"] == taint["key"] && it["effect"] == taint["effect"]);
+            taints.extend(is_new.then(|| taint.clone()));
+        }
+        let mut node = json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": self.name, "labels": labels, "annotations": annotations},
+            "spec": {"podCIDR": instance.marks.pod_subnet, "providerID": instance.provider_id, "taints": taints},
+        });
+        match live {
+            None => self.view.api.create(&node).await.map(drop),
+            Some(live) if taints.len() == present && holds(&live["metadata"], &node["metadata"]) => Ok(()),
+            Some(live) => {
+                node["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+                self.view.api.merge(&node_path(&self.name), &node).await.map(drop)
+            }
+        }
+    }
+
+    async fn remove(&mut self) -> Result<bool> {
+        let others: Vec<String> = self.object["metadata"]["finalizers"]
+            .texts()
+            .into_iter()
+            .filter(|it| *it != FINALIZER)
+            .map(Into::into)
+            .collect();
+        if others.len() == self.object.each("/metadata/finalizers").count() {
+            return Ok(true);
+        }
+        self.set_status(json!({"phase": "Deleting"})).await?;
+        let (view, instance) = (self.view, self.instance().cloned());
+        let has_hook = |object: &Value, kind: &str| object["spec"]["lifecycleHooks"][kind].each("").next().is_some();
+        let provider_id = instance.as_ref().map_or(self.object.text("/spec/providerID"), |it| &it.provider_id);
+        let is_its_node = |node: &Value| {
+            node["spec"]["providerID"] == provider_id
+                && node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"].is_null()
+        };
+        let has_node = view.nodes.get(&self.name).is_some_and(is_its_node);
+        if has_node && self.object["metadata"]["annotations"][SKIP_DRAIN].is_null() {
+            if has_hook(&self.object, "preDrain") {
+                return Ok(true);
+            }
+            let waiting = drain::round(view.api, &self.name, Cause::Removal).await?;
+            self.set_status(json!({"errorMessage": waiting})).await?;
+            if waiting.is_some() {
+                return Ok(false);
+            }
+        }
+        if has_hook(&self.object, "preTerminate") {
+            return Ok(true);
+        }
+        self.revoke_token().await?;
+        let is_anothers = |pods: &Ipv4Net| {
+            let holders = view.instances.values().map(|it| (&it.name, it.marks.pod_subnet));
+            holders
+                .chain(view.promised.borrow().iter().map(|(name, it)| (name, *it)))
+                .any(|(name, it)| it == *pods && *name != self.name)
+        };
+        if let Some(pods) = self.pod_subnet().filter(|pods| view.compute.cloud().is_routed && !is_anothers(pods)) {
+            view.compute.unroute(pods).await?;
+        }
+        if let Some(instance) = &instance {
+            view.compute.terminate(instance).await?;
+        }
+        if has_node {
+            view.api.delete(&node_path(&self.name)).await?;
+        }
+        view.promised.borrow_mut().remove(&self.name);
+        view.api.merge(&api_path(&self.object), &json!({"metadata": {"finalizers": others}})).await.map(|_| true)
+    }
+}

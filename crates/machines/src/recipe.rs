@@ -1,0 +1,69 @@
+//! What a new worker installs. `apply` keeps one recipe per pool in a Secret, where only a joining machine may read it.
+
+use anyhow::Result;
+use seatrial_api::Api;
+use seatrial_artifacts::Stored;
+use seatrial_base::Artifact;
+use seatrial_check::spec::Pool;
+use seatrial_check::{Component, Spec};
+use seatrial_node::Artifacts;
+use seatrial_render::machine_api::{self, NAMESPACE};
+use seatrial_render::{Blueprint, Keyring, Node};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const KEY: &str = "userData";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Recipe {
+    /// With one pool, and nothing that only a control plane may know.
+    pub spec: Spec,
+    pub keys: Keyring,
+    pub control_planes: Vec<Node>,
+    pub artifacts: Vec<(Artifact, Stored)>,
+}
+
+impl Recipe {
+    pub async fn read(api: &Api, name: &str) -> Result<Self> {
+        // The parser's own message could quote a secret.
+        serde_json::from_slice(&crate::secret(api, name, KEY).await?)
+            .map_err(|_| anyhow::anyhow!("the Secret {name} is damaged"))
+    }
+}
+
+/// The Secrets.
+pub fn recipes(blueprint: &Blueprint, artifacts: &Artifacts) -> Result<Vec<Value>> {
+    let Some(cloud) = blueprint.spec.cloud() else { return Ok(Vec::new()) };
+    let mut spec = Spec { storage: None, releases: Vec::new(), secrets: Default::default(), ..blueprint.spec.clone() };
+    spec.components.retain(|component, _| matches!(component, Component::Containerd | Component::KubeProxy));
+    (spec.artifacts.mirror, spec.artifacts.agent, spec.artifacts.bundle) = (None, None, None);
+    let of_nodes =
+        artifacts.iter().filter(|((artifact, arch), _)| *arch == cloud.arch && *artifact != Artifact::Kubectl);
+    let mut artifacts: Vec<_> = of_nodes.map(|((artifact, _), stored)| (*artifact, stored.clone())).collect();
+    artifacts.sort_by_key(|(artifact, _)| *artifact);
+    let secret = |(name, pool): (String, Option<usize>)| {
+        let pools = &blueprint.spec.pools;
+        let kubelet = pool.map_or(&blueprint.spec.components[&Component::Kubelet], |at| &pools[at].kubelet).clone();
+        let (path, machines, labels, taints) = Default::default();
+        let pool = Pool {
+            name: name.clone(),
+            path,
+            arch: None,
+            machines,
+            labels,
+            taints,
+            kubelet,
+            max_unavailable: 1,
+            hardware: None,
+        };
+        let recipe = Recipe {
+            spec: Spec { pools: vec![pool], ..spec.clone() },
+            keys: blueprint.keys.public(),
+            control_planes: blueprint.layout.control_planes().cloned().collect(),
+            artifacts: artifacts.clone(),
+        };
+        Ok(seatrial_render::secret(NAMESPACE, &name, &[(KEY, &serde_json::to_string(&recipe)?)]))
+    };
+    machine_api::recipes(&blueprint.spec).into_iter().map(secret).collect()
+}

@@ -1,0 +1,97 @@
+//! `backup`, `restore`, `certs`, `bundle` and `gather`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use seatrial_base::{count, files};
+use seatrial_cluster::{Approvals, Certificate, Certificates, Context, Folder, Installed, Restoration, Review, moment};
+use seatrial_render::keys::now;
+
+use crate::check;
+use crate::commands::located;
+
+pub async fn backup(folder: &Folder, context: &Context, file: &Path, recipients: &[String]) -> Result<String> {
+    let _lock = folder.lock(false)?;
+    let proof = Installed::open(folder, context)?.back_up(file, recipients).await?;
+    let proved = match proof.secrets {
+        Some(secrets) => {
+            format!("An API server has read {} and {} from it.", count(proof.nodes, "node"), count(secrets, "Secret"))
+        }
+        None => "etcd has started on it. Its Secrets need your key service, so no API server has read them.".into(),
+    };
+    let care = if recipients.is_empty() { "It holds the cluster's keys, and is not encrypted.\n" } else { "" };
+    Ok(format!("Wrote {}. {proved}\n{care}", file.display()))
+}
+
+pub async fn restore(
+    folder: &Folder,
+    context: &Context,
+    file: &Path,
+    identity: Option<&Path>,
+    approvals: &Approvals,
+) -> Result<String> {
+    files::make_folder(&folder.0, 0o755)?;
+    let _lock = folder.lock(true)?;
+    let restoration = Restoration::begin(file, identity, folder, context, approvals)?;
+    let review = restoration.review(folder, context).await?;
+    context.progress.clear();
+    let cluster = check::accepted(review)?.cluster.context("the file describes no cluster that can be restored")?;
+    let result = restoration.carry_out(cluster, approvals).await?;
+    Ok(format!("{result}\n`seatrial plan` shows how it differs from the file.\n"))
+}
+
+fn left(certificate: &Certificate) -> String {
+    match certificate.expires - now() {
+        ..=0 => "ended".into(),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+pub async fn certificates(folder: &Folder, context: &Context) -> Result<String> {
+    let _lock = folder.lock(false)?;
+    let all = located(folder, context).await?.certificates().await?;
+    all.unasked.iter().for_each(|reason| context.progress.note(&format!("not listed: {reason}")));
+    warn_of_certificates(&all, context);
+    let width = all.listed.iter().map(|it| it.holder.len()).max().unwrap_or(0).max("HOLDER".len());
+    let row = |[holder, name, ends, left, renewer]: [&str; 5]| {
+        format!("{holder:width$}  {name:27}  {ends:23}  {left:9}  {renewer}\n")
+    };
+    let rows = all.listed.iter().map(|it| row([&it.holder, &it.name, &moment(it.expires), &left(it), it.renewed_by]));
+    Ok([row(["HOLDER", "CERTIFICATE", "ENDS", "LEFT", "RENEWED BY"])].into_iter().chain(rows).collect())
+}
+
+pub fn warn_of_certificates(all: &Certificates, context: &Context) {
+    let overdue: Vec<_> = all.listed.iter().filter(|it| it.is_overdue).collect();
+    let Some(first) = overdue.iter().min_by_key(|it| it.expires) else { return };
+    let way_out = match first.renewed_by {
+        "nothing" => "an authority cannot be renewed, so move to a new cluster before then",
+        _ => "`seatrial certs renew` replaces them",
+    };
+    let (number, when) = (count(overdue.len(), "certificate"), moment(first.expires));
+    context.progress.note(&format!(
+        "{number} past renewal; the first, {} on {}, lasts until {when}; {way_out}",
+        first.name, first.holder
+    ));
+}
+
+pub async fn bundle(folder: &Folder, context: &Context, file: &Path) -> Result<String> {
+    let _lock = folder.lock(false)?;
+    let bundled = check::accepted(Review::for_bundle(&folder.config(), context)?)?.write_bundle(file).await?;
+    let images = match &bundled.images[..] {
+        [] => "The cluster needs no image from a registry.".into(),
+        images => {
+            format!("These images are not in it; mirror them, or use `seatrial image load`:\n  {}", images.join("\n  "))
+        }
+    };
+    Ok(format!("Wrote {} ({} MiB). Name it as `artifacts.bundle`.\n{images}\n", file.display(), bundled.bytes >> 20))
+}
+
+pub async fn gather(folder: &Folder, context: &Context, file: Option<PathBuf>) -> Result<String> {
+    let stamp: String = moment(now()).chars().filter(char::is_ascii_digit).collect();
+    let file = file.unwrap_or_else(|| folder.0.join(format!("gather-{stamp}.tar.gz")));
+    let gaps = Installed::open(folder, context)?.gather(&file).await?;
+    gaps.iter().for_each(|gap| context.progress.note(&format!("not collected: {gap}")));
+    Ok(format!("Wrote {}.\n", file.display()))
+}
