@@ -4,7 +4,7 @@ set -euo pipefail
 
 packages=(build-essential ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables slirp4netns)
 if [[ $1 == test ]]; then
-  packages+=(ansible-core apache2-utils curl openssh-client procps python3-jsonschema shellcheck time)
+  packages+=(ansible-core apache2-utils curl openssh-client procps python3-jsonschema python3-pip shellcheck time)
 fi
 
 as_root() {
@@ -32,4 +32,11 @@ if [[ $needs_registry ]]; then
   (cd "$scratch" && apt-get download -qq docker-registry && dpkg -x ./*.deb registry)
   mkdir -p "$2"
   mv "$scratch/registry" "$registry"
+fi
+
+requirements=$(dirname "$0")/requirements.txt
+if [[ $1 == test ]] && ! cmp -s "$requirements" "$2/python/requirements.txt"; then
+  rm -rf "$2/python"
+  python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --target "$2/python" -r "$requirements"
+  cp "$requirements" "$2/python"
 fi

@@ -1,0 +1,28 @@
+use std::collections::HashMap;
+
+/// The longest chains of operations that had to follow one another, as the requests' own references show.
+#[derive(Default)]
+pub struct Chains {
+    made: HashMap<String, u32>,
+    removed: HashMap<String, u32>,
+    references: HashMap<String, Vec<String>>,
+    pub longest_creation: u32,
+    pub longest_deletion: u32,
+}
+
+impl Chains {
+    /// `operations` is 0 for what is ready at once.
+    pub(crate) fn made(&mut self, thing: &str, references: Vec<String>, operations: u32) {
+        let length = operations + references.iter().filter_map(|other| self.made.get(other)).max().unwrap_or(&0);
+        self.longest_creation = self.longest_creation.max(length);
+        self.made.insert(thing.into(), length);
+        self.references.insert(thing.into(), references);
+    }
+
+    pub(crate) fn removed(&mut self, thing: &str, operations: u32) {
+        let holders = self.references.iter().filter(|(_, references)| references.iter().any(|it| it == thing));
+        let length = operations + holders.filter_map(|(holder, _)| self.removed.get(holder)).max().unwrap_or(&0);
+        self.longest_deletion = self.longest_deletion.max(length);
+        self.removed.insert(thing.into(), length);
+    }
+}
