@@ -101,10 +101,14 @@ impl Ibm {
 
     pub(crate) async fn owned_and_lent(&self, with_volumes: bool) -> Result<Vec<Outline>> {
         let own_group = self.find(&self.group()).filter(|_| self.settings.resource_group_name.is_none());
-        let others = match own_group {
-            Some(group) => self.other_contents(group.text("/id")).await?,
-            None => Vec::new(),
-        };
+        let mut others = Vec::new();
+        if let Some(group) = own_group {
+            others = self.other_contents(group.text("/id")).await?;
+            // Without a ledger it is known by what it holds, which goes before it does.
+            let mut seen = locked(&self.seen);
+            let key = self.own_key(&seen, Kind::Group, &group);
+            seen.made.extend(key.map(|key| (key.id(), group.text("/id").into())));
+        }
         let seen = locked(&self.seen);
         let mut items = self.items(&seen, with_volumes);
         loop {

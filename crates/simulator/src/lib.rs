@@ -10,7 +10,7 @@ mod ground;
 pub mod ibm;
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -66,6 +66,12 @@ pub type Hook = Box<dyn FnMut(&Request, bool) -> Option<Fault> + Send>;
 
 /// One provider's state and rules.
 pub trait Cloud: Send + Sized + 'static {
+    /// The platform's name in the file.
+    const NAME: &str;
+    /// What the platform's section must say, and the services that it must be told the address of.
+    fn settings() -> (String, &'static [&'static str]);
+    /// The variable with made-up credentials. A file that they need goes into `folder`.
+    fn login(folder: &Path) -> (&'static str, String);
     /// `None` holds the request until something has happened.
     fn handle(&mut self, request: &Request) -> Option<Reply>;
 
@@ -81,6 +87,7 @@ pub trait Cloud: Send + Sized + 'static {
     /// An instance has made its SSH host key.
     fn publish_host_key(&mut self, _instance: &str, _key: &str) {}
 
+    fn chains(&mut self) -> &mut Chains;
     /// All that a user would see in the account, for comparing before and after.
     fn inventory(&self) -> Vec<String>;
 }
@@ -150,6 +157,20 @@ impl<C: Cloud> Simulator<C> {
 
     pub fn url(&self) -> String {
         format!("http://{ADDRESS}")
+    }
+
+    /// The start of an install-config for this cloud. `more` are further entries of the platform's section.
+    pub fn config(&self, name: &str, more: &str) -> String {
+        let (settings, services) = C::settings();
+        let endpoints: Vec<_> =
+            services.iter().map(|name| format!("{{name: {name}, url: '{}'}}", self.url())).collect();
+        let more: String = more.lines().map(|line| format!("    {line}\n")).collect();
+        format!(
+            "apiVersion: v1\nmetadata: {{name: {name}}}\nartifacts: {{source: packages}}\nplatform:\n  {}:\n{settings}    \
+             serviceEndpoints: [{}]\n{more}",
+            C::NAME,
+            endpoints.join(", ")
+        )
     }
 
     pub fn state(&self) -> MutexGuard<'_, C> {

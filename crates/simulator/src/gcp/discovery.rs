@@ -71,7 +71,8 @@ impl Discovery {
         let literal = |method: &&Method| method.segments.iter().filter(|it| !it.starts_with('{')).count();
         let method = self.methods.iter().filter(fits).max_by_key(literal).ok_or("no such method")?;
         let (document, parameters) = (&self.documents[method.document], &method.description["parameters"]);
-        for (name, _) in &request.query {
+        // `$apiVersion` is one of Google's system parameters, which the documents leave out.
+        for (name, _) in request.query.iter().filter(|(name, _)| name != "$apiVersion") {
             if parameters[name]["location"] != "query" && document["parameters"][name.trim_start_matches('$')].is_null()
             {
                 return Err(format!("{} has no parameter {name}", method.id));

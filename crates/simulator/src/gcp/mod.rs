@@ -7,6 +7,8 @@ mod identity;
 mod world;
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use seatrial_cloud::Json;
@@ -49,7 +51,7 @@ pub struct Gcp {
     pub exhausted: Vec<String>,
     /// Requests that disagree with Google's documents.
     pub violations: Vec<String>,
-    pub chains: Chains,
+    chains: Chains,
 }
 
 fn refusal(status: u16, reason: &str, message: &str) -> Reply {
@@ -98,14 +100,6 @@ impl Simulator<Gcp> {
             chains,
         };
         Self::start(cloud, options)
-    }
-
-    /// A service account's key file, with a key that is made up here.
-    pub fn credentials(&self) -> String {
-        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).expect("a key is made").serialize_pem();
-        let email = format!("installer@{PROJECT}.iam.gserviceaccount.com");
-        let file = json!({"type": "service_account", "project_id": PROJECT, "private_key_id": "1", "private_key": key, "client_email": email});
-        file.to_string()
     }
 }
 
@@ -164,6 +158,25 @@ impl Gcp {
 }
 
 impl Cloud for Gcp {
+    const NAME: &str = "gcp";
+
+    fn settings() -> (String, &'static [&'static str]) {
+        (format!("    projectID: {PROJECT}\n    region: {REGION}\n"), &["compute", "iam", "cloudresourcemanager"])
+    }
+
+    fn login(folder: &Path) -> (&'static str, String) {
+        static KEY: LazyLock<String> = LazyLock::new(|| {
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).expect("a key is made").serialize_pem()
+        });
+        let (email, path) = (format!("installer@{PROJECT}.iam.gserviceaccount.com"), folder.join("key.json"));
+        let file = json!({"type": "service_account", "project_id": PROJECT, "private_key_id": "1", "private_key": *KEY, "client_email": email});
+        std::fs::write(&path, file.to_string()).expect("the folder exists");
+        ("GOOGLE_APPLICATION_CREDENTIALS", path.display().to_string())
+    }
+
+    fn chains(&mut self) -> &mut Chains {
+        &mut self.chains
+    }
     fn handle(&mut self, request: &Request) -> Option<Reply> {
         self.answer(request).map_or_else(Some, |body| body.map(|body| Reply(200, body)))
     }

@@ -40,7 +40,7 @@ pub struct Ibm {
     pub role: &'static str,
     /// Zones that have no instance to give.
     pub exhausted: Vec<String>,
-    pub chains: Chains,
+    chains: Chains,
 }
 
 fn refusal(status: u16, code: &str, message: &str) -> Reply {
@@ -147,6 +147,22 @@ impl Ibm {
 }
 
 impl Cloud for Ibm {
+    const NAME: &str = "ibmcloud";
+
+    fn settings() -> (String, &'static [&'static str]) {
+        (
+            format!("    region: {REGION}\n"),
+            &["IAM", "VPC", "ResourceManager", "ResourceController", "GlobalTagging", "GlobalSearch"],
+        )
+    }
+
+    fn login(_: &std::path::Path) -> (&'static str, String) {
+        ("IC_API_KEY", API_KEY.into())
+    }
+
+    fn chains(&mut self) -> &mut Chains {
+        &mut self.chains
+    }
     fn handle(&mut self, request: &Request) -> Option<Reply> {
         Some(self.answer(request).unwrap_or_else(|refusal| refusal))
     }

@@ -10,7 +10,7 @@ use seatrial_artifacts::Cache;
 use seatrial_base::progress::Silent;
 use seatrial_local::{Local, NetworkSettings, Site};
 
-use super::{BINARY, Outcome, Project, block_on, isolate, sh};
+use super::{BINARY, Outcome, Project, assert_same_lines, block_on, isolate, sh};
 
 pub const NETWORK: &str = "10.77.0.0/24";
 /// The test's own address among the hosts.
@@ -98,12 +98,7 @@ impl Hosts {
 
     #[track_caller]
     pub fn assert_as_before(&self, host: u8, before: &str) {
-        let now = self.inventory(host);
-        assert!(
-            now == before,
-            "host{host}:\n{}",
-            similar::TextDiff::from_lines(before, &now).unified_diff().context_radius(0)
-        );
+        assert_same_lines(before, &self.inventory(host));
     }
 
     /// A folder with the login's key and the hosts' keys, and `rest` after the platform.

@@ -1,3 +1,4 @@
+pub mod cloud;
 pub mod hosts;
 pub mod mirror;
 pub mod writer;
@@ -23,11 +24,16 @@ pub struct Outcome {
     pub stderr: String,
 }
 
-impl Outcome {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")).into()
     }
 
     #[track_caller]
@@ -247,6 +253,23 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(200));
     }
+}
+
+#[track_caller]
+pub fn assert_same_lines(before: &str, now: &str) {
+    assert!(now == before, "{}", similar::TextDiff::from_lines(before, now).unified_diff().context_radius(0));
+}
+
+/// All of `0..count` under `make soak`, and otherwise `few` of them, always the same.
+pub fn sample(count: usize, few: usize) -> Vec<usize> {
+    use proptest::strategy::{Strategy, ValueTree};
+    let size = if is_soak() { count } else { few.min(count) };
+    let chosen = proptest::sample::subsequence(Vec::from_iter(0..count), size);
+    chosen.new_tree(&mut proptest::test_runner::TestRunner::deterministic()).unwrap().current()
+}
+
+pub fn is_soak() -> bool {
+    std::env::var_os("SEATRIAL_SOAK").is_some()
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
