@@ -6,14 +6,16 @@ export SEATRIAL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/seatrial
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 RELEASE := $(TARGET)/release/seatrial
 DEBUG := $(TARGET)/debug/seatrial
-KEPT := SEATRIAL_CACHE,SHARED,CHARTS,http_proxy,https_proxy,no_proxy
+PYTHON := $(TARGET)/tmp/python
+KEPT := SEATRIAL_CACHE,SEATRIAL_SOAK,SHARED,CHARTS,RUNS,http_proxy,https_proxy,no_proxy
 ifneq ($(shell id -u),0)
 SUDO := sudo --preserve-env=$(KEPT)
 # Cargo builds as you, and runs only the test programs through sudo.
 AS_ROOT := --config "target.'cfg(all())'.runner = ['sudo', '--preserve-env=$(KEPT)']"
 endif
+TEST := cargo test --workspace --locked --no-fail-fast $(AS_ROOT)
 
-.PHONY: try test lint conformance public-charts bench soak reference
+.PHONY: try test test-gcp test-ibmcloud lint conformance public-charts bench soak deb reference tools release
 
 try:
 	@scripts/packages.sh run
@@ -28,35 +30,48 @@ try:
 
 test: lint
 	@echo "The tests need root: they start real clusters, in network namespaces of their own."
-	cargo test --workspace --locked --no-fail-fast $(AS_ROOT)
+	$(TEST)
 
-lint:
-	@scripts/packages.sh test $(TARGET)/tmp
+test-gcp test-ibmcloud: test-%: tools
+	@echo "The tests need root: they start real clusters, in network namespaces of their own."
+	$(TEST) --test it $*:: -- --include-ignored --skip conformance
+
+lint: tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run scripts/*.sh crates/*/src/*.sh
+	$(PYTHON)/bin/ruff check --no-cache crates
+	$(PYTHON)/bin/ruff format --no-cache --check crates
+	PYTHONPATH=$(PYTHON) python3 -m mypy --cache-dir=/dev/null --strict --ignore-missing-imports --follow-imports=skip crates/simulator/src
 
-conformance:
-	@scripts/packages.sh test $(TARGET)/tmp
-	cargo test --workspace --locked --test openshift -- --ignored
-	cargo test --workspace --locked --no-run
+conformance: tools
+	$(TEST) --test openshift -- --ignored
+	$(TEST) --test it conformance -- --ignored
 	scripts/conformance.sh $(DEBUG)
 
 # CHARTS names a folder of unpacked charts.
 public-charts:
-	cargo test --workspace --locked $(AS_ROOT) --test it public_charts -- --ignored --nocapture
+	$(TEST) --test it public_charts -- --ignored --nocapture
 
-bench:
-	@scripts/packages.sh test $(TARGET)/tmp
-	cargo build --release --locked
+# PARTS picks some of create, checks, scale and clouds.
+bench: tools release
 	@echo "The benchmarks need root: they start real clusters."
-	$(SUDO) scripts/bench.sh $(RELEASE)
+	$(SUDO) scripts/bench.sh $(RELEASE) $(PYTHON) $(PARTS)
 
-soak:
-	@scripts/packages.sh test $(TARGET)/tmp
-	cargo build --release --locked
-	@echo "This needs root: it starts a virtual machine in a network namespace."
-	$(SUDO) scripts/virtual-machine.sh $(RELEASE)
+soak: tools release
+	@echo "This needs root: it starts real clusters, and a virtual machine in a network namespace."
+	SEATRIAL_SOAK=1 $(TEST) --test it -- --include-ignored --skip conformance --skip public_charts
+	SUDO="$(SUDO)" scripts/installs.sh $(RELEASE)
+	$(SUDO) scripts/real-hosts.sh $(RELEASE)
+
+deb: release
+	scripts/deb.sh $(RELEASE) $(TARGET)
 
 reference:
 	SEATRIAL_WRITE_REFERENCE=1 cargo test --workspace --locked --test manual
+
+tools:
+	@scripts/packages.sh test $(TARGET)/tmp
+
+release:
+	cargo build --release --locked

@@ -8,7 +8,7 @@ trap 'rm -r "$scratch"' EXIT
 # This case is marked as fine, but kube-scheduler 1.31.4 itself refuses to start on it, and so must the trial.
 disputed=$SHARED/cases/trial/ok-plugin-on-1-31.yaml
 mapfile -t trials < <(find "$SHARED/cases/trial" -name '*.yaml' ! -path "$disputed")
-"$SHARED/cases/run" "$seatrial" file storage "${trials[@]}"
+"$SHARED/cases/run" "$seatrial" file storage machineset gcp ibmcloud "${trials[@]}"
 { "$seatrial" check --depth trial "$disputed" || true; } | grep 'kube-scheduler 1.31.4 refuses.*EBSLimits'
 if [[ ${GPU_OPERATOR_CHARTS:-} ]]; then
   "$SHARED/cases/run" "$seatrial" gpu

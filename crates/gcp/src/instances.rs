@@ -347,3 +347,58 @@ impl Compute for Gcp {
         Ok(keys.filter(|key| !key.contains(['\n', '\r'])).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use seatrial_config::shape::{Provider, Shape};
+
+    use super::*;
+
+    /// A value with every field set, and each leaf's place with another value for it.
+    fn filled(shape: &Shape, pointer: &str, others: &mut Vec<(String, Value)>) -> Value {
+        let (value, other) = match shape {
+            Shape::Record(fields) => {
+                let inner = fields
+                    .iter()
+                    .map(|it| (it.name.clone(), filled(&it.shape, &format!("{pointer}/{}", it.name), others)));
+                return inner.collect();
+            }
+            Shape::List(item) => return json!([filled(item, &format!("{pointer}/0"), others)]),
+            Shape::Map(_) | Shape::Free => (json!({"a": "a"}), json!({"a": "b"})),
+            Shape::Choice(choices) => (json!(choices[0]), json!(choices.get(1))),
+            Shape::Integer { .. } => (json!(1), json!(2)),
+            Shape::Boolean => (json!(false), json!(true)),
+            _ => (json!("a"), json!("b")),
+        };
+        others.push((pointer.into(), other));
+        value
+    }
+
+    #[test]
+    fn every_field_reaches_the_request_or_is_rejected() {
+        let config = "apiVersion: v1\nmetadata: {name: a}\nplatform: {gcp: {projectID: made-up, region: us-central1}}";
+        let spec = seatrial_check::Checked::text("a", config.into(), Default::default()).spec().unwrap();
+        let gcp = Gcp::new(spec.cloud().unwrap(), crate::Login::User).unwrap();
+        let request = |value: &Value| {
+            let (machine, plain) = (serde_json::from_value(value.clone()).unwrap(), ProviderSpec::Gcp(Box::default()));
+            let marks = Marks::new(Purpose::Pool, "a", &plain, Default::default());
+            let order = Order { name: "a".into(), spec: plain, marks, guest_keys: Vec::new(), script: None };
+            gcp.request(&order, &machine, &SshKeys::new("a")).ok()
+        };
+        let mut others = Vec::new();
+        let mut full = filled(&Provider::Gcp.field().shape, "", &mut others);
+        (full["projectID"], full["region"]) = ("made-up".into(), "us-central1".into());
+        let pools = full["targetPools"].take();
+        full["targetPools"] = json!([]);
+        others.retain(|(pointer, _)| !pointer.starts_with("/targetPools"));
+
+        // These say what the document is, or which Secret the controller reads.
+        let own = ["/apiVersion", "/kind", "/metadata", "/userDataSecret/name", "/credentialsSecret/name"];
+        let usual = request(&full).unwrap();
+        for (pointer, other) in others.into_iter().chain([("/targetPools".into(), pools)]) {
+            let mut changed = full.clone();
+            *changed.pointer_mut(&pointer).unwrap() = other;
+            assert_eq!(request(&changed).as_ref() == Some(&usual), own.contains(&pointer.as_str()), "{pointer}");
+        }
+    }
+}

@@ -76,5 +76,9 @@ async fn answer<C: Cloud>(
         (_, Value::String(text)) => text.into(),
         (_, json) => json.to_string().into(),
     };
-    Response::builder().status(status).header("content-type", "application/json").body(body).expect("it is well formed")
+    let mut response = Response::builder().status(status).header("content-type", "application/json");
+    if let Some(flavor) = headers.get("metadata-flavor") {
+        response = response.header("metadata-flavor", flavor);
+    }
+    response.body(body).expect("it is well formed")
 }

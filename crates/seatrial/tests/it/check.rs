@@ -239,10 +239,71 @@ fn input_past_a_limit_is_refused() {
 }
 
 #[test]
-fn apply_refuses_by_name_what_it_cannot_do_yet() {
+fn a_file_that_is_no_bundle_changes_nothing() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}artifacts: {{bundle: install-config.yaml}}\n"));
     project.ok("check --depth file");
-    project.run("apply").fails(3, &["not-implemented", "artifacts.bundle"]);
+    project.run("apply").fails(3, &["bundle"]);
     assert_eq!(std::fs::read_dir(project.folder.path()).unwrap().count(), 1);
+}
+
+const MACHINE_SET: &str = "apiVersion: machine.openshift.io/v1beta1
+kind: MachineSet
+metadata: {name: gpu, namespace: openshift-machine-api, resourceVersion: '7'}
+spec:
+  selector: {matchLabels: {set: gpu}}
+  template:
+    metadata: {labels: {set: gpu}}
+    spec:
+      providerSpec:
+        value:
+          kind: GCPMachineProviderSpec
+          region: us-central1
+          zone: us-central1-a
+          machineType: n1-standard-4 # the smallest that will do
+          guestAccelerators:
+          - acceleratorCount: 2
+            acceleratorType: nvidia-tesla-v100
+status: {replicas: 0}
+";
+
+#[test]
+fn machine_sets_are_checked_as_oc_prints_them_and_their_gpus_are_mended() {
+    let project = Project::new("");
+    let item = MACHINE_SET.trim_end().replace('\n', "\n  ");
+    for (text, sets) in [
+        (MACHINE_SET.to_owned(), 1),
+        (format!("\u{feff}{MACHINE_SET}---\n{MACHINE_SET}").replace('\n', "\r\n"), 2),
+        (format!("apiVersion: v1\nkind: List\nitems:\n- {item}\n- {item}\n"), 2),
+    ] {
+        project.write("sets.yaml", &text);
+        let lines: Vec<_> =
+            (1..).zip(text.lines()).filter(|(_, it)| it.contains("guestAccelerators")).map(|(at, _)| at).collect();
+        let findings = project.findings("sets.yaml");
+        let errors = findings.iter().filter(|it| it["severity"] == "error");
+        assert_eq!(errors.map(|it| it["line"].as_u64().unwrap()).collect::<Vec<_>>(), lines);
+        project.ok("check --fix sets.yaml");
+        for part in ["gpus:", "count: 2", "type: nvidia-tesla-v100", "onHostMaintenance: Terminate", "# the smallest"] {
+            assert_eq!(project.read("sets.yaml").matches(part).count(), sets, "{}", project.read("sets.yaml"));
+        }
+    }
+    assert_has(&project.ok("explain machineset.spec.template.spec.providerSpec.value.gpus"), &["count <integer>"]);
+}
+
+#[test]
+fn a_pool_with_gpus_gets_the_operator_unless_the_file_says_no() {
+    for (platform, pool) in [
+        ("gcp: {projectID: made-up, region: us-central1}", "gcp: {type: g2-standard-4}"),
+        ("ibmcloud: {region: eu-de}", "ibmcloud: {type: gx3-16x80x1l4}"),
+    ] {
+        let config = format!(
+            "apiVersion: v1\nmetadata: {{name: a}}\nplatform: {{{platform}}}\ncompute: [{{platform: {{{pool}}}}}]\n"
+        );
+        let releases = |more: &str| {
+            let checked = seatrial_check::Checked::text("a", format!("{config}{more}").into(), Default::default());
+            checked.spec().unwrap().releases.into_iter().map(|release| release.name).collect::<Vec<_>>()
+        };
+        assert_eq!(releases(""), ["gpu-operator"]);
+        assert_eq!(releases("gpuOperator: {enabled: false}"), [""; 0]);
+    }
 }

@@ -123,7 +123,7 @@ fn pods_cannot_reach_the_metadata_server(project: &Project, node: &str) {
     let probe = "timeout 2 nc 169.254.169.254 80 -e true && echo reached || echo blocked";
     project.kubectl(&format!("run probe --image {BUSYBOX} --restart Never -- sh -c '{probe}'"));
     project.kubectl("wait --for=jsonpath={.status.phase}=Succeeded --timeout=60s pod/probe");
-    assert!(project.kubectl("logs probe").ends_with("blocked\n"));
+    assert_has(&project.kubectl("logs probe"), &["blocked"]);
 }
 
 fn failures_show_with_their_reason(rig: &Rig<Gcp>, project: &Project, set: &str) {

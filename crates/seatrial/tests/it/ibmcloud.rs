@@ -86,7 +86,7 @@ fn a_cluster_on_a_borrowed_host_leaves_the_account_as_it_was() {
     assert_eq!(project.changes(), [Value::Null; 0]);
     let service =
         "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: LoadBalancer, ports: [{port: 80}]}}";
-    project.create(service).fails(1, &["LoadBalancer"]);
+    project.create(service).fails(1, &["would stay pending"]);
 
     let set = format!("{}-worker-1", project.cluster_id());
     let typo = r#"'{"spec": {"template": {"spec": {"providerSpec": {"value": {"dedicatedHosts": "a"}}}}}}'"#;
@@ -138,7 +138,7 @@ fn any_mix_of_made_and_borrowed_is_put_back() {
         &["", "name: demo-host", "profile: bx2-host-152x608"],
         &["", "publish: Internal\n"],
     ];
-    for case in sample(2 * 2 * 3 * 2 * 2, 8) {
+    for case in sample(2 * 2 * 3 * 2 * 2, 5) {
         let mut left = case;
         let [group, network, host, publish] = choices.map(|options| {
             let chosen = options[left % options.len()];

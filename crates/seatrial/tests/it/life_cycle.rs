@@ -260,20 +260,12 @@ fn every_released_folder_opens_and_a_newer_or_damaged_one_is_refused() {
     let _turn = isolate();
     for name in ["folder-1", "folder-2"] {
         let project = fixture(name);
-        assert_has(&project.ok("certs"), &["front-proxy-ca"]);
+        assert_has(&project.ok("certs"), &["front-proxy-ca", "2036-12-29"]);
         assert_has(&project.ok("destroy cluster --dry-run"), &["master-0: the machine"]);
-        let ledger = project.read("state/ledger.json");
-        assert!(
-            project
-                .changes()
-                .iter()
-                .all(|change| ledger.contains(change["id"].as_str().unwrap()) || name != "folder-2")
-        );
+        project.run("plan").fails(4, &["no control plane has the cluster's data any more"]);
 
         let mut state: Value = serde_json::from_str(&project.read("state/cluster.json")).unwrap();
-        let key =
-            state["keys"].pointer_mut("/authorities").and_then(|it| it.as_object_mut()?.values_mut().next()).unwrap();
-        key["key"] = rcgen::KeyPair::generate().unwrap().serialize_pem().into();
+        state["keys"]["authorities"]["cluster"]["key"] = rcgen::KeyPair::generate().unwrap().serialize_pem().into();
         project.write("state/cluster.json", state.to_string());
         project.run("apply").fails(1, &["cluster.json is damaged"]);
         state["format"] = 99.into();

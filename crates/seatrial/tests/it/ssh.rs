@@ -5,18 +5,12 @@ use std::process::Command;
 use seatrial_base::Artifact;
 use serde_json::{Value, json};
 
-use crate::support::hosts::{GATEWAY, Hosts, address, config, pool};
+use crate::support::hosts::{GATEWAY, Hosts, address, config, machines};
 use crate::support::mirror::{Registry, Server, packaged, upstream};
 use crate::support::writer::Writer;
 use crate::support::*;
 
 const CONTROL_PLANES: [&str; 3] = ["host1", "host2", "host3"];
-
-fn machines(control_planes: &[u8], workers: &[u8]) -> String {
-    let compute =
-        if workers.is_empty() { String::new() } else { format!("compute: [{{platform: {}}}]\n", pool(workers)) };
-    format!("controlPlane: {{platform: {}}}\n{compute}", pool(control_planes))
-}
 
 fn scheduler(strategy: &str) -> String {
     let fit = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": strategy}}});

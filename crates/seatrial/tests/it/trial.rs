@@ -18,7 +18,9 @@ fn every_default_passes_on_every_platform_and_minor() {
         "{gcp: {projectID: made-up, region: us-central1}}",
         "{ibmcloud: {region: eu-de}}",
     ];
-    for (platform, version) in platforms.iter().flat_map(|platform| RELEASES.map(|version| (platform, version))) {
+    // Each platform and each release once; `make soak` tries every pair.
+    let pairs = (0..if is_soak() { 16 } else { 4 }).map(|at| (platforms[at % 4], RELEASES[(3 - at % 4 + at / 4) % 4]));
+    for (platform, version) in pairs {
         let project = Project::new(&format!(
             "apiVersion: v1\nmetadata: {{name: a}}\nplatform: {platform}\nkubernetes: {{version: {version}}}\n"
         ));

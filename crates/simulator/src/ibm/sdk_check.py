@@ -9,20 +9,23 @@ import json
 import re
 import sys
 import typing
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ibm_cloud_sdk_core.authenticators import IAMAuthenticator
 from ibm_vpc import VpcV1, vpc_v1
 
-PLAIN = {str: str, int: int, float: (int, float), bool: bool, datetime.datetime: str, dict: dict}
+PLAIN: dict[type, Any] = {str: str, int: int, float: (int, float), bool: bool, datetime.datetime: str, dict: dict}
+Operation = tuple[str, str, str, str | None]
 
 
-def parameters(function):
+def parameters(function: Callable[..., Any]) -> dict[str, tuple[Any, bool]]:
     hints = typing.get_type_hints(function, vars(vpc_v1))
     listed = inspect.signature(function).parameters.values()
     return {it.name: (hints[it.name], it.default is it.empty) for it in listed if it.name not in ("self", "kwargs")}
 
 
-def misfit(value, kind, path, is_request):
+def misfit(value: Any, kind: Any, path: str, is_request: bool) -> str | None:
     """Why a value is not of one of the SDK's types, or None."""
     if typing.get_origin(kind) is typing.Union:
         kind = typing.get_args(kind)[0]
@@ -47,20 +50,21 @@ def misfit(value, kind, path, is_request):
     return f"{path} lacks {lacking}" if lacking else None
 
 
-def operations():
+def operations() -> Iterator[Operation]:
     """Each of the SDK's calls, with its HTTP method, its path as a pattern, and the model of its reply."""
     source = inspect.getsource(vpc_v1).split("\nclass ")[1]
     for text in source.split("\n    def ")[1:]:
         if url := re.search(r"url = '([^']+)'", text):
             pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", url[1])
             model = re.search(r"representing a `(\w+)` object", text)
-            yield text.split("(")[0], re.search(r"method='(\w+)'", text)[1], pattern, model and model[1]
+            yield text.split("(")[0], re.findall(r"method='(\w+)'", text)[0], pattern, model[1] if model else None
 
 
-def judge(client, known, exchange):
+def judge(client: VpcV1, known: list[Operation], exchange: dict[str, Any]) -> Iterator[str | None]:
     method, path, body = exchange["method"], exchange["path"], exchange["body"]
     calls = [(name, re.fullmatch(pattern, path), model) for name, verb, pattern, model in known if verb == method]
-    name, found, model = min((call for call in calls if call[1]), key=lambda call: len(call[1].groups()))
+    fitting = [(name, found, model) for name, found, model in calls if found]
+    name, found, model = min(fitting, key=lambda call: len(call[1].groups()))
     wanted = parameters(getattr(VpcV1, name))
     arguments = found.groupdict() | {k: v for k, v in exchange["query"].items() if k not in ("version", "generation")}
     if body is not None:
@@ -85,7 +89,7 @@ def judge(client, known, exchange):
             kind.from_dict(exchange["reply"])
 
 
-def main():
+def main() -> None:
     url, key = sys.argv[1:]
     exchanges, known = json.load(sys.stdin), list(operations())
     client = VpcV1(authenticator=IAMAuthenticator(key, url=url), version=exchanges[0]["query"]["version"])

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use seatrial_simulator::{Cloud, Fault, Options, Request, Simulator};
 
-use super::{BINARY, Outcome, Project, assert_same_lines, eventually, isolate};
+use super::{BINARY, Outcome, Project, assert_same_lines, certificates, eventually, isolate};
 
 /// One control plane and one worker, whose volumes need no driver from a registry.
 pub const SMALL: &str = "controlPlane: {replicas: 1}\ncompute: [{name: worker, replicas: 1}]\nstorage: {defaultClass: {provisioner: local}}\n";
@@ -47,7 +47,11 @@ impl<C: Cloud> Rig<C> {
     /// `settings` are lines of the platform's section, and `rest` follows that.
     pub fn project(&self, name: &str, settings: &str, rest: &str) -> Project {
         let mut project = Project::new(&(self.config(name, settings) + rest));
-        project.env.push(C::login(project.folder.path()));
+        // No real server can be trusted, and no time goes into reading the system's authorities.
+        project.write("trusted/ca.pem", &certificates("a")[0]);
+        let trust =
+            [("SSL_CERT_DIR", "trusted"), ("SSL_CERT_FILE", "trusted/ca.pem")].map(|(name, path)| (name, path.into()));
+        project.env.extend([C::login(project.folder.path())].into_iter().chain(trust));
         project
     }
 

@@ -27,11 +27,17 @@ pub fn address(host: u8) -> Ipv4Addr {
 }
 
 /// A pool's `platform`, in flow style.
-pub fn pool(hosts: &[u8]) -> String {
+fn pool(hosts: &[u8]) -> String {
     format!(
         "{{ssh: {{hosts: [{}]}}}}",
         hosts.iter().map(|host| format!("{{address: {}}}", address(*host))).collect::<Vec<_>>().join(", ")
     )
+}
+
+pub fn machines(control_planes: &[u8], workers: &[u8]) -> String {
+    let compute =
+        if workers.is_empty() { String::new() } else { format!("compute: [{{platform: {}}}]\n", pool(workers)) };
+    format!("controlPlane: {{platform: {}}}\n{compute}", pool(control_planes))
 }
 
 impl Hosts {
