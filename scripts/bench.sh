@@ -44,16 +44,30 @@ compare() {
     'BEGIN { printf "%-62s %8.3f %8.3f %6.2f  %s\n", title, a, b, a / b, goal }'
 }
 
-# to_a_pod NAME FOLDER [WRAPPER...]: the lab's clock for kubeadm: a pod is made once every node takes pods. The end of
-# the command, which waits for DNS too, is noted as NAME-end.
+# schedulable NODES: waits until that many nodes are Ready, and have no taint of Kubernetes' own.
+schedulable() {
+  local name ready taints watch
+  local -A clear=()
+  exec {watch}< <(exec "${kubectl[@]}" get nodes --watch --request-timeout 120s \
+    -o 'jsonpath={.metadata.name} {.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}{"\n"}' 2>&1)
+  while ((${#clear[@]} < $1)); do
+    read -r -u "$watch" name ready taints
+    if [[ $ready == True && $taints != *node.kubernetes.io/* ]]; then clear[$name]=1; else unset "clear[$name]"; fi
+  done
+  kill $!
+}
+
+# to_a_pod NAME NODES FOLDER [WRAPPER...]: the clock that the lab holds for kubeadm: a pod is made once every node is
+# schedulable. The end of the command, which waits for DNS too, is noted as NAME-end.
 to_a_pod() {
-  local start=$EPOCHREALTIME kubectl=("${@:3}" kubectl --kubeconfig "$2/auth/kubeconfig") line
+  local start=$EPOCHREALTIME kubectl=("${@:4}" kubectl --kubeconfig "$3/auth/kubeconfig") line
   {
-    peak "$1-memory" "${@:3}" "$seatrial" create cluster --timings --dir "$2" 2>&1
+    peak "$1-memory" "${@:4}" "$seatrial" create cluster --timings --dir "$3" 2>&1
     since "$1-end" "$start"
   } | tee "$work/$1.log" | while read -r line; do
-    [[ $line == *'] cluster: nodes take pods'* ]] || continue
-    "${kubectl[@]}" run first --image seatrial.invalid/busybox:bundled -- sleep infinity
+    [[ $line == *'] cluster: API '* ]] || continue
+    schedulable "$2"
+    timeout 60 sh -c 'until "$@"; do sleep 0.1; done' - "${kubectl[@]}" run first --image seatrial.invalid/busybox:bundled -- sleep infinity
     "${kubectl[@]}" wait pod/first --for jsonpath='{.status.phase}'=Running --timeout 120s
     since "$1" "$start"
   done >/dev/null || { cat "$work/$1.log" >&2 && return 1; }
@@ -82,7 +96,7 @@ END
   [[ ${4:-} ]] || timed warm-up "$seatrial" check --depth trial --dir "$work/ssh"
   timed warm-up "$lab/hosts.sh" in "$seatrial" stage --dir "$work/ssh"
   sync
-  to_a_pod "$1" "$work/ssh" "$lab/hosts.sh" in
+  to_a_pod "$1" $(($2 + $3)) "$work/ssh" "$lab/hosts.sh" in
 }
 
 create() {
@@ -94,7 +108,7 @@ create() {
   for ((run = 1; run <= runs; run++)); do
     by_lab kubeadm "$lab/kubeadm.sh" 2
     sync
-    to_a_pod local-2 "$work/local"
+    to_a_pod local-2 3 "$work/local"
     destroy_local
     over_ssh ssh-2 1 2
     timed idle "$lab/hosts.sh" in "$seatrial" apply --dir "$work/ssh"

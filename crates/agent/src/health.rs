@@ -29,6 +29,7 @@ pub(crate) fn client(authority: Option<&str>, identity: Option<&str>) -> ClientB
 
 pub(crate) struct Expectation<'a> {
     pub probe: Option<&'a Probe>,
+    pub stands_on: Option<&'a str>,
     pub within: Duration,
     /// How long it must then stay up. Some components answer just before they find a fatal mistake.
     pub steady_for: Duration,
@@ -36,28 +37,36 @@ pub(crate) struct Expectation<'a> {
 
 /// Starts or restarts a unit and waits for it. If its process ends, so does the wait.
 pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'_>) -> Result<()> {
+    let mut culprit = unit;
     let outcome = async {
         let started = tokio::time::timeout(expectation.within, call("systemctl", &[verb, unit])).await;
         ensure!(started.is_ok_and(|started| started.is_ok()), "did not start");
         let Some(probe) = expectation.probe else { return Ok(()) };
-        let process = format!("/proc/{}", call("systemctl", &["show", "--value", "-p", "MainPID", unit]).await?.trim());
+        let units: Vec<_> = expectation.stands_on.into_iter().chain([unit]).collect();
+        let processes = call("systemctl", &[&["show", "--value", "-p", "MainPID"], &units[..]].concat()).await?;
+        let mut all_run = || {
+            let ended =
+                processes.split_whitespace().zip(&units).find(|(pid, _)| !Path::new("/proc").join(pid).exists());
+            culprit = ended.map_or(unit, |(_, unit)| unit);
+            ended.is_none()
+        };
         let http = match probe {
             Probe::Get { authority, identity, .. } => client(authority.as_deref(), identity.as_deref()).build()?,
             Probe::Port(_) => client(None, None).build()?,
         };
         let deadline = Instant::now() + expectation.within;
         while let Err(error) = ask(probe, &http).await {
-            ensure!(Path::new(&process).exists(), "exited");
+            ensure!(all_run(), "exited");
             ensure!(Instant::now() < deadline, "is not healthy after {} s ({error:#})", expectation.within.as_secs());
             tokio::time::sleep(POLL).await;
         }
         tokio::time::sleep(expectation.steady_for).await;
-        ensure!(Path::new(&process).exists(), "exited");
+        ensure!(all_run(), "exited");
         Ok(())
     };
     match outcome.await {
         Ok(()) => Ok(()),
-        Err(what) => Err(with_log(unit, &what.to_string()).await),
+        Err(what) => Err(with_log(culprit, &what.to_string()).await),
     }
 }
 

@@ -93,7 +93,8 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
             lock.unlock()?;
         }
         let (within, steady_for) = if can_roll_back { (RESTART, STEADY) } else { (FIRST_START, Duration::ZERO) };
-        let expectation = Expectation { probe: request.probe.as_ref(), within, steady_for };
+        let probe = request.first_probe.as_ref().filter(|_| old.files.is_empty()).or(request.probe.as_ref());
+        let expectation = Expectation { probe, stands_on: request.stands_on.as_deref(), within, steady_for };
         if let Err(error) = bring_up(name, if needs_restart { "restart" } else { "start" }, &expectation).await {
             if !can_roll_back {
                 return Err(error);

@@ -32,6 +32,8 @@ pub struct Install {
     pub name: String,
     pub files: Vec<InstallFile>,
     pub probe: Option<Probe>,
+    pub first_probe: Option<Probe>,
+    pub stands_on: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -27,9 +27,11 @@ pub(crate) async fn wait(graph: &Graph, spec: &Spec, progress: &dyn Progress) ->
         let task = progress.begin(LANE, if has_network { "kubelets and DNS answer" } else { "kubelets answer" }, None);
         on_each(graph, async |machine| {
             let kubelet = format!("/api/v1/nodes/{}/proxy/healthz", machine.node.name);
-            until(LONG, || graph.api.once(Method::GET, &kubelet, Payload::Nothing))
-                .await
-                .context("the API cannot reach its kubelet")?;
+            let help =
+                "the agent on a control plane approves its certificate: see `journalctl -u seatrial-agent` there";
+            let answer = until(LONG, || graph.api.once(Method::GET, &kubelet, Payload::Nothing)).await;
+            let answer = answer.context("the API cannot reach its kubelet");
+            answer.map_err(|error| Failure::from_error(&error, Stage::NotStable).help(help))?;
             if has_network { dns_answers(machine, spec, &graph.api).await } else { Ok(()) }
         })
         .await?;

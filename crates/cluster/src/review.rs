@@ -148,7 +148,7 @@ impl Review {
             None => Default::default(),
         };
         let is_file_sound = !self.checked.document.has_errors();
-        let (mut asked, mut tried) = (false, false);
+        let (mut asked, mut tried, mut against_release) = (false, false, Vec::new());
         if depth == Depth::Live
             && let Some(spec) = self.sound_platform()
         {
@@ -159,7 +159,7 @@ impl Review {
                 let addons = cluster.addons().await?;
                 if addons.api.choose().await.is_ok() {
                     cluster.makes_class = preflight(&addons, &cluster.spec, &mut self.checked.document).await?;
-                    self.checked.document.report_all(cluster.upgrade_findings(&addons.api).await?);
+                    against_release = cluster.upgrade_findings(&addons.api).await?;
                 }
             }
             asked = true;
@@ -174,6 +174,8 @@ impl Review {
                 self.try_waypoints().await?;
             }
         }
+        // Only now, as the trial leaves out a setting that has an error, and would try the old release.
+        self.checked.document.report_all(against_release);
         // A finding that an error has kept from coming up may still be what an `allow` entry is for.
         let is_whole = !self.checked.document.has_errors();
         self.checked.report_unused_allowances(|code| match code {

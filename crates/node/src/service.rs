@@ -129,6 +129,8 @@ impl Resource for ServiceResource {
             name: service.name.into(),
             files: files.chain(artifacts).collect(),
             probe: service.probe.clone(),
+            first_probe: service.first_probe.clone(),
+            stands_on: service.stands_on.map(Into::into),
         };
         let answer = self.machine.shell.agent(&["install"], &serde_json::to_vec(&request)?).await?;
         let installed: Installed = serde_json::from_str(&answer).context("the agent's answer is garbled")?;

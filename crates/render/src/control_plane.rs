@@ -58,6 +58,8 @@ impl Context<'_> {
             files,
             artifacts: vec![(Artifact::Etcdctl, paths::program(Artifact::Etcdctl))],
             probe: Some(Probe::Get { url, authority: Some(authority), identity: Some(pki("etcd/healthcheck-client")) }),
+            // The API server loads while a lone member elects itself. It would not wait long enough for peers.
+            first_probe: (self.blueprint.layout.control_planes().count() == 1).then_some(Probe::Port(2379)),
             ..Service::default()
         };
         // Stopping, etcd waits seven seconds for watches that never end, while serving nobody. Its log survives a kill.
@@ -129,7 +131,13 @@ impl Context<'_> {
         let url = format!("https://127.0.0.1:{API_PORT}/readyz");
         let probe =
             Some(Probe::Get { url, authority: Some(CA.into()), identity: Some(pki("apiserver-kubelet-client")) });
-        let service = Service { files, probe, after: vec!["seatrial-agent", "etcd"], ..Service::default() };
+        let service = Service {
+            files,
+            probe,
+            after: vec!["seatrial-agent", "etcd"],
+            stands_on: Some("etcd"),
+            ..Service::default()
+        };
         let unit = Unit { description: "The Kubernetes API server", lines: &[SHIELDED], ..Unit::default() };
         self.component(Component::ApiServer, Defaults { service, flags, unit, ..Defaults::default() })
     }

@@ -29,6 +29,10 @@ pub struct Service {
     /// What its unit runs.
     pub process: Option<Process>,
     pub probe: Option<Probe>,
+    /// What is enough at its first start, as the next service then waits for the rest.
+    pub first_probe: Option<Probe>,
+    /// A unit whose end is the reason if this one does not come up.
+    pub stands_on: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]

@@ -409,6 +409,15 @@ fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() 
         Project::new(&format!("{LOCAL}kubernetes: {{kubelet: {{config: {{systemReserved: {{memory: 900Ti}}}}}}}}\n"));
     // The folder is a user's who ran the command with sudo.
     std::os::unix::fs::chown(project.folder.path(), Some(4321), Some(4321)).unwrap();
+    let too_large = project.read("install-config.yaml");
+    // etcd opens this port only after its own, and the trial cannot know the node's addresses.
+    project.configure(&format!(
+        "{LOCAL}kubernetes: {{etcd: {{args: {{listen-metrics-urls: 'http://192.0.2.9:2381'}}}}}}\n"
+    ));
+    let outcome = project.run("create cluster");
+    assert_ne!(outcome.code, 0);
+    assert_has(&outcome.stderr, &["etcd exited; its last log lines", "cannot assign requested address"]);
+    project.configure(&too_large);
     project.run("create cluster").fails(6, &["master-0", "kubelet exited; its last log lines", "Node Allocatable"]);
     project.configure(LOCAL);
     project.ok("create cluster");
