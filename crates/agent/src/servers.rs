@@ -10,15 +10,13 @@ use kube::{Api, Client};
 use seatrial_base::files;
 use seatrial_render::{Balancer, paths};
 
-const LEARNT: &str = "/var/lib/seatrial/api-servers.json";
-
 pub(crate) async fn learn(client: Client) -> Result<()> {
     let note = async |slice: EndpointSlice| {
         let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
         let servers: Vec<_> =
             addresses.filter_map(|it| Some(SocketAddrV4::new(it.parse().ok()?, paths::API_PORT))).collect();
         // While the only server restarts, the list is empty.
-        if servers.is_empty() { Ok(()) } else { files::write_json(Path::new(LEARNT), &servers, 0o644) }
+        if servers.is_empty() { Ok(()) } else { files::write_json(Path::new(paths::LEARNT_SERVERS), &servers, 0o644) }
     };
     let selection = watcher::Config::default().fields("metadata.name=kubernetes");
     crate::api::follow(&Api::namespaced(client, "default"), selection, note).await
@@ -26,7 +24,8 @@ pub(crate) async fn learn(client: Client) -> Result<()> {
 
 /// The configured servers, and after them those that were learnt.
 pub(crate) fn with_learnt(mut balancer: Balancer) -> Balancer {
-    let mut learnt: Vec<SocketAddrV4> = files::read_json(Path::new(LEARNT)).ok().flatten().unwrap_or_default();
+    let mut learnt: Vec<SocketAddrV4> =
+        files::read_json(Path::new(paths::LEARNT_SERVERS)).ok().flatten().unwrap_or_default();
     learnt.retain(|server| !balancer.servers.contains(server));
     balancer.servers.extend(learnt);
     balancer

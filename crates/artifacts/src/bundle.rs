@@ -54,6 +54,10 @@ pub fn write_bundle(path: &Path, cache: &Cache, locks: &[Lock], images: Vec<Stri
     Ok(path.metadata()?.len())
 }
 
+pub fn is_bundle(path: &Path) -> bool {
+    Bundle::open(path).is_ok()
+}
+
 impl Bundle {
     pub fn open(path: &Path) -> Result<Self> {
         #[derive(Deserialize)]

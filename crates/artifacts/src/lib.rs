@@ -12,7 +12,7 @@ mod lock;
 mod store;
 mod unpack;
 
-pub use bundle::write_bundle;
+pub use bundle::{is_bundle, write_bundle};
 pub use cache::{Cache, Entry, Stored};
 pub use images::program_of;
 pub use lock::{ChartPin, Lock};

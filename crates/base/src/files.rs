@@ -9,6 +9,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::{Failure, Stage};
+
 /// Replaces `path` in one step, durably.
 pub fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     write_with(path, mode, |file| file.write_all(content.as_ref()))
@@ -93,6 +95,15 @@ pub fn inherit_owner(path: &Path) -> io::Result<()> {
 /// Gives a file that root has replaced back to whoever owned the old one.
 pub fn restore_owner(path: &Path, old: &fs::Metadata) -> io::Result<()> {
     if crate::process::is_root() { lchown(path, Some(old.uid()), Some(old.gid())) } else { Ok(()) }
+}
+
+/// A slip of the hand must not cost the user a file of another kind.
+pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce() -> bool) -> Result<(), Failure> {
+    if path.metadata().is_ok_and(|found| found.len() > 0) && !is_of_kind() {
+        return Err(Failure::new(Stage::Usage, format!("{} exists, and is no {kind}", path.display()))
+            .help("choose another name"));
+    }
+    Ok(())
 }
 
 fn parent(path: &Path) -> &Path {

@@ -44,6 +44,8 @@ pub enum Hardware {
 }
 
 impl Cloud {
+    /// The label or tag that holds the cluster's id.
+    pub const MARK: &str = "seatrial-cluster";
     pub fn region(&self) -> &str {
         match &self.vendor {
             Vendor::Gcp(it) => &it.region,

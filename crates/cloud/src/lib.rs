@@ -34,8 +34,7 @@ use seatrial_engine::{Entries, Id, Outline, Resource};
 use seatrial_render::Placement;
 use serde_json::Value;
 
-/// The label or tag that holds the cluster's id.
-pub const CLUSTER_MARK: &str = "seatrial-cluster";
+pub const CLUSTER_MARK: &str = Cloud::MARK;
 /// Stock images differ in whether they have it.
 pub const PREPARE: &str = "command -v iptables >/dev/null || { apt-get -qq update && apt-get -qq -o DPkg::Lock::Timeout=300 install iptables; }";
 
@@ -221,11 +220,20 @@ pub fn in_the_way(what: &str) -> anyhow::Error {
     failure.help("seatrial takes nothing over: rename or remove it").into()
 }
 
-/// A borrowed subnet that pods or Services would shadow.
+/// A borrowed subnet that pods or Services would shadow, or that is not where the file has the machines.
 pub fn overlap(spec: &Spec, subnet: &str, range: &str, path: &Path) -> Option<Finding> {
     let range: Ipv4Net = range.parse().ok()?;
     let mut inner = spec.pod_networks().into_iter().chain([spec.service_network()]);
-    let other = inner.find(|other| other.contains(&range) || range.contains(other))?;
+    let Some(other) = inner.find(|other| other.contains(&range) || range.contains(other)) else {
+        let machines = Some(spec.cloud()?.machine_network).filter(|machines| !machines.contains(&range))?;
+        let message = format!("the subnet `{subnet}`, {range}, lies outside the machine network {machines}");
+        return Some(Finding::error(
+            Code::Conflict,
+            path,
+            message,
+            "set `networking.machineNetwork` to a range that holds every subnet",
+        ));
+    };
     let message = format!("the subnet `{subnet}`, {range}, overlaps {other}");
     Some(Finding::error(Code::NetworkOverlap, path, message, "choose other ranges under `networking`"))
 }

@@ -2,7 +2,7 @@
 
 use seatrial_check::cloud::Cloud;
 use seatrial_render::machine_api::{
-    API_VERSION, CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET, SET_LABEL, without_blanks,
+    API_VERSION, CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET, SET_LABEL, seal, without_blanks,
 };
 use seatrial_render::{Blueprint, Node};
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ pub(crate) fn objects(cloud: &Cloud, set: &Set, nodes: &[&Node], blueprint: &Blu
             "name": set.name,
             "namespace": NAMESPACE,
             "labels": {CLUSTER_LABEL: cloud.cluster_id},
-            "annotations": {POOL_SET: set.name},
+            "annotations": {POOL_SET: seal(&set.name)},
         },
         "spec": {
             "replicas": set.replicas,

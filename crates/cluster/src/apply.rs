@@ -9,7 +9,8 @@ use seatrial_artifacts::Store;
 use seatrial_base::{Arch, Artifact, Failure, Stage, count};
 use seatrial_check::{Spec, spec};
 use seatrial_engine::{Action, Ledger, Plan, Resource};
-use seatrial_node::{Platform, Power, api_id};
+use seatrial_node::etcd::Quorum;
+use seatrial_node::{Platform, Power, api_id, service_id};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
@@ -112,6 +113,10 @@ impl Cluster {
         let platform = self.platform.clone();
         let ((graph, plan), ()) = tokio::try_join!(self.planned(Vec::new()), platform.prefetch())?;
         show(&plan);
+        let restarts =
+            |node: &&Node| plan.changes.iter().any(|it| it.id == service_id(&node.name, "etcd") && it.effect.is_some());
+        let restarted = self.layout.control_planes().filter(restarts).map(|node| (node.clone(), platform.shell(node)));
+        Quorum(restarted.collect()).require_margin().await?;
         self.approve(&plan, &graph, approvals).await?;
         let has_changes = !plan.changes.is_empty();
 
@@ -156,7 +161,7 @@ impl Cluster {
         }
     }
 
-    pub(crate) async fn converge(
+    async fn converge(
         &mut self,
         mut prepared: Option<(Graph, Plan)>,
         is_last: bool,
@@ -189,6 +194,12 @@ impl Cluster {
             let message =
                 format!("the `{}` platform has no infrastructure of its own to create", self.spec.platform.name());
             return Err(Failure::new(Stage::Usage, message).help("run `seatrial create cluster`").into());
+        }
+        let is_new = |node: &Node| self.state.layout.node(&node.name).is_none();
+        if self.reached().is_some() && !self.leaving().is_empty() && self.layout.0.iter().any(is_new) {
+            let failure =
+                Failure::new(Stage::Usage, "the file replaces machines, which only `apply` does, one at a time");
+            return Err(failure.help("run `seatrial apply`, or leave that change out for now").into());
         }
         self.provision().await?;
         Ok(self.layout.0.len())
@@ -279,7 +290,7 @@ impl Cluster {
         Graph::build(self, blueprint, artifacts).await
     }
 
-    async fn planned(&self, leaving: Vec<Node>) -> Result<(Graph, Plan)> {
+    pub(crate) async fn planned(&self, leaving: Vec<Node>) -> Result<(Graph, Plan)> {
         let graph = self.graph(leaving).await?;
         let plan = seatrial_engine::observe(&graph.resources, &self.ledger).await?;
         Ok((graph, plan))
@@ -296,8 +307,11 @@ impl Cluster {
         crate::removal::check_forgotten(&approvals.forget, &leaving)?;
         if !leaving.is_empty() {
             let stored = volumes::find(&graph.api, &*self.platform, &self.state.layout.0, Some(&leaving)).await?;
-            stored.lines(&*self.platform).iter().for_each(|line| self.context.progress.note(line));
+            stored.lines(&*self.platform, |_| false).iter().for_each(|line| self.context.progress.note(line));
             stored.require_consent(&*self.platform, approvals)?;
+        }
+        if self.spec.cloud().is_some() && plan.removals().next().is_some() && graph.api.choose().await.is_ok() {
+            crate::machine_sets::require_no_objection(&graph.api, &self.spec, &leaving).await?;
         }
         volumes::require_consent_for_releases(&graph.addons, plan, approvals).await?;
         let releases = plan.removals().filter(|change| change.id.parts().0 == "release").count();
@@ -330,7 +344,7 @@ impl Cluster {
         self.folder.write_kubeconfig(&kubeconfig(&self.state.keys, &admin, &endpoints))
     }
 
-    async fn carry_out(&self, graph: &Graph, plan: &Plan, approvals: &Approvals) -> Result<()> {
+    pub(crate) async fn carry_out(&self, graph: &Graph, plan: &Plan, approvals: &Approvals) -> Result<()> {
         let progress = &*self.context.progress;
         seatrial_engine::apply(&graph.resources, plan, &self.ledger, progress).await?;
         // What is new must work before what is old goes.
@@ -360,7 +374,7 @@ impl Cluster {
     }
 
     /// The id comes first, as it is all that `destroy` needs.
-    fn save(&mut self) -> Result<()> {
+    pub(crate) fn save(&mut self) -> Result<()> {
         let here = std::path::absolute(&self.folder.0)?;
         if let Some(path) = self.metadata.existing.as_mut().map(|existing| &mut existing.access.file) {
             *path = path.strip_prefix(&here).unwrap_or(path).into();

@@ -63,17 +63,13 @@ pub(crate) fn recipients(keys: &[String]) -> Result<Vec<Recipient>, Failure> {
     keys.iter().map(parse).collect()
 }
 
-/// A slip of the hand must not cost the user a file of another kind.
-pub(crate) fn require_replaceable(path: &Path) -> Result<()> {
-    let Some(file) = files::unless_missing(File::open(path))? else { return Ok(()) };
-    let mut file = BufReader::new(file);
-    let is_backup = file.fill_buf().is_ok_and(|start| start.is_empty() || start.starts_with(AGE))
-        || contents(&mut tar::Archive::new(GzDecoder::new(file)).entries()?).is_ok();
-    ensure!(
-        is_backup,
-        Failure::new(Stage::Usage, format!("{} exists, and is no backup", path.display())).help("choose another name")
-    );
-    Ok(())
+/// What is encrypted can only be told by its name.
+pub(crate) fn is_backup(path: &Path) -> bool {
+    let Ok(mut file) = File::open(path).map(BufReader::new) else { return false };
+    if file.fill_buf().is_ok_and(|start| start.starts_with(AGE)) {
+        return path.extension().is_some_and(|it| it == "backup");
+    }
+    tar::Archive::new(GzDecoder::new(file)).entries().is_ok_and(|mut members| contents(&mut members).is_ok())
 }
 
 fn contents<R: Read>(members: &mut tar::Entries<'_, R>) -> Result<Vec<u8>> {

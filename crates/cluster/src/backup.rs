@@ -35,7 +35,7 @@ impl Installed {
         self.require_nodes()?;
         self.platform.require_access(true)?;
         let recipients = archive::recipients(recipients)?;
-        archive::require_replaceable(path)?;
+        files::require_replaceable(path, "backup", || archive::is_backup(path))?;
         self.catch_up(false).await?;
         let state =
             self.state.clone().context("the cluster's keys are lost, and no control plane has a copy to give")?;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use seatrial_artifacts::{Store, write_bundle};
-use seatrial_base::{Arch, Artifact};
+use seatrial_artifacts::{Store, is_bundle, write_bundle};
+use seatrial_base::{Arch, Artifact, files};
 use seatrial_check::{Spec, releases_between, spec};
 use seatrial_helm::{Capabilities, Helm, manifests};
 use seatrial_render::{Blueprint, objects, yaml};
@@ -40,8 +40,11 @@ impl Review {
     /// For a cluster that exists, the bundle also has its release and those on the way to the file's.
     pub async fn write_bundle(&mut self, path: &Path) -> Result<Bundled> {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;
+        files::require_replaceable(path, "bundle", || is_bundle(path))?;
         let (state, cache) = (State::read(&folder)?, self.store(&spec)?.cache.clone());
         let current = state.as_ref().and_then(|state| state.reached.or(state.fixed.version()));
+        // A bundle is often made from a copy of the folder that has only what is in git.
+        let current = current.or(self.lock.as_ref().map(|lock| lock.kubernetes));
         let earlier = current
             .into_iter()
             .flat_map(|it| [vec![it], releases_between(it, spec.version, spec.artifacts.source)].concat());

@@ -54,11 +54,19 @@ impl Installed {
                 is_overdue: expires - now() < warning,
             });
         };
-        if let Some(mut keys) = self.state.as_ref().map(|state| state.keys.clone()) {
+        if let Some(keys) = self.state.as_ref().map(|state| &state.keys) {
             for authority in Authority::ALL {
                 add("all", short(&authority.stem()), keys.authority(authority).expires, "nothing", AUTHORITY_WARNING);
             }
-            add("this folder", "auth/kubeconfig", keys.admin()?.expires, "any command", 0);
+        }
+        if let Some((certificate, _)) = self.kubeconfig().ok().as_deref().and_then(seatrial_render::read_kubeconfig) {
+            add(
+                "this folder",
+                "auth/kubeconfig",
+                expiry(&certificate).unwrap_or(0),
+                "any command",
+                Spec::USUAL_VALIDITY / 4,
+            );
         }
         let ask = async |node: &Node| {
             self.platform.require_access(true)?;
@@ -98,6 +106,11 @@ impl Cluster {
         if self.state.last.as_ref().is_some_and(|last| last.spec.digest() != self.spec.digest()) {
             approvals
                 .confirm(&self.context, "install-config.yaml has changed since it was applied. Apply that too?")?;
+        }
+        for node in self.platform.guests().0 {
+            self.context
+                .progress
+                .note(&format!("{} is left out, as it is a Machine of yours; delete that to replace it", node.name));
         }
         self.state.keys.renew_all();
         self.apply(approvals, show).await.map(drop)

@@ -80,7 +80,9 @@ impl Destruction {
     }
 
     pub fn volumes(&self) -> Vec<String> {
-        self.volumes.lines(&*self.installed.platform)
+        let deleted = || self.plan.changes.iter().filter(|change| change.action == Action::Delete);
+        self.volumes
+            .lines(&*self.installed.platform, |name| deleted().any(|it| it.title.ends_with(&format!(" {name}"))))
     }
 
     /// `usual` ends a line that has no reason of its own.

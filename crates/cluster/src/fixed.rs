@@ -111,7 +111,13 @@ pub(crate) fn cannot_change(path: &Path, was: &str) -> Finding {
 }
 
 /// Changes of the layout that no sequence of steps can make. `is_established` says whether etcd has had a quorum.
-pub(crate) fn layout_violations(spec: &Spec, before: &Layout, now: &Layout, is_established: bool) -> Vec<Finding> {
+pub(crate) fn layout_violations(
+    spec: &Spec,
+    before: &Layout,
+    now: &Layout,
+    is_established: bool,
+    purpose: Purpose,
+) -> Vec<Finding> {
     let machines = spec.pools.iter().flat_map(|pool| &pool.machines);
     let mut findings = Vec::new();
     for (machine, node) in machines.zip(&now.0) {
@@ -127,6 +133,17 @@ pub(crate) fn layout_violations(spec: &Spec, before: &Layout, now: &Layout, is_e
                 &machine.path,
                 message,
                 "remove it, apply, and then add it again",
+            ));
+        }
+        let moved = before.node(&node.name).filter(|old| old.role == Role::ControlPlane && old.address != node.address);
+        if let Some(old) = moved.filter(|_| purpose != Purpose::Restore) {
+            let message =
+                format!("etcd knows the control plane `{}` at {}, and this is another host", old.name, old.address);
+            findings.push(Finding::error(
+                Code::CannotChange,
+                &machine.path,
+                message,
+                "give the new host another `name`",
             ));
         }
     }

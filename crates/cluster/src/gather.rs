@@ -44,6 +44,7 @@ impl Installed {
     pub async fn gather(&mut self, path: &Path) -> Result<Vec<String>> {
         self.require_nodes()?;
         self.platform.require_access(true)?;
+        files::require_replaceable(path, "empty file", || false)?;
         let mut gaps = Vec::from_iter(self.catch_up(false).await.err().map(|error| format!("{error:#}")));
         let mut secrets = self.context.secrets.all();
         self.state.iter().flat_map(|state| state.keys.secrets()).for_each(|key| secrets.add_pieces(key));

@@ -164,7 +164,7 @@ impl Installed {
     }
 
     /// The user's, with a new certificate if its own is near its end.
-    fn kubeconfig(&self) -> Result<String> {
+    pub(crate) fn kubeconfig(&self) -> Result<String> {
         let text = self.folder.read_kubeconfig()?;
         let Some((state, (certificate, endpoints))) = self.state.as_ref().zip(seatrial_render::read_kubeconfig(&text))
         else {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_api::{Api, SHORT, items, name_of, until};
-use seatrial_base::Stage;
+use seatrial_base::{Failure, Stage};
+use seatrial_check::Spec;
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
 use seatrial_node::api_id;
-use seatrial_render::machine_api::{SET_LABEL, list_path, owner_reference, without_blanks};
-use seatrial_render::{api_path, yaml};
+use seatrial_render::machine_api::{SET_LABEL, is_of_a_pool, list_path, owner_reference, recipes, without_blanks};
+use seatrial_render::{Node, api_path, yaml};
 use serde_json::{Value, json};
 
 use crate::objects::LANE;
@@ -41,6 +42,33 @@ async fn members(api: &Api, set: &str) -> Result<Vec<Value>> {
     // A user's copy of a set may still have this one's label.
     let is_anothers = |it: &Value| items(&it["metadata"]["ownerReferences"]).any(|owner| owner["name"] != set);
     Ok(labelled.into_iter().filter(|machine| !is_anothers(machine)).collect())
+}
+
+/// Fails if `apply` would remove a Machine that has a hook, or the Secret from which a user's own set installs.
+pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[Node]) -> Result<()> {
+    let list = async |plural| {
+        let listed = api.get(&list_path(plural)).await?.unwrap_or_default();
+        anyhow::Ok(items(&listed["items"]).cloned().collect::<Vec<_>>())
+    };
+    let refuse = |message: String, help: &str| {
+        Err(Failure::new(Stage::Other, format!("nothing was changed: {message}")).help(help).into())
+    };
+    for machine in list("machines").await?.iter().filter(|it| leaving.iter().any(|node| node.name == name_of(it))) {
+        let hooks = &machine["spec"]["lifecycleHooks"];
+        if let Some(hook) = items(&hooks["preDrain"]).chain(items(&hooks["preTerminate"])).next() {
+            let message = format!("the Machine {} would go, and has the hook {}", name_of(machine), hook["name"]);
+            return refuse(message, "apply again once the hook's owner has removed it");
+        }
+    }
+    for set in list("machinesets").await?.iter().filter(|set| !is_of_a_pool(set)) {
+        let secret = set["spec"]["template"]["spec"]["providerSpec"]["value"]["userDataSecret"]["name"].as_str();
+        if let Some(secret) = secret.filter(|secret| recipes(spec).iter().all(|(name, _)| name != secret)) {
+            let message =
+                format!("your MachineSet {} names the Secret {secret}, which would go with its pool", name_of(set));
+            return refuse(message, "keep the pool with `replicas: 0`, or name another `userDataSecret` in the set");
+        }
+    }
+    Ok(())
 }
 
 /// Takes a Machine from the controller. Its instance is `apply`'s to keep or remove.

@@ -132,7 +132,7 @@ impl Review {
         let mut violations = state.fixed.violations(&spec, purpose);
         if !has_errors && state.generation > 0 {
             let is_established = ledger.was_applied(&api_id()) || purpose == Purpose::Restore;
-            violations.extend(layout_violations(&spec, &before, &layout, is_established));
+            violations.extend(layout_violations(&spec, &before, &layout, is_established, purpose));
         }
         violations.into_iter().for_each(|finding| self.checked.document.report(finding));
         let Some(folder) = self.folder.clone() else { return Ok(None) };
@@ -177,7 +177,9 @@ pub(crate) fn remembered(known: &Layout, pool: &Pool, machine: &Machine) -> Iden
             .is_some_and(|(a, b)| (&a.address, a.port) == (&b.address, b.port))
     };
     match known.0.iter().find(same_host) {
-        Some(node) => Identity { name: node.name.clone(), address: Some(node.address), arch: node.arch },
+        Some(node) => {
+            Identity { name: node.name.clone(), address: Some(node.address), arch: node.arch, is_bare: false }
+        }
         None => Identity::from_file(pool, machine),
     }
 }

@@ -60,7 +60,7 @@ impl Remover for Removal<'_> {
         let api = || addons().map(|addons| &*addons.api);
         match outline.id.parts() {
             ("installation", _) if self.approvals.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) => Ok(()),
-            ("installation", name) => Installation::remove(&self.platform.shell(node()?), self.cluster_id, self.approvals.delete_volumes).await.map_err(|error| {
+            ("installation", name) => Installation::remove(&self.platform.shell(node()?), self.cluster_id, name, self.approvals.delete_volumes).await.map_err(|error| {
                 let help = format!("it stays in the ledger; run this again once it answers, or pass `--forget {name}` if it is gone for good");
                 Failure::from_error(&error, Stage::Infrastructure).help(help).into()
             }),
@@ -79,7 +79,12 @@ impl Remover for Removal<'_> {
                 }
                 addons()?.delete(outline).await
             }
-            ("etcd-vote", _) => {
+            ("etcd-vote", name) => {
+                // A member is known by its address, which a control plane that stays may have by now.
+                let address = node()?.address;
+                if self.layout.control_planes().find(|it| it.address == address).is_some_and(|it| it.name != name) {
+                    return Ok(());
+                }
                 let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
                 Quorum(members.collect()).remove(node()?).await
             }

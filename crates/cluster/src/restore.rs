@@ -9,8 +9,10 @@ use seatrial_api::drain::node_path;
 use seatrial_base::{Failure, Stage, count, files, mounts};
 use seatrial_check::Spec;
 use seatrial_check::spec::Platform;
+use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
-use seatrial_render::{Node, keys, paths};
+use seatrial_node::Power;
+use seatrial_render::{Node, Role, keys, paths};
 
 use crate::archive::Backup;
 use crate::backup::{new_token, unpack_snapshot};
@@ -43,6 +45,49 @@ rmdir "$data/incoming""#;
 
 /// A backup that is whole and this folder's, and that the user has agreed to.
 pub struct Restoration(Backup);
+
+fn old_control_planes(cluster: &Cluster) -> Vec<Node> {
+    cluster.leaving().into_iter().filter(|node| node.role == Role::ControlPlane).collect()
+}
+
+/// No API can be asked which volumes a control plane that must go has on its disk.
+async fn require_consent(cluster: &Cluster, approvals: &Approvals) -> Result<()> {
+    let platform = &cluster.platform;
+    for node in old_control_planes(cluster).iter().filter(|_| platform.deletes_disks() && !approvals.delete_volumes) {
+        if platform.shell(node).0.power()? != Power::Absent && platform.may_have_volumes(node).await? {
+            let message =
+                format!("the control plane {} is not in the file, and may hold the data of volumes", node.name);
+            let help = "make `controlPlane` in install-config.yaml as it was last applied, or pass --delete-volumes";
+            return Err(Failure::new(Stage::Other, message).help(help).into());
+        }
+    }
+    Ok(())
+}
+
+/// Sets up the rest, and removes the old control planes. A worker that the file lacks is for `apply` to ask about.
+async fn rejoin(cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
+    let servers: Vec<_> =
+        cluster.layout.control_planes().map(|node| format!("{}:{}", node.address, paths::API_PORT)).collect();
+    let leaving = cluster.leaving().into_iter().filter(|node| node.role == Role::Worker);
+    for node in leaving.chain(cluster.platform.guests().0) {
+        if let Err(error) =
+            cluster.platform.shell(&node).write(paths::LEARNT_SERVERS, &serde_json::to_vec(&servers)?).await
+        {
+            cluster.context.progress.note(&format!("{} was not told of the control planes: {error:#}", node.name));
+        }
+    }
+    loop {
+        let old = old_control_planes(cluster);
+        let is_old = |name: &str| old.iter().any(|node| node.name == name);
+        let (graph, mut plan) = cluster.planned(cluster.leaving()).await?;
+        plan.changes.retain(|change| !change.action.removes() || is_old(&change.lane));
+        cluster.carry_out(&graph, &plan, approvals).await?;
+        cluster.state.layout.0.retain(|node| !is_old(&node.name));
+        if old.is_empty() {
+            return Ok(());
+        }
+    }
+}
 
 impl Restoration {
     /// Gives the folder whatever it lacks of the cluster.
@@ -88,13 +133,27 @@ impl Restoration {
         Ok(Self(backup))
     }
 
-    /// A file that was changed since the backup says where the control planes are now. Otherwise the backup's own
-    /// settings stand, as the files and variables that they came from may be lost.
+    /// The file says where the control planes are now. Where the files and variables that it names are lost, the backup's
+    /// own settings stand.
     pub async fn review(&self, folder: &Folder, context: &Context) -> Result<Review> {
         let applied = self.0.applied()?;
         let mut review = Review::of_release(&folder.config(), applied.spec.version, context)?;
-        if review.checked.spec().is_none() && review.checked.document.sources[0].text == applied.config {
-            review.take_as_read(self.relocated(folder)?, &applied.config).await?;
+        let (document, written) = (&review.checked.document, review.checked.sound_part(&[]));
+        let is_unchanged = document.sources[0].text == applied.config;
+        let lacks_files = document.findings().iter().any(|finding| finding.code == Code::Unreadable);
+        let hosts = written
+            .filter(|it| matches!(it.platform, Platform::Ssh(_)) && !document.has_doubts(&Place::of("platform")));
+        if document.has_errors() && (is_unchanged || lacks_files && hosts.is_some()) {
+            let mut spec = self.relocated(folder)?;
+            if let Some(written) = hosts.filter(|_| !is_unchanged) {
+                context.progress.note("install-config.yaml cannot be read whole, so only its hosts are taken from it");
+                for pool in &mut spec.pools {
+                    let now = written.pools.iter().find(|it| it.name == pool.name);
+                    pool.machines = now.map(|it| it.machines.clone()).unwrap_or_default();
+                }
+                spec.platform = written.platform;
+            }
+            review.take_as_read(spec, &applied.config).await?;
         } else {
             review.deepen(Depth::Live, Purpose::Restore).await?;
         }
@@ -122,22 +181,31 @@ impl Restoration {
         crate::removal::check_forgotten(&approvals.forget, &cluster.leaving())?;
         // The snapshot has the releases as they were, and the next `apply` sees to those.
         let whole = cluster.spec.clone();
-        cluster.state.restoring = true;
+        require_consent(&cluster, approvals).await?;
         cluster.state.reached = Some(whole.version);
         cluster.platform.prefetch().await?;
         cluster.provision().await?;
         cluster.meet_machines().await?;
         cluster.begin(true).await?;
         cluster.spec.releases.clear();
-        let outcome = self.rebuild(&mut cluster, approvals).await;
+        let mut outcome = self.rebuild(&mut cluster).await;
+        let is_served = outcome.is_ok();
+        if is_served {
+            outcome = rejoin(&mut cluster, approvals).await;
+        }
         cluster.spec = whole;
-        cluster.state.restoring = outcome.is_err();
-        outcome.and(cluster.finish().await)?;
+        let help =
+            "the backup's data is in place, and the API serves it; mend the cause, and go on with `seatrial apply`";
+        let outcome = outcome.and(cluster.finish().await);
+        if let Err(error) = outcome {
+            return Err(if is_served { Failure::from_error(&error, Stage::Install).help(help).into() } else { error });
+        }
         let control_planes = count(cluster.layout.control_planes().count(), "control plane");
         Ok(format!("The cluster {} is as it was at {}, on {control_planes}.", cluster.name(), moment(self.0.taken)))
     }
 
-    async fn rebuild(&self, cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
+    /// Up to an API that serves the backup's data.
+    async fn rebuild(&self, cluster: &mut Cluster) -> Result<()> {
         // They all found a new etcd, and none joins an old one.
         cluster.visit.newcomers.clear();
         let members: Vec<_> = cluster.layout.control_planes().cloned().collect();
@@ -145,6 +213,8 @@ impl Restoration {
         let graph = cluster.graph(Vec::new()).await?;
         cluster.build(&graph.with_needs(|it| it.id.parts().0 == "installation" && is_member(&it.lane))).await?;
 
+        cluster.state.restoring = true;
+        cluster.save()?;
         let everyone: Vec<_> = cluster.everyone().control_planes().cloned().collect();
         let stopped =
             join_all(everyone.iter().map(async |node| cluster.platform.shell(node).run(STOP, &[]).await)).await;
@@ -167,7 +237,8 @@ impl Restoration {
         for node in gone.0.iter().filter(is_gone) {
             graph.api.delete(&node_path(&node.name)).await?;
         }
-        cluster.converge(None, false, approvals).await
+        cluster.state.restoring = false;
+        cluster.save()
     }
 
     async fn put_data(&self, cluster: &Cluster, node: &Node, members: &[Node], token: &str) -> Result<()> {

@@ -120,7 +120,10 @@ impl Rollout {
         // A lone node's pods have nowhere to go.
         if nodes.len() > 1 && api.choose().await.is_ok() {
             let live = api.list("/api/v1/nodes").await?;
-            let behind = live.iter().filter(|node| kubelet_version(node).is_some_and(|own| own != version));
+            // One that is still drained has the new kubelet perhaps, but has not come back.
+            let is_drained = |node: &Value| !node["metadata"]["annotations"][drain::DRAINING].is_null();
+            let behind =
+                live.iter().filter(|node| is_drained(node) || kubelet_version(node).is_some_and(|own| own != version));
             rollout.drained = behind.map(|node| name_of(node).to_owned()).collect();
         }
         let mut start: Vec<_> = MANAGERS.into_iter().flat_map(of_control_planes).collect();

@@ -78,7 +78,8 @@ impl Volumes {
         platform.deletes_disks() && (self.unknown || self.listed.iter().any(|volume| volume.path.is_some()))
     }
 
-    pub fn lines(&self, platform: &dyn Platform) -> Vec<String> {
+    /// `loses_disk` says whether the cloud's disk of a volume's name is to be deleted.
+    pub fn lines(&self, platform: &dyn Platform, loses_disk: impl Fn(&str) -> bool) -> Vec<String> {
         let line = |Volume { name, path }: &Volume| match path {
             Some(path) if platform.deletes_disks() => {
                 format!("the volume {name} has its data in {path} on a machine, and would go with it")
@@ -87,6 +88,7 @@ impl Volumes {
                 format!("the volume {name} keeps its data in {path} on its host, unless --delete-volumes is given")
             }
             Some(path) => format!("the volume {name} keeps its data in {path} on its host"),
+            None if loses_disk(name) => format!("the volume {name} loses its data, as its disk is deleted"),
             None => format!("the volume {name} keeps its data, which is outside the machines"),
         };
         self.listed.iter().map(line).collect()

@@ -92,7 +92,7 @@ impl Secrets {
         self.0.contains(value)
     }
 
-    /// `text` without any secret, in its own spelling or with the escapes that logs use.
+    /// `text` without any secret, in its own spelling or with the escapes that logs and units use.
     pub fn redact(&self, text: &str) -> String {
         let mut longest_first: Vec<_> = self.0.iter().map(|secret| secret.trim()).collect();
         longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
@@ -101,7 +101,9 @@ impl Secrets {
                 return ['`', '"'].iter().fold(text, |text, q| text.replace(&format!("{q}{secret}{q}"), HIDDEN));
             }
             let escaped = serde_json::Value::from(secret).to_string();
-            text.replace(secret, HIDDEN).replace(&escaped[1..escaped.len() - 1], HIDDEN)
+            let escaped = &escaped[1..escaped.len() - 1];
+            let in_unit = escaped.replace('%', "%%").replace('$', "$$");
+            [&in_unit, escaped, secret].iter().fold(text, |text, spelling| text.replace(spelling, HIDDEN))
         })
     }
 }

@@ -16,7 +16,7 @@ use crate::api::{PATIENCE, is_early, status, unless_missing};
 use crate::instances::pool_settings;
 
 /// For Machines and their routes, load balancers and their firewall rules, and volumes.
-const PROJECT_ROLES: [&str; 3] =
+pub(crate) const PROJECT_ROLES: [&str; 3] =
     ["roles/compute.instanceAdmin.v1", "roles/compute.networkAdmin", "roles/compute.securityAdmin"];
 /// Given on the nodes' accounts alone: on the project it would let a control plane act as any account.
 const ACCOUNT_ROLES: [&str; 1] = ["roles/iam.serviceAccountUser"];

@@ -119,6 +119,19 @@ impl Gcp {
             let message = format!("the credentials lack {}", lacking.join(", "));
             findings.push(Finding::error(Code::CloudPermission, &platform().key("projectID"), message, help));
         }
+        if !own[0] {
+            let message = format!(
+                "seatrial gives this account no role, and Machines, volumes and load balancers need {}",
+                accounts::PROJECT_ROLES.join(", ")
+            );
+            let help = "give it those, and roles/iam.serviceAccountUser on the workers' account, which is then best named in the file too";
+            findings.push(Finding::warning(
+                Code::Unjudged,
+                &spec.pools[0].path.keys("platform.gcp.serviceAccount"),
+                message,
+                help,
+            ));
+        }
         for (pool, zones) in spec.pools.iter().zip(zones) {
             for (at, zone) in zones.iter().enumerate().filter(|(_, zone)| !self.zones().contains(zone)) {
                 let path = pool.path.keys("platform.gcp.zones").index(at);

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use reqwest::Method;
-use seatrial_cloud::{Json, insist, instance_outline, locked, poll, route_outline};
+use seatrial_cloud::{Json, Purpose, State, insist, instance_outline, locked, poll, route_outline};
 use seatrial_engine::{Outline, Ownership};
 use serde_json::{Value, json};
 
@@ -16,6 +16,10 @@ use crate::{Ibm, Seen};
 
 /// What has just been deleted counts as there for a while.
 const LINGERING: Duration = Duration::from_secs(600);
+
+/// As CRNs name them: the kinds that are listed, and those that come and go with one of these.
+const LISTED: &str = "vpc public-gateway subnet security-group key dedicated-host-group dedicated-host volume floating-ip \
+                      load-balancer instance network-acl vpc-routing-table virtual-network-interface";
 
 struct Item<'s> {
     kind: Kind,
@@ -94,8 +98,13 @@ impl Ibm {
     async fn other_contents(&self, group: &str) -> Result<Vec<String>> {
         let query = [("resource_group_id", group)];
         let all = self.api.pages(Service::ResourceController, "/v2/resource_instances", "resources", &query).await?;
-        // Of this region's VPC resources it tells late, and they are listed already.
-        let is_listed = |it: &&Value| it.text("/crn").contains(&format!(":is:{}", self.cloud.region()));
+        // It tells late of what is gone, so what has been listed already is not taken from it.
+        let is_listed = |it: &&Value| match it.text("/crn").split(':').collect::<Vec<_>>()[..] {
+            [.., "is", place, _, _, kind, _] => {
+                place.starts_with(self.cloud.region()) && LISTED.split(' ').any(|it| it == kind)
+            }
+            _ => false,
+        };
         Ok(all.iter().filter(|it| !is_listed(it)).map(|it| it.text("/name").into()).collect())
     }
 
@@ -142,7 +151,7 @@ impl Ibm {
             .iter()
             .filter_map(|(item, _)| item.thing["dedicated_host"]["name"].as_str())
             .map(|name| Key::new(Kind::Host, name));
-        let lent = self.lent().into_iter().chain(hosts).map(|key| key.outline().borrowed());
+        let lent = self.lent().into_iter().chain(hosts).map(|key| self.lent_outline(&seen, &key));
         // A route stands for several, and a host that is ours is not lent.
         let by_id: BTreeMap<_, _> =
             lent.chain(ours.iter().map(with_needs)).map(|outline| (outline.id.clone(), outline)).collect();
@@ -166,6 +175,10 @@ impl Ibm {
                     let guests: Vec<_> =
                         seen.all(Kind::Instance).filter(|it| it["dedicated_host"]["id"] == id).collect();
                     let stranger = guests.iter().find(|guest| self.instance(&seen, guest).is_none());
+                    let is_users = |it: &crate::Instance| it.marks.purpose == Purpose::Users && it.state != State::Gone;
+                    if let Some(it) = guests.iter().filter_map(|guest| self.instance(&seen, guest)).find(is_users) {
+                        bail!("your Machine {} is on it; move or delete its MachineSet, and run this again", it.name);
+                    }
                     Ok(stranger.map(|it| Some(it.text("/name").to_owned())).or(guests.is_empty().then_some(None)))
                 };
                 if let Some(stranger) = poll("the host to be empty", SLOWEST, emptied).await? {

@@ -80,9 +80,9 @@ impl Seen {
         self.things.insert((kind, thing.text("/id").into()), thing.clone());
     }
 
-    /// The cloud's id for something that seatrial has made.
+    /// The cloud's id for something that seatrial has made or borrowed.
     fn handle(&self, key: &Key) -> Option<&String> {
-        let entry = self.ledger.get(&key.id()).filter(|entry| entry.outline.ownership == Ownership::Made);
+        let entry = self.ledger.get(&key.id());
         self.made.get(&key.id()).or(entry.and_then(|entry| entry.outline.handle.as_ref()))
     }
 }
@@ -223,10 +223,14 @@ impl Foundation for Ibm {
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>> {
         let is_control_plane = pool.path == seatrial_config::Path::of("controlPlane");
         let zones = locked(&self.seen).zones.clone();
-        let with_subnet: Vec<_> =
-            zones.iter().filter(|zone| self.subnet(is_control_plane, zone).is_some()).cloned().collect();
+        let profile = self.instance_profile(&instances::pool_settings(pool).r#type.unwrap_or_default()).await?;
+        let suits = |zone: &&String| {
+            self.subnet(is_control_plane, zone).is_some()
+                && profile.as_ref().is_none_or(|it| preflight::is_offered(it, zone))
+        };
+        let suitable: Vec<_> = zones.iter().filter(suits).cloned().collect();
         // Where no zone will do, one stands in, so that the live check says what it lacks.
-        Ok(if with_subnet.is_empty() { zones.into_iter().take(1).collect() } else { with_subnet })
+        Ok(if suitable.is_empty() { zones.into_iter().take(1).collect() } else { suitable })
     }
 
     async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[Demand<'_>]) -> Result<Vec<Finding>> {

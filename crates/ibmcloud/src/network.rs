@@ -45,11 +45,7 @@ pub(crate) fn resources(
     let hosts = spec.pools.iter().flat_map(|pool| pool_settings(pool).dedicated_hosts).filter_map(|host| host.name);
     let lent: std::collections::BTreeSet<_> =
         ibm.lent().into_iter().chain(hosts.map(|name| Key::new(Kind::Host, &name))).collect();
-    resources.extend(
-        lent.iter().map(|key| {
-            Arc::new(Lent(Outline { handle: locked(&ibm.seen).handle(key).cloned(), ..key.outline() })) as _
-        }),
-    );
+    resources.extend(lent.iter().map(|key| Arc::new(Lent(ibm.lent_outline(&locked(&ibm.seen), key))) as _));
     resources.push(Arc::new(Members(ibm.clone(), control_planes.iter().map(|(name, _)| name.clone()).collect())));
     resources
 }
@@ -63,6 +59,12 @@ impl Ibm {
             .map(|name| Key::new(Kind::Group, name))
             .chain(settings.vpc_name.iter().map(|name| Key::new(Kind::Vpc, name)));
         keys.chain(subnets.map(|name| Key::new(Kind::Subnet, name))).collect()
+    }
+
+    /// With its id, so that seatrial's routes are found in a network that has been renamed. A host goes by the file's name.
+    pub(crate) fn lent_outline(&self, seen: &crate::Seen, key: &Key) -> Outline {
+        let found = self.find_in(seen, key).filter(|_| key.kind != Kind::Host).map(|thing| thing.text("/id").into());
+        Outline { handle: found.or(seen.handle(key).cloned()), ..key.outline().borrowed() }
     }
 
     /// `None` if the user's subnets have none in that zone.

@@ -46,7 +46,14 @@ fn add(sum: &mut Size, more: Size) {
     sum.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
 }
 
+pub(crate) fn is_offered(profile: &Value, zone: &str) -> bool {
+    !profile["zones"].is_array() || profile.each("/zones").any(|offered| offered["name"] == zone)
+}
+
 impl Ibm {
+    pub(crate) async fn instance_profile(&self, name: &str) -> Result<Option<Value>> {
+        self.profile("/instance/profiles", name).await
+    }
     pub(crate) async fn host_profile(&self, name: &str) -> Result<Option<Value>> {
         self.profile("/dedicated_host/profiles", name).await
     }
@@ -81,7 +88,7 @@ impl Ibm {
         for demand in demands {
             let name = demand.spec.instance_type();
             if !profiles.contains_key(name) {
-                profiles.insert(name, self.profile("/instance/profiles", name).await?);
+                profiles.insert(name, self.instance_profile(name).await?);
             }
         }
         // What is asked of each host, and of the region under no name.
@@ -247,8 +254,7 @@ impl Ibm {
         let are_subnets_sound = self.lent().iter().all(|key| self.find(key).is_some());
         for (at, zone) in zones.iter().enumerate() {
             let path = place.key("zones").index(at);
-            let lacks_profile =
-                |it: &Value| it["zones"].is_array() && !it.each("/zones").any(|offered| offered["name"] == **zone);
+
             if !known.contains(zone) {
                 findings.push(missing(
                     &path,
@@ -261,7 +267,7 @@ impl Ibm {
                     format!("none of the pool's subnets is in the zone {zone}"),
                     "name one for each of its zones",
                 ));
-            } else if profile.into_iter().flatten().any(lacks_profile) {
+            } else if profile.into_iter().flatten().any(|it| !is_offered(it, zone)) {
                 findings.push(missing(
                     &place.key("type"),
                     format!("the zone {zone} has no profile `{name}`"),

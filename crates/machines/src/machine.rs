@@ -99,7 +99,8 @@ impl Job<'_> {
         let machine = seatrial_check::machine(&self.object).map_err(Rejected)?;
         let was_provisioned = !self.object["status"]["addresses"].is_null();
         let instance = match self.instance().filter(|it| it.state != State::Gone).cloned() {
-            Some(instance) if was_provisioned || instance.state == State::Running => instance,
+            // A launch that was cut short may have left an instance that runs, but lacks something.
+            Some(instance) if was_provisioned || machine.spec.provider_id.is_some() => instance,
             None if was_provisioned || machine.spec.provider_id.is_some() => {
                 bail!(Rejected("its instance is gone".into()))
             }

@@ -5,7 +5,7 @@ use seatrial_api::{is_ready, name_of};
 use seatrial_base::digest;
 use seatrial_cloud::Json;
 use seatrial_render::api_path;
-use seatrial_render::machine_api::{API_VERSION, FINALIZER, NAMESPACE, POOL_SET, owner_reference};
+use seatrial_render::machine_api::{API_VERSION, FINALIZER, NAMESPACE, POOL_SET, is_of_a_pool, owner_reference};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -90,7 +90,7 @@ fn new_machine(set: &Value) -> Value {
         },
         "spec": template["spec"],
     });
-    if set["metadata"]["annotations"][POOL_SET] == name_of(set) {
+    if is_of_a_pool(set) {
         machine["metadata"]["annotations"][POOL_SET] = name_of(set).into();
     }
     machine

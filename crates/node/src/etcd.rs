@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
-use seatrial_base::{Artifact, Stage};
+use futures::future::join_all;
+use seatrial_base::{Artifact, Failure, Stage};
 use seatrial_engine::{Found, Id, Outline, Resource};
 use seatrial_render::{Node, etcd_membership, paths};
 use serde::Deserialize;
@@ -53,6 +54,22 @@ pub async fn snapshot(shell: &Shell, output: std::fs::File) -> Result<()> {
 }
 
 impl Quorum {
+    /// While one member is cut off, restarting another would stop the cluster. If none works, the change may be the cure.
+    pub async fn require_margin(&self) -> Result<(), Failure> {
+        let health = join_all(self.0.iter().map(|(_, shell)| etcdctl(shell, &["endpoint", "health"]))).await;
+        let unwell: Vec<_> =
+            self.0.iter().zip(health).filter(|(_, it)| it.is_err()).map(|((node, _), _)| &*node.name).collect();
+        if unwell.is_empty() || unwell.len() == self.0.len() {
+            return Ok(());
+        }
+        let message = format!(
+            "nothing was changed: etcd on {} is cut off from the others, so none can be restarted",
+            unwell.join(" and ")
+        );
+        let help =
+            "mend the network between the control planes; if this change is the cure, stop that etcd and apply again";
+        Err(Failure::new(Stage::NotStable, message).help(help))
+    }
     /// Asks each member but `except` until one answers.
     async fn ask(&self, except: &Node, args: &[&str]) -> Result<String> {
         let mut outcome = Err(anyhow!("there is no other control plane"));

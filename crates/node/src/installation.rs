@@ -33,8 +33,8 @@ cat "$owner""#;
 
 /// The mark goes last, so that a removal that was cut short is taken up again.
 const REMOVE: &str = r#"
-owner=$1 id=$2 installer=$3 flags=$4
-[ -e "$owner" ] && read -r found _ <"$owner" && [ "$found" = "$id" ] || exit 0
+owner=$1 mark=$2 installer=$3 flags=$4
+    [ -e "$owner" ] && read -r id _ node <"$owner" && [ "$id $node" = "$mark" ] || exit 0
 [ ! -x "$installer" ] || "$installer" agent wipe $flags
 rm -f "$installer"
 rm -rf --one-file-system "${installer%/*}" "${owner%/*}""#;
@@ -72,10 +72,18 @@ impl Installation {
             .within(machine_id(node))
     }
 
-    /// Takes everything of this cluster's off a machine. One that is another's by now is left alone.
-    pub async fn remove(shell: &Shell, cluster_id: &str, with_volumes: bool) -> Result<()> {
+    /// Takes everything of this cluster's off a machine. One that is another cluster's or node by now is left alone.
+    pub async fn remove(shell: &Shell, cluster_id: &str, node: &str, with_volumes: bool) -> Result<()> {
         shell
-            .run(REMOVE, &[OWNER_FILE, cluster_id, paths::INSTALLER, if with_volumes { "--volumes" } else { "" }])
+            .run(
+                REMOVE,
+                &[
+                    OWNER_FILE,
+                    &format!("{cluster_id} {node}"),
+                    paths::INSTALLER,
+                    if with_volumes { "--volumes" } else { "" },
+                ],
+            )
             .await
             .map(drop)
     }

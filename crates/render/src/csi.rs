@@ -1,6 +1,7 @@
 //! The CSI drivers that have no chart, and the credentials of all of them.
 
 use seatrial_check::addons::storage::{Class, Driver};
+use seatrial_check::cloud::Cloud;
 use serde_json::{Value, json};
 
 use crate::objects::{binding, control_plane_taint, namespaced_rights, role, rule};
@@ -9,10 +10,10 @@ const SIDECARS: &str = "registry.k8s.io/sig-storage";
 const SOCKET: &str = "/csi/csi.sock";
 
 /// What sets one driver apart.
-struct Recipe {
+struct Recipe<'a> {
     name: &'static str,
     image: &'static str,
-    controller_args: &'static [&'static str],
+    controller_args: Vec<&'a str>,
     node_args: &'static [&'static str],
     env: Vec<Value>,
     /// The Secret that is mounted, and where.
@@ -23,27 +24,30 @@ struct Recipe {
     host_network: bool,
 }
 
-pub(crate) fn objects(class: &Class) -> Vec<Value> {
+pub(crate) fn objects(class: &Class, cloud: Option<&Cloud>) -> Vec<Value> {
+    // So that destroy also finds the disks of the user's own classes.
+    let mark = cloud.map(|cloud| format!("--extra-labels={}={}", Cloud::MARK, cloud.cluster_id));
     let credentials = class.credentials.as_deref();
     let variable = |name: &str, value: &str| json!({"name": name, "value": value});
-    let (secret, recipe) = match class.driver {
-        Driver::Local => return Vec::new(),
-        Driver::AwsEbs => (
-            credentials
-                .and_then(|it| it.split_once(':'))
-                .map(|(id, key)| secret("aws-secret", &[("key_id", id), ("access_key", key)])),
-            None,
-        ),
-        Driver::Cinder => (credentials.map(|it| secret("cinder-csi-cloud-config", &[("cloud.conf", it)])), None),
-        Driver::GcePd => {
-            let recipe = Recipe {
+    let (secret, recipe) =
+        match class.driver {
+            Driver::Local => return Vec::new(),
+            Driver::AwsEbs => (
+                credentials
+                    .and_then(|it| it.split_once(':'))
+                    .map(|(id, key)| secret("aws-secret", &[("key_id", id), ("access_key", key)])),
+                None,
+            ),
+            Driver::Cinder => (credentials.map(|it| secret("cinder-csi-cloud-config", &[("cloud.conf", it)])), None),
+            Driver::GcePd => {
+                let recipe = Recipe {
                 name: "csi-gce-pd",
                 image: "registry.k8s.io/cloud-provider-gcp/gcp-compute-persistent-disk-csi-driver:v1.26.0",
-                controller_args: &[
+                controller_args: [
                     "--run-node-service=false",
                     "--supports-dynamic-iops-provisioning=hyperdisk-balanced,hyperdisk-extreme",
                     "--supports-dynamic-throughput-provisioning=hyperdisk-balanced,hyperdisk-throughput,hyperdisk-ml",
-                ],
+                ].into_iter().chain(mark.as_deref()).collect(),
                 node_args: &["--run-controller-service=false", "--node-name=$(KUBE_NODE_NAME)"],
                 env: Vec::from_iter(
                     credentials.map(|_| variable("GOOGLE_APPLICATION_CREDENTIALS", "/etc/cloud-sa/cloud-sa.json")),
@@ -52,29 +56,29 @@ pub(crate) fn objects(class: &Class) -> Vec<Value> {
                 reads_secret: false,
                 host_network: true,
             };
-            (credentials.map(|it| secret("cloud-sa", &[("cloud-sa.json", it)])), Some(recipe))
-        }
-        Driver::IbmVpc => {
-            let settings = [
-                ("SECRET_CONFIG_PATH", "/etc/storage_ibmc"),
-                ("VPC_ENABLED", "True"),
-                ("VPC_API_TIMEOUT", "90s"),
-                ("VPC_RETRY_ATTEMPT", "10"),
-                ("VPC_RETRY_INTERVAL", "60"),
-            ];
-            let recipe = Recipe {
-                name: "ibm-vpc-block-csi",
-                image: "registry.k8s.io/cloud-provider-ibm/ibm-vpc-block-csi-driver:v5.2.21",
-                controller_args: &["--lock_enabled=false"],
-                node_args: &[],
-                env: settings.map(|(name, value)| variable(name, value)).into(),
-                secret: Some(("storage-secret-store", "/etc/storage_ibmc")),
-                reads_secret: true,
-                host_network: false,
-            };
-            (credentials.map(|it| secret("storage-secret-store", &[("slclient.toml", it)])), Some(recipe))
-        }
-    };
+                (credentials.map(|it| secret("cloud-sa", &[("cloud-sa.json", it)])), Some(recipe))
+            }
+            Driver::IbmVpc => {
+                let settings = [
+                    ("SECRET_CONFIG_PATH", "/etc/storage_ibmc"),
+                    ("VPC_ENABLED", "True"),
+                    ("VPC_API_TIMEOUT", "90s"),
+                    ("VPC_RETRY_ATTEMPT", "10"),
+                    ("VPC_RETRY_INTERVAL", "60"),
+                ];
+                let recipe = Recipe {
+                    name: "ibm-vpc-block-csi",
+                    image: "registry.k8s.io/cloud-provider-ibm/ibm-vpc-block-csi-driver:v5.2.21",
+                    controller_args: vec!["--lock_enabled=false"],
+                    node_args: &[],
+                    env: settings.map(|(name, value)| variable(name, value)).into(),
+                    secret: Some(("storage-secret-store", "/etc/storage_ibmc")),
+                    reads_secret: true,
+                    host_network: false,
+                };
+                (credentials.map(|it| secret("storage-secret-store", &[("slclient.toml", it)])), Some(recipe))
+            }
+        };
     secret.into_iter().chain(recipe.into_iter().flat_map(|recipe| recipe.objects(class.driver.provisioner()))).collect()
 }
 
@@ -86,7 +90,7 @@ fn secret(name: &str, entries: &[(&str, &str)]) -> Value {
     crate::objects::secret("kube-system", name, entries)
 }
 
-impl Recipe {
+impl Recipe<'_> {
     fn objects(&self, driver: &str) -> Vec<Value> {
         let (read, storage) = (["get", "list", "watch"], "storage.k8s.io");
         let controller_rules = json!([
@@ -179,7 +183,7 @@ impl Recipe {
             ("csi-attacher", "v4.8.1", &[]),
             ("csi-resizer", "v1.13.2", &["--handle-volume-inuse-error=false"]),
         ];
-        let containers: Value = [self.driver(self.controller_args, vec![socket.clone()], true)]
+        let containers: Value = [self.driver(&self.controller_args, vec![socket.clone()], true)]
             .into_iter()
             .chain(sidecars.map(sidecar))
             .collect();

@@ -51,6 +51,8 @@ pub struct Identity {
     /// `None` lets seatrial choose one from the machine network.
     pub address: Option<Ipv4Addr>,
     pub arch: Arch,
+    /// It has answered and holds nothing of the cluster's, so it may be another host under a known name.
+    pub is_bare: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,6 +79,7 @@ impl Identity {
             name: machine.name.clone().unwrap_or_else(|| format!("host-{}{port}", from_address.trim_end_matches('-'))),
             address: address.parse().ok().filter(|it: &Ipv4Addr| !it.is_loopback() && !it.is_link_local()),
             arch: pool.arch.unwrap_or(Arch::NATIVE),
+            is_bare: false,
         }
     }
 }
@@ -97,13 +100,14 @@ impl Layout {
         let mut nodes = Vec::new();
         for (position, pool) in spec.pools.iter().enumerate() {
             for machine in &pool.machines {
-                let Identity { name, address, arch } = identify(pool, machine);
+                let Identity { name, address, arch, is_bare } = identify(pool, machine);
                 let old = known.get(name.as_str());
                 let full = |what| format!("no {what} is free for {name}; remove the old nodes first, then add the new");
                 nodes.push(Node {
                     pool: pool.name.clone(),
                     role: if position == 0 { Role::ControlPlane } else { Role::Worker },
                     address: old
+                        .filter(|_| !is_bare)
                         .map(|old| old.address)
                         .or(address)
                         .or_else(|| addresses.next())

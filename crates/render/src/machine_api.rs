@@ -16,13 +16,22 @@ pub const NAMESPACE: &str = "openshift-machine-api";
 pub const FINALIZER: &str = "machine.machine.openshift.io";
 pub const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
-/// A pool's MachineSet has its own name here, so that a user's copy of it is told apart.
+/// A pool's MachineSet has its seal here, and each of its Machines the set's name.
 pub const POOL_SET: &str = "seatrial/pool-set";
 const JOINERS: &str = "system:bootstrappers";
 
 /// Where the API lists `machines` or `machinesets`.
 pub fn list_path(plural: &str) -> String {
     format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/{plural}")
+}
+
+/// A digest, which no renaming of a user's copy of the set carries along.
+pub fn seal(set: &str) -> String {
+    seatrial_base::digest::of(set)[..16].into()
+}
+
+pub fn is_of_a_pool(set: &Value) -> bool {
+    set["metadata"]["annotations"][POOL_SET] == seal(set["metadata"]["name"].as_str().unwrap_or_default())
 }
 
 /// What makes a Machine one of a live set's.

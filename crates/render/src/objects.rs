@@ -31,7 +31,14 @@ pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
         taints.push(reserved);
     }
     let placement = node.placement.iter().flat_map(|placement| placement.labels.clone());
-    NodeMarks { labels: [role].into_iter().chain(placement).chain(pool.labels.clone()).collect(), taints }
+    // An instance can be behind only one of Google's load balancers, and a control plane is behind the API's.
+    let is_taken = node.role == Role::ControlPlane && spec.cloud().is_some() && spec.has_workers();
+    let excluded =
+        is_taken.then(|| ("node.kubernetes.io/exclude-from-external-load-balancers".to_owned(), String::new()));
+    NodeMarks {
+        labels: [role].into_iter().chain(excluded).chain(placement).chain(pool.labels.clone()).collect(),
+        taints,
+    }
 }
 
 /// A node is created before its kubelet starts, so it is never there without its taints.
@@ -90,7 +97,7 @@ pub fn objects(spec: &Spec) -> Vec<Value> {
     ];
     objects.extend(crate::dns::objects(spec));
     objects.extend(crate::storage::node_rights());
-    objects.extend(spec.storage.iter().flat_map(crate::csi::objects));
+    objects.extend(spec.storage.iter().flat_map(|class| crate::csi::objects(class, spec.cloud())));
     if spec.networking.network_type == NetworkType::Routed
         && spec.networking.unenforced_policies == UnenforcedPolicies::Refuse
     {

@@ -16,6 +16,8 @@ pub const PKI: &str = "/etc/kubernetes/pki";
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 
 pub const STATE: &str = "/var/lib/seatrial";
+/// API servers that a node knows of besides those in its settings.
+pub const LEARNT_SERVERS: &str = "/var/lib/seatrial/api-servers.json";
 /// The members that etcd starts with, which depend on when it joined.
 pub const ETCD_MEMBERSHIP: &str = "/var/lib/seatrial/etcd-membership.env";
 pub const ETCD_DATA: &str = "/var/lib/etcd";

@@ -44,7 +44,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Certs { action: Some(Certs::Renew(options)) } => {
             let _lock = folder.lock(true)?;
             open(folder, Purpose::Change, context).await?.renew_certificates(&options.into(), |_| {}).await?;
-            "Every node has new keys and certificates, and so has auth/kubeconfig.\n".into()
+            "The file's nodes have new keys and certificates, and so has auth/kubeconfig.\n".into()
         }
         UserCommand::Bundle { file } => life_cycle::bundle(folder, context, &file).await?,
         UserCommand::Gather { file } => life_cycle::gather(folder, context, file).await?,

@@ -104,7 +104,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Ground {
     pub fn lay(binary: &Path, has_vpn: bool) -> Result<Self> {
-        let site = Site::new(&format!("cloud-{}", std::process::id()), binary);
+        let site = Site::new(&format!("cloud-{}", rustix::thread::gettid().as_raw_nonzero()), binary);
         site.create()?;
         block_on(async {
             site.unpack(&seatrial_local::image(&Cache::of_user()?, None, &Silent).await?).await?;

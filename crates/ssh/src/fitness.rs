@@ -250,6 +250,7 @@ impl Judge<'_> {
             let help = "remove the host, apply, and add it again under the new name";
             self.findings.push(Finding::error(Code::CannotChange, &self.host.machine.path.key("name"), message, help));
         }
+        let is_bare = installed.is_none();
         let name =
             self.host.machine.name.clone().or(installed).unwrap_or_else(|| self.listed("hostname").to_lowercase());
         self.unfit_if(
@@ -257,7 +258,7 @@ impl Judge<'_> {
             &format!("is called `{name}`, which cannot be a node's name"),
             "give the host a `name`",
         );
-        Some(Identity { name, address: Some(address?), arch: arch? })
+        Some(Identity { name, address: Some(address?), arch: arch?, is_bare })
     }
 
     fn arch(&mut self) -> Option<Arch> {

@@ -64,7 +64,7 @@ sections! {
         pub r#type: Option<String>,
         /// The zones to spread over.
         ///
-        /// Default: the region's
+        /// Default: those of the region's that have the profile
         /// Example: `[eu-de-1]`
         pub zones: Vec<String>,
         /// The boot volume.

@@ -115,9 +115,7 @@ fn a_partition_between_control_planes_loses_no_write() {
     let writer = Writer::start(&project);
     cut("-I");
     project.edit("install-config.yaml", "etcd: {}", "etcd: {env: {GOGC: 90}}");
-    let parted = project.run("apply");
-    assert_ne!(parted.code, 0);
-    assert_has(&parted.stderr, &["host1"]);
+    project.run("apply").fails(7, &["nothing was changed", "etcd on host1 is cut off"]);
     cut("-D");
     project.ok("apply");
     writer.finish(&project, "a partition");

@@ -166,8 +166,11 @@ fn day_two_on_an_internal_cluster_in_a_borrowed_network() {
         // A user's own set is left alone by apply, and its instance goes with the cluster.
         let live = project.kubectl(&format!("{MACHINES} get machineset {set} -o json"));
         let mut own: Value = serde_json::from_str(&live.replace(&set, "own")).unwrap();
-        (own["metadata"], own["spec"]["replicas"]) =
-            (json!({"name": "own", "namespace": "openshift-machine-api"}), 1.into());
+        own["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| ["name", "namespace", "annotations"].contains(&key.as_str()));
+        own["spec"]["replicas"] = 1.into();
         project.create(&own.to_string()).ok();
         let users = await_machines(&project, "own", &["Running"]).remove(0);
         assert_eq!(project.changes(), [Value::Null; 0]);
@@ -175,6 +178,14 @@ fn day_two_on_an_internal_cluster_in_a_borrowed_network() {
         let old = await_machines(&project, &set, &["Running"; 2]);
         project.edit("install-config.yaml", "type: n2-standard-2", "type: g2-standard-4");
         project.run("apply").fails(2, &["needs approval"]);
+        project.run("create infrastructure").fails(2, &["replaces machines"]);
+        let hook = |hooks: Value| {
+            let patch = json!({"spec": {"lifecycleHooks": {"preTerminate": hooks}}});
+            project.kubectl(&format!("{MACHINES} patch machine {} --type merge -p '{patch}'", old[0]))
+        };
+        hook(json!([{"name": "hold", "owner": "test"}]));
+        project.run("apply --yes").fails(1, &["has the hook \"hold\""]);
+        hook(Value::Null);
         let (sender, changes) = std::sync::mpsc::channel();
         rig.hook(Some(Box::new(move |request, is_change| {
             let is_about_instances = request.path.ends_with("/instances")
@@ -199,6 +210,21 @@ fn day_two_on_an_internal_cluster_in_a_borrowed_network() {
         await_machines(&project, &set, &["Running"; 2]);
         assert!(instance(rig, &users).is_some());
         assert_has(&project.ok("verify"), &["each of 6 nodes"]);
+
+        // Every control plane is deleted. The workers, the user's among them, find the new ones.
+        project.ok("backup a.backup");
+        let masters: Vec<_> =
+            rig.state().all("instances").filter(|it| it.text("/name").contains("-master-")).cloned().collect();
+        for master in masters {
+            rig.call(
+                "DELETE",
+                &format!("{COMPUTE}/{}", master.text("/selfLink").split_once("demo-project/").unwrap().1),
+                Value::Null,
+            );
+        }
+        project.ok("restore a.backup --yes");
+        assert_has(&project.ok("verify"), &["each of 6 nodes"]);
+        assert_eq!(project.changes(), [Value::Null; 0]);
 
         assert_has(&project.ok("destroy cluster --yes"), &["network shared, which is yours", &users]);
         rig.assert_as_before(&before);

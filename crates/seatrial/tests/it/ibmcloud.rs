@@ -199,6 +199,22 @@ fn what_we_made_stays_once_it_holds_someone_elses() {
 }
 
 #[test]
+fn a_snapshot_keeps_our_group_and_a_renamed_network_loses_our_routes() {
+    let rig = start(&on_paper());
+    let (vpc, subnet) = Owner::of_new_group(&rig, "network").network("vpc");
+    let settings = "networkResourceGroupName: network\nvpcName: vpc\ncontrolPlaneSubnets: [vpc]\ncomputeSubnets: [vpc]";
+    let project = rig.project("demo", settings, SMALL);
+    project.ok("create infrastructure");
+    for (collection, thing) in [("vpcs", vpc), ("subnets", subnet)] {
+        rig.call("PATCH", &format!("/v1/{collection}/{}", thing.text("/id")), json!({"name": "renamed"}));
+    }
+    let group = json!({"id": rig.state().all("resource_groups").last().unwrap()["id"]});
+    Owner { rig: &rig, group }.make("snapshots", json!({"name": "monday"}));
+    assert_has(&project.ok("destroy cluster --yes"), &["monday, which is someone else's"]);
+    assert_eq!(["routes", "instances", "resource_groups"].map(|kind| rig.state().all(kind).count()), [0, 0, 2]);
+}
+
+#[test]
 fn something_of_the_same_name_is_never_claimed() {
     let rig = start(&on_paper());
     let owner = Owner::of_new_group(&rig, "shared");

@@ -9,11 +9,12 @@ use rustix::process::Signal;
 use seatrial_local::Site;
 use serde_json::{Value, json};
 
+use crate::support::hosts::{Hosts, address};
 use crate::support::writer::Writer;
 use crate::support::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
-const PLANTED: [&str; 3] = ["planted-in-the-environment", "planted-in-a-secret", "planted-in-a-pod"];
+const PLANTED: [&str; 3] = ["planted-$in-the-%environment", "planted-in-a-secret", "planted-in-a-pod"];
 
 fn versions(project: &Project) -> String {
     project.kubectl("get nodes -o jsonpath={.items[*].status.nodeInfo.kubeletVersion}")
@@ -54,7 +55,7 @@ fn longest_silence(project: &Project, work: impl FnOnce()) -> u64 {
 
 #[test]
 fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
-    let _turn = isolate();
+    let _turn = isolate_alone();
     let settings = "controlPlane: {replicas: 3}\ncompute: [{name: worker, replicas: 2, kubelet: {config: {maxPods: 61}}}]\n\
                     kubernetes: {version: 1.33.4, apiServer: {args: {event-ttl: 2h}}}\n";
     let project = Project::new(&format!("{LOCAL}{settings}"));
@@ -167,12 +168,46 @@ fn one_apply_walks_three_minors_and_the_backup_leads_back() {
     assert!(RELEASES[1..].iter().all(|version| project.path(&format!("before-{version}.backup")).exists()));
     project.ok("verify");
 
+    // A worker that the backup's file lacks is not the restore's to remove.
     project.edit("install-config.yaml", "1.34.3", "1.33.4");
+    project.edit("install-config.yaml", "replicas: 2", "replicas: 1");
     let restored = project.run("restore before-1.34.3.backup --yes");
     assert_has(&restored.stderr, &["the data that it had is kept in"]);
     restored.ok();
+    assert!(site(&project).machine("worker-1").is_some());
+    project.edit("install-config.yaml", "replicas: 1", "replicas: 2");
+    project.ok("apply");
     eventually("the nodes are back on 1.33", || versions(&project) == ["v1.33.4"; 3].join(" "));
     project.ok("verify");
+}
+
+#[test]
+#[ignore = "make soak"]
+fn a_backup_is_restored_onto_other_hosts_when_all_else_is_lost() {
+    let hosts = Hosts::boot(4);
+    let pools = |control_plane: &str| {
+        format!(
+            "controlPlane: {{platform: {{ssh: {{hosts: [{control_plane}]}}}}}}\ncompute: [{{platform: {{ssh: {{hosts: [{{address: {}}}]}}}}}}]\n\
+             kubernetes: {{scheduler: {{env: {{A: {{fromFile: secret}}}}}}}}\n",
+            address(2)
+        )
+    };
+    let project = hosts.project(&pools(&format!("{{address: {}, name: cp}}", address(1))));
+    project.write("secret", "kept");
+    project.ok("create cluster");
+    project.ok("backup a.backup");
+    // First another host takes the same name, and then yet another a new one. Neither folder has the secret's file.
+    for (dead, entry, flags) in [
+        (1, format!("{{address: {}, name: cp}}", address(3)), ""),
+        (3, format!("{{address: {}}}", address(4)), "--forget cp"),
+    ] {
+        hosts.cut_power(dead);
+        let fresh = hosts.project(&pools(&entry));
+        fresh.ok(&format!("restore '{}' --yes {flags}", project.path("a.backup").display()));
+        assert_has(&fresh.ok("verify"), &["each of 2 nodes"]);
+        fresh.write("secret", "kept");
+        assert_eq!(fresh.changes(), [Value::Null; 0]);
+    }
 }
 
 #[test]
@@ -181,7 +216,7 @@ fn short_lived_certificates_are_outlived_and_expired_ones_revived() {
     let project =
         Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\nkubernetes: {{certificateValidity: 1m}}\n"));
     project.ok("create cluster");
-    // What follows is mostly waiting, so the next test can begin.
+    // What follows is mostly waiting, so no test need wait for it.
     drop(turn);
     let two_lives = || std::thread::sleep(Duration::from_secs(130));
     two_lives();
@@ -198,9 +233,10 @@ fn short_lived_certificates_are_outlived_and_expired_ones_revived() {
 #[test]
 fn a_cluster_from_a_bundle_survives_reboots_and_keeps_its_secrets() {
     let _turn = isolate();
-    let settings = "compute: [{replicas: 1}]\nkubernetes: {apiServer: {env: {TOKEN: {fromEnv: TOKEN}}}}\n";
+    let settings = "compute: [{replicas: 1}]\nkubernetes: {apiServer: {env: {A: {fromEnv: TOKEN}}, args: {service-account-issuer: {fromEnv: TOKEN}}}}\n";
     let mut project = Project::new(&format!("{LOCAL}{settings}charts: [{{name: web, chart: chart}}]\n")).with_chart();
     project.env.push(("TOKEN", PLANTED[0].into()));
+    project.run("bundle install-config.yaml").fails(2, &["exists, and is no bundle"]);
     project.ok("bundle all.bundle");
     project.env.push(("SEATRIAL_CACHE", project.path("empty-cache").display().to_string()));
     project.configure(&(project.read("install-config.yaml") + "artifacts: {bundle: all.bundle}\n"));
@@ -239,12 +275,15 @@ fn a_cluster_from_a_bundle_survives_reboots_and_keeps_its_secrets() {
     );
 
     for api_is_up in [true, false] {
+        project.run("gather all.bundle").fails(2, &["exists, and is no"]);
+        project.write("all.tar.gz", "");
         project.ok("gather all.tar.gz");
         let content = sh(&format!("tar -xzvOf '{}' 2>&1", project.path("all.tar.gz").display()));
         assert_has(&content, &["nodes/worker-0/logs/kubelet.log", "ExecStart=", "ActiveState=active"]);
         assert_eq!(content.contains("api/pods.json"), api_is_up);
-        assert!(PLANTED.iter().chain(&["PRIVATE KEY"]).all(|secret| !content.contains(secret)));
-        project.on("master-0", &format!("echo leaked {} | systemd-cat -t x; systemctl stop --no-block kube-apiserver; systemctl kill -s KILL kube-apiserver || true", PLANTED[0]));
+        assert!(!content.contains("planted-") && !content.contains("PRIVATE KEY"));
+        project
+            .on("master-0", "systemctl stop --no-block kube-apiserver; systemctl kill -s KILL kube-apiserver || true");
     }
 }
 

@@ -40,7 +40,7 @@ fn run_pod(project: &Project, name: &str, node: &str, script: &str) {
 
 #[test]
 fn one_file_becomes_a_cluster_and_destroy_leaves_nothing() {
-    let _turn = isolate();
+    let _turn = isolate_alone();
     let mut project = Project::new(FULL);
     project.env.push(("TEST_SECRET", SECRET.into()));
     project.write("audit.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n");
@@ -354,6 +354,7 @@ fn two_clusters_run_side_by_side_and_only_one_reaches_the_outside() {
 }
 
 #[test]
+#[ignore = "make soak"]
 fn after_a_kill_at_any_stage_the_same_command_finishes() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\n"));

@@ -84,5 +84,5 @@ fn the_report_in_the_readme_is_the_real_one() {
     let _turn = isolate();
     let readme = std::fs::read_to_string(Path::new(ROOT).join("README.md")).unwrap();
     let shown = blocks(&readme, "").into_iter().find_map(|block| block.strip_prefix("$ seatrial check\n")).unwrap();
-    Project::new(&blocks(&readme, "yaml")[0].to_owned()).run("check").fails(3, &[shown]);
+    Project::new(blocks(&readme, "yaml")[0]).run("check").fails(3, &[shown]);
 }

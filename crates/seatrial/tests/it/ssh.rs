@@ -59,6 +59,7 @@ fn restarts(project: &Project, nodes: &[&str], work: impl FnOnce()) -> Vec<Strin
 }
 
 #[test]
+#[ignore = "make soak"]
 fn five_bare_hosts_become_a_cluster_that_the_file_governs() {
     let hosts = Hosts::boot(5);
     let before: Vec<_> = (1..=5).map(|host| hosts.inventory(host)).collect();
@@ -202,6 +203,7 @@ fn copies_of_the_folder_cannot_undo_each_other(project: &Project, all: &str) {
 }
 
 #[test]
+#[ignore = "make soak"]
 fn control_planes_and_workers_come_and_go() {
     let hosts = Hosts::boot(5);
     let before = hosts.inventory(4);

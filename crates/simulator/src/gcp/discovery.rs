@@ -104,7 +104,7 @@ fn check(document: &Value, schema: &Value, value: &Value, path: &str) -> Result<
             return items.iter().try_for_each(|item| check(document, &schema["items"], item, path));
         }
         ("string", Value::String(text)) => {
-            let pattern = schema["pattern"].as_str().and_then(|pattern| matcher(pattern));
+            let pattern = schema["pattern"].as_str().and_then(matcher);
             (schema["enum"].is_null() || schema["enum"].texts().contains(&text.as_str()))
                 && (!schema.text("/format").ends_with("int64") || text.parse::<i128>().is_ok())
                 && pattern.is_none_or(|pattern| pattern.is_match(text))

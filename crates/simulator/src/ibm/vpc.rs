@@ -72,7 +72,12 @@ impl Ibm {
         merge(&mut thing, json!({"@kind": kind, "@path": path, "id": id}));
         if !matches!(kind, "routes" | "address_prefixes") {
             let service = if kind.starts_with("resource_") { "other:global".into() } else { format!("is:{REGION}") };
-            thing["crn"] = format!("crn:v1:bluemix:public:{service}:a/{ACCOUNT}::{kind}:{id}").into();
+            let singular = if kind == "groups" {
+                "dedicated-host-group".into()
+            } else {
+                kind.trim_end_matches('s').replace('_', "-")
+            };
+            thing["crn"] = format!("crn:v1:bluemix:public:{service}:a/{ACCOUNT}::{singular}:{id}").into();
             self.tags.insert(thing.text("/crn").into(), (Instant::now() + self.tag_lag, Vec::new()));
         }
         if !path.is_empty() {

@@ -2,14 +2,14 @@
 
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use seatrial_simulator::{Cloud, Fault, Options, Request, Simulator};
 
-use super::{BINARY, Outcome, Project, assert_same_lines, certificates, eventually, isolate};
+use super::{BINARY, Outcome, Project, Turn, assert_same_lines, certificates, eventually, isolate};
 
 /// One control plane and one worker, whose volumes need no driver from a registry.
 pub const SMALL: &str = "controlPlane: {replicas: 1}\ncompute: [{name: worker, replicas: 1}]\nstorage: {defaultClass: {provisioner: local}}\n";
@@ -17,7 +17,7 @@ pub const MACHINES: &str = "-n openshift-machine-api";
 
 pub struct Rig<C: Cloud> {
     simulator: Simulator<C>,
-    _turn: MutexGuard<'static, bool>,
+    _turn: Turn,
 }
 
 /// Small pages, and instances that are only entries in a list.

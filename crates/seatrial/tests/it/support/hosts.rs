@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use seatrial_artifacts::Cache;
 use seatrial_base::progress::Silent;
 use seatrial_local::{Local, NetworkSettings, Site};
 
-use super::{BINARY, Outcome, Project, assert_same_lines, block_on, isolate, sh};
+use super::{BINARY, Outcome, Project, Turn, assert_same_lines, block_on, isolate, isolate_alone, sh};
 
 pub const NETWORK: &str = "10.77.0.0/24";
 /// The test's own address among the hosts.
@@ -19,7 +19,7 @@ pub const GATEWAY: &str = "10.77.0.1";
 pub struct Hosts {
     site: Site,
     keys: tempfile::TempDir,
-    _turn: MutexGuard<'static, bool>,
+    _turn: Turn,
 }
 
 pub fn address(host: u8) -> Ipv4Addr {
@@ -43,8 +43,8 @@ pub fn machines(control_planes: &[u8], workers: &[u8]) -> String {
 impl Hosts {
     /// Boots `host1` and so on, with the user `admin`, and moves this thread into their network.
     pub fn boot(count: u8) -> Self {
-        let _turn = isolate();
-        let id = format!("hosts-{}", std::process::id());
+        let _turn = if count > 2 { isolate_alone() } else { isolate() };
+        let id = format!("hosts-{}", rustix::thread::gettid().as_raw_nonzero());
         let hosts = Self { site: Site::new(&id, Path::new(BINARY)), keys: tempfile::tempdir().unwrap(), _turn };
         hosts.site.create().unwrap();
         block_on(async {

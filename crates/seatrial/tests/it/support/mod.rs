@@ -6,7 +6,7 @@ pub mod writer;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Once, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -226,24 +226,36 @@ pub fn assert_findings(project: &Project, args: &str, marked: &str) {
     }
 }
 
-/// Fills the cache while the network is still there, then moves this thread to a namespace that has only a loopback.
-///
-/// Two cores do not carry two clusters, so the result keeps other such tests waiting.
-pub fn isolate() -> MutexGuard<'static, bool> {
-    static IS_WARM: Mutex<bool> = Mutex::new(false);
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// A test's share of this machine.
+pub type Turn = Box<dyn std::any::Any>;
+
+/// Moves this thread to a network namespace that has only a loopback.
+pub fn isolate() -> Turn {
+    enter_own_network();
+    Box::new(MACHINE.read().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// The same for a test that needs every core, or that looks at the whole machine.
+pub fn isolate_alone() -> Turn {
+    enter_own_network();
+    Box::new(MACHINE.write().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// It fills the cache first, while the network is still there.
+fn enter_own_network() {
+    static WARM: Once = Once::new();
     assert!(seatrial_base::process::is_root(), "this test needs root; `make test` uses sudo for it");
-    let mut is_warm = IS_WARM.lock().unwrap_or_else(PoisonError::into_inner);
-    if !*is_warm {
+    WARM.call_once_force(|_| {
         RELEASES
             .iter()
             .for_each(|version| drop(Project::new(&format!("{LOCAL}kubernetes: {{version: {version}}}")).ok("stage")));
         Project::new(&format!("{LOCAL}charts: [{{name: a, chart: chart}}]")).with_chart().ok("stage");
-        *is_warm = true;
-    }
+    });
     // SAFETY: only sharing the table of file descriptors is unsafe to give up.
     unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
     sh("ip link set lo up");
-    is_warm
 }
 
 #[track_caller]
