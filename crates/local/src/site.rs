@@ -294,7 +294,9 @@ impl Site {
             .env_clear()
             .envs([("PATH", SYSTEM_PATH), ("HOME", "/root")])
             .envs(std::env::var("TERM").map(|term| ("TERM", term)));
-        command.args(["--target", &pid.to_string(), "--mount", "--uts", "--ipc", "--net", "--pid", "--"]).args(words);
+        command.args(["--target", &pid.to_string(), "--mount", "--uts", "--ipc", "--net", "--pid", "--no-fork", "--"]);
+        // A shutdown stops every process for a moment. nsenter would stop along with its child, and for ever.
+        command.args(["sh", "-c", r#""$@"; exit"#, "sh"]).args(words);
         Ok(command)
     }
 }

@@ -159,25 +159,36 @@ fn what_a_later_release_has_dropped_is_refused_before_any_node_changes() {
 #[ignore = "make soak"]
 fn one_apply_walks_three_minors_and_the_backup_leads_back() {
     let _turn = isolate();
-    let project = Project::new(&format!("{LOCAL}compute: [{{replicas: 2}}]\nkubernetes: {{version: 1.31.4}}\n"));
+    let project = Project::new(&format!(
+        "{LOCAL}compute: [{{replicas: 3, maxUnavailable: 2}}]\nkubernetes: {{version: 1.31.4}}\n"
+    ));
     project.ok("create cluster");
     serve(&project);
     project.edit("install-config.yaml", "1.31.4", "1.34.3");
-    project.ok("apply");
-    assert_eq!(versions(&project), ["v1.34.3"; 3].join(" "));
+    let applied = project.run("apply");
+    // A step's line has its end, and then how long it took.
+    let span = |step: &str| {
+        let line = applied.stderr.lines().find(|line| line.contains(step)).unwrap_or_else(|| panic!("{applied:?}"));
+        let seconds = |text: &str| text.trim_matches(['[', ' ']).split('s').next().unwrap().parse::<f64>().unwrap();
+        (seconds(line) - seconds(line.rsplit('(').next().unwrap()), seconds(line))
+    };
+    let first_is_back = span("worker-0: back in service").1;
+    assert!(span("worker-1: drain").0 < first_is_back - 1.0 && span("worker-2: drain").1 >= first_is_back);
+    applied.ok();
+    assert_eq!(versions(&project), ["v1.34.3"; 4].join(" "));
     assert!(RELEASES[1..].iter().all(|version| project.path(&format!("before-{version}.backup")).exists()));
     project.ok("verify");
 
     // A worker that the backup's file lacks is not the restore's to remove.
     project.edit("install-config.yaml", "1.34.3", "1.33.4");
-    project.edit("install-config.yaml", "replicas: 2", "replicas: 1");
+    project.edit("install-config.yaml", "replicas: 3", "replicas: 2");
     let restored = project.run("restore before-1.34.3.backup --yes");
     assert_has(&restored.stderr, &["the data that it had is kept in"]);
     restored.ok();
-    assert!(site(&project).machine("worker-1").is_some());
-    project.edit("install-config.yaml", "replicas: 1", "replicas: 2");
+    assert!(site(&project).machine("worker-2").is_some());
+    project.edit("install-config.yaml", "replicas: 2", "replicas: 3");
     project.ok("apply");
-    eventually("the nodes are back on 1.33", || versions(&project) == ["v1.33.4"; 3].join(" "));
+    eventually("the nodes are back on 1.33", || versions(&project) == ["v1.33.4"; 4].join(" "));
     project.ok("verify");
 }
 

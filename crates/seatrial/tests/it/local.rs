@@ -274,8 +274,9 @@ fn every_field_changes_the_plan_or_is_refused(project: &Project) {
     }
     let (full, mut fields): (Value, _) = (serde_saphyr::from_str(FULL).unwrap(), Vec::new());
     leaves(&INSTALL_CONFIG, &Path::default(), &mut fields);
-    // Where artifacts are fetched from changes no cluster, and these say only what is so already.
+    // Where artifacts come from and how fast an upgrade goes change no cluster, and the others say what is so already.
     let inert = [
+        "compute[0].maxUnavailable",
         "artifacts.mirror",
         "platform.local",
         "controlPlane.platform.local",
