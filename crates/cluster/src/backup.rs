@@ -16,8 +16,22 @@ use crate::review::new_store;
 use crate::saved::{Applied, Metadata};
 use crate::{Cluster, Context, Folder, Installed};
 
-/// Covers a week at 1,500 writes a second, so that no client sees time run backwards.
-const REVISION_BUMP: &str = "--bump-revision=1000000000";
+/// More than etcd can write. A restored revision follows the clock at this rate, so that it is past every one that a
+/// client has seen, after an earlier restore too. A client whose revision is ahead would miss changes.
+const REVISIONS_A_SECOND: i64 = 50_000;
+
+/// One start of etcd from a snapshot, which all its members must agree on.
+pub(crate) struct Epoch {
+    /// So that no member of the old cluster can join.
+    pub token: String,
+    pub began: i64,
+}
+
+impl Epoch {
+    pub fn new() -> Self {
+        Self { token: digest::of(digest::random::<16>())[..16].into(), began: keys::now() }
+    }
+}
 
 struct Source<'a> {
     folder: &'a Folder,
@@ -99,7 +113,7 @@ async fn take(mut source: Source<'_>, path: &Path, recipients: &[archive::Recipi
         Backup { taken: keys::now(), metadata: source.metadata.clone(), replica: source.replica, lock, snapshot };
     let task = progress.begin("backup", "a throw-away etcd and API server read it", None);
     let restore = async |node: &Node, folder: &Path| {
-        unpack_snapshot(&backup, &store, node, std::slice::from_ref(node), "proof", folder).await
+        unpack_snapshot(&backup, &store, node, std::slice::from_ref(node), &Epoch::new(), folder).await
     };
     let proof = seatrial_trial::prove(&spec, &backup.replica.state.keys, &store, restore)
         .await
@@ -109,38 +123,35 @@ async fn take(mut source: Source<'_>, path: &Path, recipients: &[archive::Recipi
     Ok(proof)
 }
 
-/// A name for a new etcd cluster, so that no member of the old one can join it.
-pub(crate) fn new_token() -> String {
-    digest::of(digest::random::<16>())[..16].into()
-}
-
 /// Makes, in `folder`, the data with which `node` starts as one of `members`.
 pub(crate) async fn unpack_snapshot(
     backup: &Backup,
     store: &Store,
     node: &Node,
     members: &[Node],
-    token: &str,
+    epoch: &Epoch,
     folder: &Path,
 ) -> Result<()> {
     // etcd 3.5 still has this in etcdctl, and Debian ships no etcdutl.
     let program = if store.provides(Artifact::Etcdutl) { Artifact::Etcdutl } else { Artifact::Etcdctl };
     let members: Vec<_> = members.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect();
-    let mut command = process::command(store.verified(program, Arch::NATIVE).await?.path);
-    command.env_clear().args(["snapshot", "restore", REVISION_BUMP, "--mark-compacted"]).arg(backup.snapshot_path());
-    command.args([
-        "--name",
-        &node.name,
-        "--initial-advertise-peer-urls",
-        &node.etcd_peer_url(),
-        "--initial-cluster-token",
-        token,
-    ]);
-    command
-        .args(["--initial-cluster", &etcd_membership(&members, true)["ETCD_INITIAL_CLUSTER"], "--data-dir"])
-        .arg(folder);
-    process::run(&mut command)
-        .await
-        .map(drop)
-        .map_err(|error| anyhow!("{}", error.to_string().lines().last().unwrap_or_default()))
+    let program = store.verified(program, Arch::NATIVE).await?.path;
+    let run = async |verb: &str, flags: &[String]| {
+        let mut command = process::command(&program);
+        let outcome =
+            process::run(command.env_clear().args(["snapshot", verb]).arg(backup.snapshot_path()).args(flags)).await;
+        outcome.map_err(|error| anyhow!("{}", error.to_string().lines().last().unwrap_or_default()))
+    };
+    let status: serde_json::Value = serde_json::from_str(&run("status", &["--write-out=json".into()]).await?)?;
+    let revision = status["revision"].as_i64().context("the snapshot has no revision")?;
+    let flags = [
+        format!("--bump-revision={}", (epoch.began * REVISIONS_A_SECOND - revision).max(1)),
+        "--mark-compacted".into(),
+        format!("--name={}", node.name),
+        format!("--initial-advertise-peer-urls={}", node.etcd_peer_url()),
+        format!("--initial-cluster-token={}", epoch.token),
+        format!("--initial-cluster={}", etcd_membership(&members, true)["ETCD_INITIAL_CLUSTER"]),
+        format!("--data-dir={}", folder.display()),
+    ];
+    run("restore", &flags).await.map(drop)
 }

@@ -12,10 +12,10 @@ use seatrial_check::spec::Platform;
 use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
 use seatrial_node::Power;
-use seatrial_render::{Node, Role, keys, paths};
+use seatrial_render::{Node, Role, paths};
 
 use crate::archive::Backup;
-use crate::backup::{new_token, unpack_snapshot};
+use crate::backup::{Epoch, unpack_snapshot};
 use crate::saved::{Metadata, State};
 use crate::{Approvals, Cluster, Context, Depth, Folder, Purpose, Review, moment};
 
@@ -221,9 +221,9 @@ impl Restoration {
         for (node, outcome) in everyone.iter().zip(stopped).filter(|(node, _)| is_member(&node.name)) {
             outcome.with_context(|| format!("{}: cannot stop the control plane", node.name))?;
         }
-        let token = new_token();
+        let epoch = Epoch::new();
         for node in &members {
-            self.put_data(cluster, node, &members, &token).await.with_context(|| node.name.clone())?;
+            self.put_data(cluster, node, &members, &epoch).await.with_context(|| node.name.clone())?;
         }
 
         let graph = cluster.graph(cluster.leaving()).await?;
@@ -241,18 +241,18 @@ impl Restoration {
         cluster.save()
     }
 
-    async fn put_data(&self, cluster: &Cluster, node: &Node, members: &[Node], token: &str) -> Result<()> {
+    async fn put_data(&self, cluster: &Cluster, node: &Node, members: &[Node], epoch: &Epoch) -> Result<()> {
         let (progress, scratch) = (&cluster.context.progress, cluster.folder.scratch());
         let task = progress.begin(&node.name, "the backup's data", None);
         mounts::remove_folder(&scratch)?;
-        unpack_snapshot(&self.0, &cluster.store, node, members, token, &scratch).await?;
+        unpack_snapshot(&self.0, &cluster.store, node, members, epoch, &scratch).await?;
         let mut archive = tar::Builder::new(tempfile::tempfile()?);
         archive.sparse(false);
         archive.append_dir_all("member", scratch.join("member"))?;
         let mut file = archive.into_inner()?;
         mounts::remove_folder(&scratch)?;
         file.rewind()?;
-        let kept = format!("{REPLACED}/{}-{token}", keys::now());
+        let kept = format!("{REPLACED}/{}-{}", epoch.began, epoch.token);
         if !cluster.platform.shell(node).stream(SWAP, &[paths::ETCD_DATA, &kept], file).await?.is_empty() {
             progress.note(&format!("{}: the data that it had is kept in {kept}", node.name));
         }

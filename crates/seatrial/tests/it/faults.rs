@@ -117,7 +117,7 @@ fn a_partition_between_control_planes_loses_no_write() {
     project.edit("install-config.yaml", "etcd: {}", "etcd: {env: {GOGC: 90}}");
     project.run("apply").fails(7, &["nothing was changed", "etcd on host1 is cut off"]);
     cut("-D");
-    project.ok("apply");
+    eventually("etcd has found its peers again", || project.run("apply").code == 0);
     writer.finish(&project, "a partition");
     assert_eq!(project.changes(), [Value::Null; 0]);
     project.ok("verify");
