@@ -51,7 +51,7 @@ schedulable() {
   exec {watch}< <(exec "${kubectl[@]}" get nodes --watch --request-timeout 120s \
     -o 'jsonpath={.metadata.name} {.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}{"\n"}' 2>&1)
   while ((${#clear[@]} < $1)); do
-    read -r -u "$watch" name ready taints
+    read -r -u "$watch" name ready taints || return
     if [[ $ready == True && $taints != *node.kubernetes.io/* ]]; then clear[$name]=1; else unset "clear[$name]"; fi
   done
   kill $!
@@ -65,10 +65,11 @@ to_a_pod() {
     peak "$1-memory" "${@:4}" "$seatrial" create cluster --timings --dir "$3" 2>&1
     since "$1-end" "$start"
   } | tee "$work/$1.log" | while read -r line; do
-    [[ $line == *'] cluster: API '* ]] || continue
-    schedulable "$2"
+    # From here on the kubeconfig has its rights.
+    [[ $line == *'ClusterRoleBinding seatrial:cluster-admins'* ]] || continue
+    schedulable "$2" || exit
     timeout 60 sh -c 'until "$@"; do sleep 0.1; done' - "${kubectl[@]}" run first --image seatrial.invalid/busybox:bundled -- sleep infinity
-    "${kubectl[@]}" wait pod/first --for jsonpath='{.status.phase}'=Running --timeout 120s
+    "${kubectl[@]}" wait pod/first --for jsonpath='{.status.phase}'=Running --timeout 120s || exit
     since "$1" "$start"
   done >/dev/null || { cat "$work/$1.log" >&2 && return 1; }
 }

@@ -225,7 +225,7 @@ fn control_planes_and_workers_come_and_go() {
     project.run("apply").fails(2, &["host4", "needs approval"]);
     let applying = project.spawn("apply --yes");
     assert_eq!(
-        signal_at(applying, "waiting for the disruption budget of the pod default/web", rustix::process::Signal::INT),
+        signal_at(applying, "a disruption budget does not let the pod default/web", rustix::process::Signal::INT),
         Some(8)
     );
     assert_eq!(project.kubectl("get pods -o jsonpath={.items[*].spec.nodeName}"), "host4");
