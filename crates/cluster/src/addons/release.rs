@@ -25,6 +25,8 @@ const CDI: &str = "CDI";
 /// Many charts leave a key empty in a custom resource, which a server-side apply refuses and any other request drops.
 const CLIENT_SIDE: &str = "--server-side=false";
 const TIMEOUT: &str = "--timeout=10m";
+/// Helm's default waiter watches, and both misses deletions and gives up early (helm/helm#31766). This one polls.
+const UNTIL_GONE: [&str; 3] = ["--wait=legacy", "--cascade=foreground", TIMEOUT];
 
 pub(crate) struct ReleaseResource {
     addons: Arc<Addons>,
@@ -78,7 +80,7 @@ async fn helm(addons: &Addons, args: &[&str]) -> Result<String> {
 
 pub(super) async fn uninstall(addons: &Addons, namespace: &str, name: &str) -> Result<()> {
     if history(addons, namespace, name).await?.last().is_some_and(|record| addons.owns(record)) {
-        helm(addons, &["uninstall", name, "--namespace", namespace, "--wait", "--cascade=foreground", TIMEOUT]).await?;
+        helm(addons, &[&["uninstall", name, "--namespace", namespace][..], &UNTIL_GONE].concat()).await?;
     }
     leftovers::remove(addons, namespace, name).await
 }
@@ -217,11 +219,12 @@ impl ReleaseResource {
                 .await?;
                 Ok("the release was rolled back")
             }
-            (Some(_), None) => {
-                helm(&self.addons, &["uninstall", name, "--namespace", namespace, "--no-hooks", TIMEOUT])
-                    .await
-                    .map(|_| "the release was removed again")
-            }
+            (Some(_), None) => helm(
+                &self.addons,
+                &[&["uninstall", name, "--namespace", namespace, "--no-hooks"][..], &UNTIL_GONE].concat(),
+            )
+            .await
+            .map(|_| "the release was removed again"),
             _ => Ok("the release is as it was"),
         }
     }
