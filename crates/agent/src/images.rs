@@ -1,20 +1,86 @@
-use std::path::Path;
+//! Brings the bundled images into containerd's store.
 
-use anyhow::{Context, Result};
-use seatrial_base::Artifact;
-use seatrial_base::process::call;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use seatrial_base::process::{command, run};
+use seatrial_base::{Artifact, files, mounts};
 use seatrial_render::paths;
 
+use crate::protocol::Preload;
+
+/// On an image: the size and time of the archive that it came from.
+const SOURCE: &str = "seatrial/archive";
+/// No registry could give an image back, so the kubelet must never collect it.
+const PINNED: &str = "io.cri-containerd.pinned=pinned";
+
+/// Only the store: without CRI or NRI, and with nothing made under `/opt`.
+const STORE_ONLY: &str = r#"version = 2
+disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.nri.v1.nri", "io.containerd.internal.v1.opt"]"#;
+
+struct Ctr {
+    program: PathBuf,
+    socket: Option<PathBuf>,
+}
+
+impl Ctr {
+    async fn images(&self, args: &[&str]) -> Result<String> {
+        let mut ctr = command(&self.program);
+        ctr.args(self.socket.iter().flat_map(|socket| ["--address".as_ref(), socket.as_os_str()]));
+        run(ctr.args(["--namespace", "k8s.io", "images"]).args(args)).await
+    }
+
+    /// Imports each archive, by its image's name, unless the store has it whole.
+    async fn import(&self, archives: &[(String, String)]) -> Result<()> {
+        let stamp =
+            |file: &String| fs::metadata(file).map(|it| format!("{}-{}.{}", it.size(), it.mtime(), it.mtime_nsec()));
+        let stamps = archives.iter().map(|(_, file)| stamp(file)).collect::<Result<Vec<_>, _>>()?;
+        let filters: Vec<_> = stamps.iter().map(|stamp| format!(r#"labels."{SOURCE}"=="{stamp}""#)).collect();
+        let check: Vec<_> = ["check", "--quiet"].into_iter().chain(filters.iter().map(String::as_str)).collect();
+        let whole = self.images(&check).await?;
+        let missing = archives.iter().zip(&stamps).filter(|((name, _), _)| whole.lines().all(|line| line != name));
+        let import = async |((name, file), stamp): (&(String, String), &String)| {
+            self.images(&["import", "--local", file]).await?;
+            self.images(&["label", name, PINNED, &format!("{SOURCE}={stamp}")]).await
+        };
+        futures::future::try_join_all(missing.map(import)).await.map(drop)
+    }
+}
+
 pub(crate) async fn import() -> Result<()> {
-    let import = async |image: Artifact| {
-        let (file, ctr) = (format!("{}/{}", paths::IMAGES, image.file_name()), paths::program(Artifact::Ctr));
-        if Path::new(&file).exists() {
-            let name = image.image_name().context("it is no image")?;
-            call(&ctr, &["-n", "k8s.io", "images", "import", "--local", &file]).await?;
-            // No registry could give it back, so the kubelet must never collect it.
-            call(&ctr, &["-n", "k8s.io", "images", "label", &name, "io.cri-containerd.pinned=pinned"]).await?;
+    let archive = |image: Artifact| Some((image.image_name()?, format!("{}/{}", paths::IMAGES, image.file_name())));
+    let archives = Artifact::IMAGES.into_iter().filter_map(archive).filter(|(_, file)| Path::new(file).exists());
+    Ctr { program: paths::program(Artifact::Ctr).into(), socket: None }.import(&Vec::from_iter(archives)).await
+}
+
+/// Fills the store of a host that has no containerd yet, through one that runs for as long as that takes.
+pub(crate) async fn preload(request: Preload) -> Result<()> {
+    if Path::new(&paths::unit("containerd")).exists() {
+        return Ok(());
+    }
+    let state = Path::new(paths::STATE).join("preload");
+    files::make_folder(&state, 0o700)?;
+    let [config, socket, log] = ["config.toml", "socket", "log"].map(|name| state.join(name));
+    fs::write(&config, STORE_ONLY)?;
+    files::remove(&socket)?;
+    let mut containerd = command(&request.containerd);
+    containerd.arg("--config").arg(&config).arg("--state").arg(&state).arg("--address").arg(&socket);
+    let spawned = containerd.stdout(Stdio::null()).stderr(fs::File::create(&log)?).spawn();
+    let mut containerd = spawned.context("cannot run containerd")?;
+    let import = async {
+        while !socket.exists() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        anyhow::Ok(())
+        Ctr { program: request.ctr.into(), socket: Some(socket.clone()) }.import(&request.images).await
     };
-    futures::future::try_join_all(Artifact::IMAGES.map(import)).await.map(drop)
+    tokio::select! {
+        outcome = import => outcome?,
+        _ = containerd.wait() => bail!("containerd ended: {}", fs::read_to_string(&log)?.lines().last().unwrap_or_default()),
+    }
+    containerd.kill().await?;
+    mounts::remove_folder(&state)
 }

@@ -40,6 +40,8 @@ pub enum Command {
     Watch { units: Vec<String> },
     /// Import and pin the bundled images
     ImportImages,
+    /// Unpack the images described on standard input, on a host that has no containerd yet
+    PreloadImages,
     /// Make the keys in a file the ones that seatrial has added to this user's authorized_keys
     Authorize { keys: PathBuf },
     /// Wait until a DNS server resolves a name to an address
@@ -67,6 +69,7 @@ pub async fn run(command: Command, duties: &dyn CloudDuties) -> Result<()> {
         Command::Scribble { file } => Ok(std::fs::write(file, "seatrial\n")?),
         Command::Watch { units } => health::none_is_failing(&units).await,
         Command::ImportImages => images::import().await,
+        Command::PreloadImages => images::preload(serde_json::from_reader(std::io::stdin())?).await,
         Command::Authorize { keys } => ssh_keys::authorize(&keys),
         Command::Resolve { server, name, address } => probes::resolve(server, &name, address).await,
         Command::Greet { port } => probes::greet(port).await,

@@ -49,6 +49,15 @@ pub struct InstallFile {
     pub identity: Option<String>,
 }
 
+/// Paths in the node's store.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preload {
+    pub containerd: String,
+    pub ctr: String,
+    /// Each image's name, and its archive.
+    pub images: Vec<(String, String)>,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Installed {
     /// Each file that was edited by hand, and where its copy is.

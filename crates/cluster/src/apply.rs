@@ -15,7 +15,7 @@ use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
 use crate::fixed::Fixed;
-use crate::graph::Graph;
+use crate::graph::{Graph, on_each};
 use crate::removal::Removal;
 use crate::replica::{self, Replica, Visit};
 use crate::saved::{Applied, Metadata, SshMetadata, State};
@@ -269,6 +269,10 @@ impl Cluster {
             self.save()?;
             seatrial_engine::apply(&resources, &plan, &self.ledger, &*self.context.progress).await?;
             self.ledger.compact()?;
+            let is_bare = |node: &str| !self.ledger.was_applied(&service_id(node, "containerd"));
+            let bare = graph.machines.iter().filter(|it| running.contains(&it.node.name) && is_bare(&it.node.name));
+            let unpacked = on_each(bare, seatrial_node::preload_images).await;
+            unpacked.map_err(|error| Failure::from_error(&error, Stage::Infrastructure))?;
         }
         Ok(running.len())
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
 use seatrial_engine::{Id, Outline, Resource};
@@ -19,6 +20,8 @@ use crate::upgrade::Rollout;
 use seatrial_api::Api;
 
 const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
+
+const PARALLEL_MACHINES: usize = 32;
 
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
@@ -136,7 +139,9 @@ impl Graph {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
                 "kube-apiserver" if joins => Some(Vote::id(name)),
-                "kubelet" | "kube-proxy" => Some(NodeObject::id(name)),
+                "kubelet" => Some(NodeObject::id(name)),
+                // It needs the address that the kubelet reports, and looks for that only once in a while.
+                "kube-proxy" => Some(service_id(name, "kubelet")),
                 _ => None,
             });
             if !service.artifacts.is_empty() {
@@ -174,6 +179,16 @@ impl Graph {
             .map(|(it, _)| it.clone())
             .collect()
     }
+}
+
+/// Works on several machines at once. The first failure ends it, and names its machine.
+pub(crate) async fn on_each<'g, F: Future<Output = Result<()>>>(
+    machines: impl IntoIterator<Item = &'g Arc<Machine>>,
+    work: impl Fn(&'g Machine) -> F,
+) -> Result<()> {
+    let all: Vec<_> = machines.into_iter().map(|machine| (machine, work(machine))).collect();
+    let named = stream::iter(all).map(async |(machine, work)| work.await.with_context(|| machine.node.name.clone()));
+    named.buffer_unordered(PARALLEL_MACHINES).try_collect().await
 }
 
 /// A control plane's drain comes before the loss of its vote.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+
 use http::Method;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage};
@@ -12,11 +12,9 @@ use seatrial_config::model::NetworkType;
 use seatrial_node::Machine;
 use serde_json::Value;
 
-use crate::graph::Graph;
+use crate::graph::{Graph, on_each};
 use crate::objects::LANE;
 use seatrial_api::{Api, LONG, Payload, is_ready, items, name_of, until};
-
-const PARALLEL: usize = 32;
 
 pub(crate) async fn wait(graph: &Graph, spec: &Spec, progress: &dyn Progress) -> Result<()> {
     let has_network = spec.networking.network_type != NetworkType::None;
@@ -25,7 +23,7 @@ pub(crate) async fn wait(graph: &Graph, spec: &Spec, progress: &dyn Progress) ->
         until(LONG, || nodes_take_pods(graph, has_network)).await?;
         task.finish();
         let task = progress.begin(LANE, if has_network { "kubelets and DNS answer" } else { "kubelets answer" }, None);
-        on_each(graph, async |machine| {
+        on_each(&graph.machines, async |machine| {
             let kubelet = format!("/api/v1/nodes/{}/proxy/healthz", machine.node.name);
             let help =
                 "the agent on a control plane approves its certificate: see `journalctl -u seatrial-agent` there";
@@ -47,12 +45,6 @@ pub(crate) async fn wait(graph: &Graph, spec: &Spec, progress: &dyn Progress) ->
             .note("with `networkType: None`, nodes become Ready and DNS starts once you have installed a pod network");
     }
     Ok(())
-}
-
-async fn on_each<'g, F: Future<Output = Result<()>>>(graph: &'g Graph, work: impl Fn(&'g Machine) -> F) -> Result<()> {
-    let all: Vec<_> = graph.machines.iter().map(|machine| (machine, work(machine))).collect();
-    let named = stream::iter(all).map(async |(machine, work)| work.await.with_context(|| machine.node.name.clone()));
-    named.buffer_unordered(PARALLEL).try_collect().await
 }
 
 async fn nodes_take_pods(graph: &Graph, has_network: bool) -> Result<()> {
@@ -107,7 +99,7 @@ async fn a_unit_keeps_dying(graph: &Graph) -> anyhow::Error {
     let mut sightings = 0;
     loop {
         tokio::time::sleep(Duration::from_millis(900)).await;
-        if let Err(error) = on_each(graph, Machine::watch_units).await {
+        if let Err(error) = on_each(&graph.machines, Machine::watch_units).await {
             sightings += 1;
             if sightings == 2 {
                 return error;

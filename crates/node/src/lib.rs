@@ -15,7 +15,7 @@ pub use machine::{Artifacts, Machine};
 pub use platform::{Platform, Prompt, Reconnaissance};
 use seatrial_engine::Id;
 pub use service::{STATE, ServiceResource};
-pub use staging::Staging;
+pub use staging::{Staging, preload_images};
 
 /// The resource that a platform provides for each node. Everything else on the node lives in it.
 pub fn machine_id(node: &str) -> Id {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use seatrial_agent::protocol::Preload;
 use seatrial_artifacts::Store;
 use seatrial_base::{Artifact, Stage};
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
@@ -47,6 +48,19 @@ impl Staging {
 
 fn store_path(sha256: &str) -> String {
     format!("{}/{sha256}", paths::STORE)
+}
+
+/// Unpacks the staged images on a machine that runs nothing yet, so that its install need not.
+pub async fn preload_images(machine: &Machine) -> Result<()> {
+    let staged = |artifact| Some(store_path(&machine.artifacts.get(&(artifact, machine.node.arch))?.sha256));
+    let request = Preload {
+        containerd: staged(Artifact::Containerd).context("containerd is not staged")?,
+        ctr: staged(Artifact::Ctr).context("ctr is not staged")?,
+        images: Artifact::IMAGES.into_iter().filter_map(|image| image.image_name().zip(staged(image))).collect(),
+    };
+    let task = machine.progress.begin(&machine.node.name, "unpacked images", None);
+    let outcome = machine.shell.agent(&["preload-images"], &serde_json::to_vec(&request)?).await;
+    outcome.context("cannot unpack the images").map(|_| task.finish())
 }
 
 #[async_trait]
