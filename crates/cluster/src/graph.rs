@@ -139,9 +139,7 @@ impl Graph {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
                 "kube-apiserver" if joins => Some(Vote::id(name)),
-                "kubelet" => Some(NodeObject::id(name)),
-                // It needs the address that the kubelet reports, and looks for that only once in a while.
-                "kube-proxy" => Some(service_id(name, "kubelet")),
+                "kubelet" | "kube-proxy" => Some(NodeObject::id(name)),
                 _ => None,
             });
             if !service.artifacts.is_empty() {

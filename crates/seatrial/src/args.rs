@@ -60,7 +60,7 @@ pub enum UserCommand {
         #[arg(long, default_value = "text")]
         format: PlanFormat,
     },
-    /// Download every artifact and copy it to the machines that exist; start nothing
+    /// Download every artifact and copy it to the machines that exist; start no service
     Stage,
     /// Show the cluster's health, and what differs from the file
     Status,

@@ -362,7 +362,17 @@ imageDigestSources: [{{source: source.example.test/team, mirrors: ['{registry}/c
     project.write("registry.yaml", settings.to_string());
     let _registry = Registry::start(&project);
 
+    project.ok("stage");
+    assert_has(&hosts.run(1, "find /var/lib/containerd -name coredns"), &["bin/coredns"]);
+    assert!(!hosts.run(1, "ps -eo args").contains("/opt/seatrial"));
     project.ok("create cluster");
+    let imports =
+        || hosts.run(1, "journalctl --sync; journalctl -u containerd | grep -c 'Image.*pause:bundled' || true");
+    let at_first = imports();
+    hosts.run(1, "systemctl restart seatrial-images");
+    assert_eq!(imports(), at_first);
+    hosts.run(1, "touch /opt/seatrial/images/pause.tar; systemctl restart seatrial-images");
+    eventually("a changed archive is imported again", || imports() != at_first);
     assert_has(&project.read("seatrial.lock"), &["source: upstream", "https://dl.k8s.io/release/v1.34.3/bin/linux/"]);
     project.ok("verify");
     in_folder(&format!(
