@@ -1,6 +1,7 @@
 //! Moving a node's pods elsewhere, as far as their disruption budgets allow.
 
-use std::sync::Once;
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, bail};
 use http::Method;
@@ -25,11 +26,11 @@ pub fn node_path(name: &str) -> String {
 
 /// Waits for up to five minutes.
 pub async fn drain(api: &Api, name: &str, cause: Cause, progress: &dyn Progress) -> Result<()> {
-    let said = Once::new();
+    let said = Mutex::new(HashSet::new());
     let round = async || {
         let Some(reason) = round(api, name, cause).await? else { return Ok(()) };
-        if reason.starts_with(BUDGET) {
-            said.call_once(|| progress.note(&format!("{name}: waiting, as {reason}")));
+        if reason.starts_with(BUDGET) && said.lock().unwrap_or_else(PoisonError::into_inner).insert(reason.clone()) {
+            progress.note(&format!("{name}: waiting, as {reason}"));
         }
         bail!(reason)
     };
