@@ -26,7 +26,7 @@ END
 debian_12() {
   cp -r "$lab" "$work/lab"
   # shellcheck disable=SC2016 # These are the scripts' own words.
-  sed -i 's/ trixie / bookworm /; s/root-$1/root-$1-12/g; s/root-bare/root-bare-12/' "$work"/lab/{rootfs,hosts}.sh
+  sed -i 's/ trixie / bookworm /; s/root-$1/root-12-$1/g; s/root-bare/root-12-bare/' "$work"/lab/{rootfs,hosts}.sh
   "$work/lab/rootfs.sh" bare
   "$work/lab/hosts.sh" up 2 --bare >/dev/null
   "$lab/hosts.sh" ssh 1 grep -q bookworm /etc/os-release
