@@ -25,6 +25,9 @@ trap destroy_local EXIT
 bin=${LAB:-${XDG_CACHE_HOME:-$HOME/.cache}/seatrial-lab}
 PATH=$bin/k8s/layer/usr/local/bin:$PATH
 export KUBECACHEDIR=$work/kubectl
+# Both sides log in with the lab's key exchange. OpenSSH 9's own choice costs a tenth of a second of CPU for each host.
+printf '#!/bin/sh\nexec %s -o KexAlgorithms=curve25519-sha256 "$@"\n' "$(command -v ssh)" | install -D /dev/stdin "$work/bin/ssh"
+PATH=$work/bin:$PATH
 
 since() { awk "BEGIN { print $EPOCHREALTIME - $2 }" >>"$work/$1"; }
 # timed NAME COMMAND...: notes its seconds under NAME.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use seatrial_base::{Arch, Failure, Stage, process};
 use tokio::process::Command;
 
-use crate::download::Downloader;
+use crate::download::{Downloader, out_of_reach};
 use crate::index::{Offer, is_sha256};
 
 pub const SUITE: &str = "trixie";
@@ -34,10 +34,17 @@ pub fn mmdebstrap(wrapper: &[&str], arch: Arch, mirror: Option<&str>) -> Result<
 
 /// Runs it, and keeps of a failure the lines that say why.
 pub async fn run(command: &mut Command) -> Result<String> {
-    process::run(command).await.map_err(|error| {
+    // It leaves its temporary files when it is killed.
+    let scratch = tempfile::tempdir()?;
+    process::run(command.env("TMPDIR", scratch.path())).await.map_err(|error| {
         let text = error.to_string();
+        if let Some((_, what)) = text.lines().find_map(|line| line.split_once(": Failed to fetch ")) {
+            // The URL is left out, as a mirror's may hold a password.
+            let cause = what.split_once(' ').map_or("", |(_, cause)| cause.trim());
+            return out_of_reach(format!("cannot fetch from Debian's archive: {cause}")).into();
+        }
         let reasons: Vec<_> =
-            text.lines().filter(|line| line.starts_with(['E', 'W']) || line.starts_with("  ")).take(8).collect();
+            text.lines().filter(|line| line.starts_with('E') || line.starts_with("  ")).take(8).collect();
         if reasons.is_empty() { error } else { anyhow::anyhow!("{}", reasons.join("\n")) }
     })
 }

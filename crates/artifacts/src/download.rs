@@ -11,6 +11,12 @@ use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Client, StatusCode};
 use seatrial_base::digest::Hashing;
 use seatrial_base::progress::Progress;
+use seatrial_base::{Failure, Stage};
+
+pub(crate) fn out_of_reach(message: String) -> Failure {
+    Failure::new(Stage::Infrastructure, message)
+        .help("check the network and its proxy; without either, set `artifacts.mirror` or `artifacts.bundle`")
+}
 
 pub(crate) struct Downloader {
     pub mirror: Option<String>,
@@ -37,7 +43,13 @@ impl Downloader {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(3);
         let attempt = || self.attempt(&real, sha256, title, folder);
         let through = if self.mirror.is_some() { " from the mirror" } else { "" };
-        attempt.retry(backoff).when(is_passing).await.with_context(|| format!("cannot download {url}{through}"))
+        let message = format!("cannot download {url}{through}");
+        match attempt.retry(backoff).when(is_passing).await {
+            Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
+                Err(out_of_reach(format!("{message}: {}", error.root_cause())).into())
+            }
+            outcome => outcome.context(message),
+        }
     }
 
     async fn attempt(&self, url: &str, sha256: Option<&str>, title: &str, folder: &Path) -> Result<File> {

@@ -13,6 +13,11 @@ pub use artifact::{Arch, Artifact};
 pub use failure::{Failure, Stage};
 pub use version::Version;
 
+/// A regular expression that stands in our own source.
+pub fn pattern(source: &str) -> regex::Regex {
+    regex::Regex::new(source).expect("the pattern is valid")
+}
+
 /// `1 node`, `2 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

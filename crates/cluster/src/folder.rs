@@ -1,5 +1,6 @@
 //! The cluster folder's layout and its lock.
 
+use std::fmt;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,13 @@ const IGNORED: [&str; 7] = ["/auth/", "/state/", "/manifests/", "*.backup", "*.b
 
 #[derive(Clone, Debug)]
 pub struct Folder(pub PathBuf);
+
+/// In full, as `.` reads badly in a sentence.
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        std::path::absolute(&self.0).as_ref().unwrap_or(&self.0).display().fmt(f)
+    }
+}
 
 impl Folder {
     pub fn config(&self) -> PathBuf {
@@ -56,8 +64,7 @@ impl Folder {
         match if exclusive { folder.try_lock() } else { folder.try_lock_shared() } {
             Ok(()) => Ok(folder),
             Err(TryLockError::WouldBlock) => {
-                let failure =
-                    Failure::new(Stage::Other, format!("another seatrial command is running in {}", self.0.display()));
+                let failure = Failure::new(Stage::Other, format!("another seatrial command is running in {self}"));
                 Err(failure.help("wait for it to end").into())
             }
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the folder"),

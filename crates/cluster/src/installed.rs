@@ -136,7 +136,7 @@ impl Installed {
 
     pub fn open(folder: &Folder, context: &Context) -> Result<Self> {
         let none = || {
-            let failure = Failure::new(Stage::Other, format!("no cluster was made from {}", folder.0.display()));
+            let failure = Failure::new(Stage::Other, format!("no cluster was made from {folder}"));
             failure.help("run `seatrial create cluster`, or name the cluster's folder with --dir").into()
         };
         Self::find(folder, context)?.ok_or_else(none)

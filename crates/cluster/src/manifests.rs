@@ -19,7 +19,7 @@ const LEFT_OUT: &str = "# Left out: this file holds a key, a certificate or a se
 pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) -> Result<usize> {
     let root = folder.0.join("manifests");
     if let Some(foreign) = foreign_file(&root)? {
-        let failure = Failure::new(Stage::Other, format!("{} is not as seatrial wrote it", foreign.display()));
+        let failure = Failure::new(Stage::Other, format!("{} was added or edited by hand", foreign.display()));
         return Err(failure.help("move it away; to change the cluster, change install-config.yaml").into());
     }
     let mut keys = Keyring::generate()?;

@@ -58,8 +58,11 @@ async fn nodes_take_pods(graph: &Graph, has_network: bool) -> Result<()> {
         };
         let reason =
             items(&node["status"]["conditions"]).find(|it| it["type"] == "Ready").and_then(|it| it["message"].as_str());
-        let takes_pods = is_ready(node) && !items(&node["spec"]["taints"]).any(is_held);
-        ensure!(takes_pods || !has_network, "the node {name} is not ready: {}", reason.unwrap_or_default());
+        ensure!(is_ready(node) || !has_network, "the node {name} is not ready: {}", reason.unwrap_or_default());
+        ensure!(
+            !items(&node["spec"]["taints"]).any(is_held) || !has_network,
+            "the node {name} is ready, but kube-controller-manager has not lifted its taint"
+        );
     }
     // Without these, a pod is refused or cannot mount its token.
     for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {

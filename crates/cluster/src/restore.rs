@@ -43,7 +43,7 @@ if [ -e "$data/member" ]; then mkdir -p "$kept"; mv "$data/member" "$kept"; echo
 mv "$data/incoming/member" "$data"
 rmdir "$data/incoming""#;
 
-/// A backup that is whole and this folder's, and that the user has agreed to.
+/// A backup that is whole.
 pub struct Restoration(Backup);
 
 fn old_control_planes(cluster: &Cluster) -> Vec<Node> {
@@ -90,15 +90,13 @@ async fn rejoin(cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
 }
 
 impl Restoration {
-    /// Gives the folder whatever it lacks of the cluster.
-    pub fn begin(
-        file: &Path,
-        identity: Option<&Path>,
-        folder: &Folder,
-        context: &Context,
-        approvals: &Approvals,
-    ) -> Result<Self> {
-        let backup = Backup::read(file, identity)?;
+    pub fn read(file: &Path, identity: Option<&Path>) -> Result<Self> {
+        Backup::read(file, identity).map(Self)
+    }
+
+    /// Asks, and gives the folder whatever it lacks of the cluster.
+    pub fn begin(&self, folder: &Folder, context: &Context, approvals: &Approvals) -> Result<()> {
+        let Self(backup) = self;
         let (theirs, applied) = (&backup.metadata, backup.applied()?);
         context.secrets.add(&applied.spec.secrets);
         let own = Metadata::read(folder)?;
@@ -130,7 +128,7 @@ impl Restoration {
         if !folder.config().exists() {
             files::write(&folder.config(), &applied.config, 0o600)?;
         }
-        Ok(Self(backup))
+        Ok(())
     }
 
     /// The file says where the control planes are now. Where the files and variables that it names are lost, the backup's

@@ -87,7 +87,7 @@ impl Cluster {
 
 /// The APIs that were called and are gone by `target`, each with the minor that drops it.
 fn removed_apis(metrics: &str, target: Version) -> BTreeSet<(String, u32)> {
-    static LABEL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\w+)="([^"]*)""#).expect("the pattern is valid"));
+    static LABEL: LazyLock<Regex> = LazyLock::new(|| seatrial_base::pattern(r#"(\w+)="([^"]*)""#));
     let removed = |line: &str| {
         let labels: HashMap<_, _> = LABEL.captures_iter(line).map(|found| found.extract::<2>().1.into()).collect();
         let minor =

@@ -87,6 +87,10 @@ fn explain_field(mut field: &Field, heading: &str, names: &[&str], topic: &str) 
                 Some(Verdict::Renamed(name) | Verdict::Alias(name) | Verdict::Replaced(name, _)) => {
                     ("is another spelling", format!("see `{name}`"))
                 }
+                _ if matches!(field.shape, Shape::Free | Shape::Map(_)) => (
+                    "is not seatrial's to explain",
+                    format!("the keys in `{}` are passed on as they are, and `seatrial check` judges them", field.name),
+                ),
                 _ if field.shape.fields().is_empty() => {
                     ("is no field", format!("`{}` has no fields of seatrial's", field.name))
                 }

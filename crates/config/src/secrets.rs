@@ -10,15 +10,15 @@ const SHORTEST_LOOSE_MATCH: usize = 4;
 
 const SECRET_WORDS: &str = "secrets?|pass(w(or)?d|phrase)|token|credentials?|(api|access|private|client|secret|encryption|license|signing)[-_]?key(-data)?|auths?";
 
-static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("({SECRET_WORDS})$")));
-static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_WORDS));
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| in_any_case(&format!("({SECRET_WORDS})$")));
+static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| in_any_case(SECRET_WORDS));
 static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let assigned = r#"["']?[ \t]*[:=][ \t]*[^ \t\r\n]"#;
-    pattern(&format!(r"PRIVATE KEY|://[^/ \t\r\n]*:[^ \t\r\n]*@|({SECRET_WORDS}){assigned}"))
+    in_any_case(&format!(r"PRIVATE KEY|://[^/ \t\r\n]*:[^ \t\r\n]*@|({SECRET_WORDS}){assigned}"))
 });
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(&format!("(?i){source}")).expect("the pattern is valid")
+fn in_any_case(source: &str) -> Regex {
+    seatrial_base::pattern(&format!("(?i){source}"))
 }
 
 /// `message` without the pieces in backticks that come from `secret`.
@@ -69,7 +69,7 @@ impl Secrets {
                 r#"(?<kept>(?:{SECRET_WORDS})\\?["']?[ \t]*[:=][ \t]*\\?["']?|EnvVar\{{Name:[^,]*,Value:|bearer |://[^/:@\s]*:)"#
             );
             let whole = r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*|eyJ[\w-]+\.[\w-]+\.[\w-]*";
-            pattern(&format!(r#"{whole}|{assigned}(?<value>[^\s"',\\]+)"#))
+            in_any_case(&format!(r#"{whole}|{assigned}(?<value>[^\s"',\\]+)"#))
         });
         let hide = |found: &regex::Captures<'_>| {
             let (kept, value) =

@@ -103,7 +103,10 @@ fn interpret(error: google_cloud_gax::error::Error) -> anyhow::Error {
 
 fn no_credentials(error: &anyhow::Error) -> Failure {
     Failure::new(Stage::Infrastructure, format!("there are no credentials for GCP that work: {}", error.root_cause()))
-        .help("run `gcloud auth application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS")
+        .help(
+            "run `gcloud auth application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS; \
+             with neither, the metadata server is asked",
+        )
 }
 
 /// Declares each call as a method that takes the named parameters and gives the reply, and keeps one client for each service.
@@ -325,13 +328,17 @@ impl Api {
     async fn credentials(&self) -> Result<Credentials> {
         let build = async || match self.login {
             Login::User => {
-                credentials::Builder::default().with_scopes(["https://www.googleapis.com/auth/cloud-platform"]).build()
+                let scopes = ["https://www.googleapis.com/auth/cloud-platform"];
+                let found = credentials::Builder::default().with_scopes(scopes).build()?;
+                // A client would take half a minute to learn that there is no metadata server either.
+                found.headers(Default::default()).await?;
+                anyhow::Ok(found)
             }
             Login::Instance => {
-                credentials::mds::Builder::default().with_endpoint(format!("http://{METADATA_ADDRESS}")).build()
+                Ok(credentials::mds::Builder::default().with_endpoint(format!("http://{METADATA_ADDRESS}")).build()?)
             }
         };
-        Ok(self.credentials.get_or_try_init(build).await.map_err(|error| no_credentials(&error.into()))?.clone())
+        Ok(self.credentials.get_or_try_init(build).await.map_err(|error| no_credentials(&error))?.clone())
     }
 
     /// The link by which others refer to a resource, from `projects/` on.

@@ -55,7 +55,7 @@ impl Manifest {
             name: field(&["metadata", "name"]).unwrap_or_default(),
             namespace: field(&["metadata", "namespace"]).filter(|name| !name.is_empty()),
             is_test: annotation("helm.sh/hook").contains("test"),
-            is_default_class: annotation("storageclass.kubernetes.io/is-default-class") == "true",
+            is_default_class: annotation(seatrial_render::DEFAULT_CLASS) == "true",
             wants_load_balancer: field(&["kind"])? == "Service"
                 && field(&["spec", "type"]).is_some_and(|kind| kind == "LoadBalancer")
                 && field(&["spec", "loadBalancerClass"]).is_none(),

@@ -6,16 +6,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
+use seatrial_base::pattern;
 use seatrial_check::spec::merge;
 use seatrial_config::{Path, Step};
 use serde_json::Value;
 
 use crate::Chart;
 use crate::chart::{Files, read_yaml};
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
 
 static ACTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{.*?\}\}"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.Values((?:\)?\.[A-Za-z0-9_]+)*)"));

@@ -206,7 +206,7 @@ pub struct Removals {
     /// Go on without asking
     #[arg(long, short)]
     yes: bool,
-    /// Give up the data of volumes: on machines and in releases that are removed, and with `destroy`, the cloud's disks
+    /// Give up the data of the volumes that belong to whatever is removed
     #[arg(long)]
     delete_volumes: bool,
     /// Take a host that is gone for good off the ledger without cleaning it

@@ -1,5 +1,6 @@
 //! `check`, and the review that comes before every other command that reads the file.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -26,11 +27,15 @@ pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<E
     }
     for file in &files {
         let mut review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
+        let mut changes = BTreeMap::new();
         for _ in (0..FIX_ROUNDS).filter(|_| options.fix) {
-            if !fix(&review, context)? {
+            if !fix(&review, &mut changes)? {
                 break;
             }
             review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
+        }
+        for (name, number) in changes {
+            context.progress.note(&format!("made {} in {name}", count(number, "change")));
         }
         findings.extend(report::findings(&review.checked.document));
     }
@@ -44,8 +49,8 @@ pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<E
     Ok(if errors(&findings) > 0 { ExitCode::from(Stage::Configuration as u8) } else { ExitCode::SUCCESS })
 }
 
-/// Returns whether anything was fixed.
-fn fix(review: &Review, context: &Context) -> Result<bool> {
+/// Counts the changes by file, and returns whether there were any.
+fn fix(review: &Review, changes: &mut BTreeMap<String, usize>) -> Result<bool> {
     let fixed = seatrial_check::fix::fixed_files(&review.checked.document);
     for file in &fixed {
         // Through a link, it is the file that is meant.
@@ -53,7 +58,7 @@ fn fix(review: &Review, context: &Context) -> Result<bool> {
         let before = path.metadata()?;
         files::write(&path, &file.text, before.permissions().mode())?;
         files::restore_owner(&path, &before)?;
-        context.progress.note(&format!("made {} in {}", count(file.fixes, "change"), file.name));
+        *changes.entry(file.name.clone()).or_default() += file.fixes;
     }
     Ok(!fixed.is_empty())
 }

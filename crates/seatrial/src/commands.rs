@@ -17,6 +17,10 @@ use crate::display::{eprint, print};
 use crate::{check, life_cycle, plan_view, starter};
 
 pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ExitCode> {
+    if folder.0.is_file() {
+        let failure = Failure::new(Stage::Usage, format!("{} is a file", folder.0.display()));
+        return Err(failure.help("--dir takes the folder that holds install-config.yaml").into());
+    }
     let result = match command {
         UserCommand::Check(options) => return check::run(*options, folder, context).await,
         UserCommand::Kubectl { args } => {
@@ -54,7 +58,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
                 .with_context(|| format!("cannot write to {}", folder.display()))?;
             format!("Wrote the man pages to {}.\n", folder.display())
         }
-        UserCommand::Create(Create::InstallConfig(answers)) => starter::write(*answers, folder)?,
+        UserCommand::Create(Create::InstallConfig(answers)) => starter::write(&answers, folder, context.source)?,
         UserCommand::Create(Create::Manifests) => {
             let _lock = folder.lock(true)?;
             let files = check::passed(folder, Depth::File, Purpose::Plan, context).await?.write_manifests()?;
@@ -199,7 +203,7 @@ async fn status(folder: &Folder, context: &Context) -> Result<String> {
 async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &Approvals) -> Result<String> {
     let _lock = folder.lock(!dry_run)?;
     let Some(installed) = Installed::find(folder, context)? else {
-        return Ok(format!("There is nothing to destroy: no cluster was made from {}.\n", folder.0.display()));
+        return Ok(format!("There is nothing to destroy: no cluster was made from {folder}.\n"));
     };
     let outcome = if installed.is_ours() { "is destroyed" } else { "holds no add-on of this folder's any more" };
     let result = format!("The cluster {} {outcome}.\n", installed.name());

@@ -30,9 +30,10 @@ pub async fn restore(
     identity: Option<&Path>,
     approvals: &Approvals,
 ) -> Result<String> {
+    let restoration = Restoration::read(file, identity)?;
     files::make_folder(&folder.0, 0o755)?;
     let _lock = folder.lock(true)?;
-    let restoration = Restoration::begin(file, identity, folder, context, approvals)?;
+    restoration.begin(folder, context, approvals)?;
     let review = restoration.review(folder, context).await?;
     context.progress.clear();
     let cluster = check::accepted(review)?.cluster.context("the file describes no cluster that can be restored")?;

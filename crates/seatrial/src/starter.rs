@@ -1,5 +1,6 @@
 //! `create install-config`.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::io::IsTerminal;
 
@@ -8,6 +9,7 @@ use clap::ValueEnum;
 use seatrial_base::{Failure, Stage, files};
 use seatrial_check::{Checked, Options, report};
 use seatrial_cluster::Folder;
+use seatrial_config::model::ArtifactSource;
 
 use crate::display::eprint;
 
@@ -20,7 +22,7 @@ const COMMENTS: &str = "
 ";
 
 /// What is not given is asked for on a terminal, and takes its default elsewhere.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Answers {
     /// The cluster's name [default: demo]
     #[arg(long)]
@@ -52,7 +54,7 @@ pub struct Answers {
     /// On a cloud, the region
     #[arg(long)]
     region: Option<String>,
-    /// On existing, the cluster's kubeconfig
+    /// On existing, the cluster's kubeconfig; a relative path starts at the cluster's folder
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
 }
@@ -66,7 +68,7 @@ enum Platform {
     Existing,
 }
 
-pub fn write(mut answers: Answers, folder: &Folder) -> Result<String> {
+pub fn write(flags: &Answers, folder: &Folder, source: Option<ArtifactSource>) -> Result<String> {
     let path = folder.config();
     if path.symlink_metadata().is_ok() {
         return Err(Failure::new(Stage::Usage, format!("{} is there already", path.display()))
@@ -75,16 +77,24 @@ pub fn write(mut answers: Answers, folder: &Folder) -> Result<String> {
     }
     // Whoever gives the name and the platform as flags wants no questions about what has a default.
     let is_terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let text =
-        answers.compose(&Interview { is_terminal, asks_all: answers.name.is_none() || answers.platform.is_none() })?;
-    answers.refuse_the_unused()?;
-    let checked = Checked::text(&path.display().to_string(), text.clone().into_bytes(), Options::default());
-    if checked.document.has_errors() {
+    let asks_all = flags.name.is_none() || flags.platform.is_none();
+    let mut interview = Interview { is_terminal, asks_all, typed: HashMap::new(), chosen: 0 };
+    let text = loop {
+        let mut answers = flags.clone();
+        let mut text = answers.compose(&mut interview)?;
+        answers.refuse_the_unused()?;
+        text.extend(source.map(|source| format!("artifacts:\n  source: {source}\n")));
+        let checked = Checked::text(&path.display().to_string(), text.clone().into_bytes(), Options::default());
+        if !checked.document.has_errors() {
+            break text;
+        }
         eprint(&report::text(&report::findings(&checked.document), console::colors_enabled_stderr()));
-        return Err(
-            Failure::new(Stage::Configuration, "nothing was written, as the file would have these errors").into()
-        );
-    }
+        let again = dialoguer::Confirm::new().with_prompt("Change your answers?").default(true);
+        if interview.typed.is_empty() || !again.interact()? {
+            let message = "nothing was written, as the file would have these errors";
+            return Err(Failure::new(Stage::Configuration, message).into());
+        }
+    };
     files::make_folder(&folder.0, 0o755)?;
     files::write(&path, text, 0o644)?;
     Ok(format!("Wrote {}. Next: `seatrial check`, then `seatrial create cluster`.\n", path.display()))
@@ -93,35 +103,37 @@ pub fn write(mut answers: Answers, folder: &Folder) -> Result<String> {
 struct Interview {
     is_terminal: bool,
     asks_all: bool,
+    /// What was answered last, by flag, which a second round offers again.
+    typed: HashMap<String, String>,
+    chosen: usize,
 }
 
 impl Interview {
     /// Takes an answer from its flag, from the user, or from its default.
-    fn ask(&self, given: &mut Option<String>, flag: &str, question: &str, default: Option<&str>) -> Result<String> {
+    fn ask(&mut self, given: &mut Option<String>, flag: &str, question: &str, default: Option<&str>) -> Result<String> {
         match (given.take(), default) {
             (Some(answer), _) => Ok(answer),
             (None, Some(default)) if !(self.is_terminal && self.asks_all) => Ok(default.into()),
             (None, _) if self.is_terminal => {
                 let input = dialoguer::Input::new().with_prompt(question).allow_empty(default == Some(""));
-                Ok(default
-                    .filter(|it| !it.is_empty())
-                    .into_iter()
-                    .fold(input, |input, it| input.default(it.to_owned()))
-                    .interact_text()?)
+                let offered = self.typed.get(flag).map(String::as_str).or(default).filter(|it| !it.is_empty());
+                let answer =
+                    offered.into_iter().fold(input, |input, it| input.default(it.to_owned())).interact_text()?;
+                self.typed.insert(flag.into(), answer.clone());
+                Ok(answer)
             }
             _ => Err(Failure::new(Stage::Usage, format!("this platform needs --{flag}")).into()),
         }
     }
 
-    fn platform(&self) -> Result<Platform> {
+    fn platform(&mut self) -> Result<Platform> {
         let choices =
             ["local: machines on this computer", "ssh: your own hosts", "gcp", "ibmcloud", "existing: add-ons only"];
-        let chosen = if self.is_terminal {
-            dialoguer::Select::new().with_prompt("Platform").items(choices).default(0).interact()?
-        } else {
-            0
-        };
-        Ok(Platform::value_variants()[chosen])
+        if self.is_terminal {
+            self.chosen =
+                dialoguer::Select::new().with_prompt("Platform").items(choices).default(self.chosen).interact()?;
+        }
+        Ok(Platform::value_variants()[self.chosen])
     }
 }
 
@@ -139,15 +151,16 @@ fn hosts(list: &str, indent: &str) -> String {
 }
 
 impl Answers {
-    fn compose(&mut self, interview: &Interview) -> Result<String> {
+    fn compose(&mut self, interview: &mut Interview) -> Result<String> {
         let name = interview.ask(&mut self.name, "name", "Cluster name", Some("demo"))?;
         let platform = self.platform.map_or_else(|| interview.platform(), Ok)?;
         let mut file = format!(
             "# `seatrial explain installconfig` describes every field.\napiVersion: v1\nmetadata:\n  name: {}\nplatform:\n",
             text(&name)
         );
-        let mut region =
-            |example| interview.ask(&mut self.region, "region", &format!("Region, such as {example}"), None);
+        let mut region = |interview: &mut Interview, example| {
+            interview.ask(&mut self.region, "region", &format!("Region, such as {example}"), None)
+        };
         file += &match platform {
             Platform::Local => "  local:\n    egress: true # false cuts the machines off from the outside\n".into(),
             Platform::Ssh => match interview
@@ -159,9 +172,13 @@ impl Answers {
             },
             Platform::Gcp => {
                 let project = interview.ask(&mut self.project, "project", "Project id", None)?;
-                format!("  gcp:\n    projectID: {}\n    region: {}\n", text(&project), text(&region("us-central1")?))
+                format!(
+                    "  gcp:\n    projectID: {}\n    region: {}\n",
+                    text(&project),
+                    text(&region(interview, "us-central1")?)
+                )
             }
-            Platform::Ibmcloud => format!("  ibmcloud:\n    region: {}\n", text(&region("eu-de")?)),
+            Platform::Ibmcloud => format!("  ibmcloud:\n    region: {}\n", text(&region(interview, "eu-de")?)),
             Platform::Existing => {
                 let kubeconfig = interview.ask(&mut self.kubeconfig, "kubeconfig", "Path of the kubeconfig", None)?;
                 return Ok(format!("{file}  existing:\n    kubeconfig: {}\n", text(&kubeconfig)));

@@ -20,7 +20,8 @@ pub fn critical_path(spans: &[Span]) -> String {
     let line = |start: Duration, end: Duration, name: &str| {
         format!("{:7.2}s {:7.2}s  {name}\n", start.as_secs_f32(), (end - start).as_secs_f32())
     };
-    let (mut text, mut reached) = (format!("{:>8} {:>8}  critical path\n", "start", "takes"), Duration::ZERO);
+    let heading = chain.first().map(|_| format!("{:>8} {:>8}  critical path\n", "start", "takes"));
+    let (mut text, mut reached) = (heading.unwrap_or_default(), Duration::ZERO);
     for span in chain {
         if span.start - reached > Duration::from_millis(50) {
             text += &line(reached, span.start, "(looking and planning)");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Client, StatusCode};
-use seatrial_base::Version;
+use seatrial_base::{Version, pattern};
 use seatrial_check::addons::{Release, gpu};
 use seatrial_config::{Code, Document, Finding, Path, Step};
 use seatrial_helm::dead_values::{Search, likely_key};
@@ -15,7 +15,7 @@ use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
 use serde_json::Value;
 
 use crate::blame::{Setting, suspicion};
-use crate::complaint::{self, pattern};
+use crate::complaint;
 
 /// What other objects are refused without. These are really made, which does no harm on a throw-away server.
 const PREREQUISITES: [&str; 4] = ["Namespace", "ServiceAccount", "PriorityClass", "RuntimeClass"];

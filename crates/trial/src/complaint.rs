@@ -3,11 +3,8 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use seatrial_base::pattern;
 use serde_json::Value;
-
-pub(crate) fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
 
 /// Go's flag packages, cobra, a panic, and containerd.
 static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
@@ -73,4 +70,30 @@ pub(crate) fn without(complaint: &str, rest: Option<&str>) -> String {
         .filter(|part| !rest.is_some_and(|rest| rest.contains(part)) && !part.contains("/dev/null"))
         .collect();
     if gone.is_empty() { complaint.into() } else { gone.join(", ") }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PIECES: &str =
+        r#"(Error: |panic: |E0101 1\] |x err=|err=<\n|\n>|\{"error":|"|\\|\[|\]|, |\n|\r|\t|é|line 1|[a-z ]){0,16}"#;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(2000)
+        })]
+
+        #[test]
+        fn any_output_gives_one_line(output in PIECES, rest in PIECES) {
+            let complaint = extract(&output);
+            prop_assert!(!complaint.contains(['\n', '\r']), "{complaint:?}");
+            prop_assert!(is_same(&complaint, &complaint));
+            prop_assert!(without(&complaint, Some(&rest)).len() <= complaint.len());
+        }
+    }
 }

@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use regex::Regex;
+use seatrial_base::pattern;
 use seatrial_check::{Component, Spec};
 use seatrial_config::{Code, Document, Finding};
 use serde_json::Value;
 
 use crate::blame::{Kind, Setting};
-use crate::complaint::pattern;
+
 use crate::vocabulary::Vocabulary;
 
 static UNKNOWN_FIELD: LazyLock<Regex> = LazyLock::new(|| {

@@ -39,7 +39,7 @@ pub fn is_label_key(text: &str) -> bool {
 /// An amount that is not negative, such as `400Mi` or `500m`.
 pub fn is_quantity(text: &str) -> bool {
     static QUANTITY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$").expect("it is valid")
+        seatrial_base::pattern(r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$")
     });
     QUANTITY.is_match(text)
 }

@@ -144,9 +144,14 @@ impl<'d> Reader<'d> {
             Kind::Map(_) => "a mapping",
         };
         let (wanted, help) = match shape {
-            Shape::Record(_) | Shape::Map(_) | Shape::Free => {
-                ("a mapping", "write `key: value` lines, indented below it")
-            }
+            Shape::Record(_) | Shape::Map(_) | Shape::Free => (
+                "a mapping",
+                match node.text() {
+                    Some(text) if shape.field(text).is_some() => "make that word a key, as in `{word: {}}`",
+                    Some(text) if text.contains(':') => "put a space after the colon",
+                    _ => "write `key: value` lines, indented below it",
+                },
+            ),
             Shape::List(_) => ("a list", "start each item with `- `, or write `[a, b]`"),
             Shape::Integer { .. } => ("a whole number", "write a number"),
             Shape::Boolean => ("true or false", "write `true` or `false`"),

@@ -16,8 +16,7 @@ use crate::{Code, Finding, Path, openshift, read_limited};
 
 /// What YAML 1.1, which Kubernetes' own tools read, makes a number of.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^[-+]?(0[xob][0-9a-fA-F_]+|([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?)$")
-        .expect("it is valid")
+    seatrial_base::pattern(r"^[-+]?(0[xob][0-9a-fA-F_]+|([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?)$")
 });
 
 /// How an unquoted scalar reads.

@@ -44,6 +44,16 @@ fn a_bad_download_is_never_used_and_a_warm_cache_needs_no_network() {
 }
 
 #[test]
+fn with_no_network_and_no_cache_the_way_out_is_named() {
+    let _turn = isolate();
+    let cache = tempfile::tempdir().unwrap();
+    let mut project = Project::new(&format!("{LOCAL}artifacts: {{mirror: 'http://me:made-up@127.0.0.1:9'}}\n"));
+    project.env.push(("SEATRIAL_CACHE", cache.path().display().to_string()));
+    let said = project.run("stage").fails(4, &["cannot", "`artifacts.bundle`"]);
+    assert!(!said.contains("made-up"), "{said}");
+}
+
+#[test]
 fn the_lock_file_pins_every_artifact_and_the_release() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}kubernetes: {{version: 1.32.3}}\n"));

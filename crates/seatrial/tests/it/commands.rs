@@ -16,7 +16,11 @@ fn usage_errors_exit_with_2() {
     project.run("creat cluster").fails(2, &["create"]);
     project.run("explain installconfig.compute.replica").fails(2, &["did you mean `replicas`"]);
     project.run("explain installconfig.fips").fails(2, &["not supported"]);
-    project.run("status").fails(1, &["no cluster was made"]);
+    project.run("explain installconfig.kubernetes.kubelet.config.maxPods").fails(2, &["passed on as they are"]);
+    project.run("status").fails(1, &["no cluster was made from /"]);
+    project.run("check --dir install-config.yaml").fails(2, &["--dir takes the folder"]);
+    assert_ne!(project.run("restore install-config.yaml --dir new").code, 0);
+    assert!(!project.path("new").exists());
     assert_has(&project.ok("version"), &[env!("CARGO_PKG_VERSION")]);
 }
 
@@ -73,12 +77,15 @@ fn create_install_config_writes_a_file_that_passes_and_overwrites_none() {
     project.run("create install-config --dir new --platform gcp").fails(2, &["--project"]);
     project.run("create install-config --dir new --region x").fails(2, &["--region has no effect"]);
     assert!(!project.path("new").exists());
+    project.ok("create install-config --dir new --artifacts upstream --kubernetes-version 1.36.6");
+    assert_has(&project.read("new/install-config.yaml"), &["source: upstream"]);
 }
 
 #[test]
 fn create_install_config_asks_on_a_terminal() {
     let project = Project::new("");
-    let answers = r"for answer in asked '' 3 1; do sleep 0.5; printf '%s\r' $answer; done";
+    // The first round's two control planes are refused, and the second keeps the other answers.
+    let answers = r"for keys in 'asked\r' '\r' '2\r' '1\r' y '\r' '\r' '3\r' '\r'; do sleep 0.5; printf $keys; done";
     sh(&format!(
         "cd '{}'; ({answers}) | script -qec '{BINARY} create install-config --dir new' /dev/null",
         project.folder.path().display()

@@ -264,6 +264,10 @@ compute:
         );
         rig.assert_as_before(&before);
 
+        let mut bare = std::process::Command::new(BINARY);
+        bare.args(["plan", "--dir"]).arg(project.folder.path()).env("HOME", project.folder.path());
+        bare.env_remove("GOOGLE_APPLICATION_CREDENTIALS").env("GCE_METADATA_HOST", "127.0.0.1:9");
+        Outcome::of(&mut bare).fails(3, &["no credentials for GCP that work", "metadata server"]);
         project.write("key.json", "{}");
         project.run("check").fails(3, &["no credentials for GCP that work", "GOOGLE_APPLICATION_CREDENTIALS"]);
     });
