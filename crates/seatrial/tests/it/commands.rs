@@ -87,7 +87,7 @@ fn create_install_config_asks_on_a_terminal() {
     // The first round's two control planes are refused, and the second keeps the other answers.
     let answers = r"for keys in 'asked\r' '\r' '2\r' '1\r' y '\r' '\r' '3\r' '\r'; do sleep 0.5; printf $keys; done";
     sh(&format!(
-        "cd '{}'; ({answers}) | script -qec '{BINARY} create install-config --dir new' /dev/null",
+        "cd '{}'; ({answers}) | timeout 60 script -qec '{BINARY} create install-config --dir new' /dev/null",
         project.folder.path().display()
     ));
     assert_has(&project.read("new/install-config.yaml"), &["name: asked", "local:", "replicas: 3", "replicas: 1"]);
