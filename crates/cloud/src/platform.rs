@@ -10,7 +10,7 @@ use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::{Entries, Outline, Remover, Resource};
-use seatrial_node::{Platform, Prompt, Reconnaissance, Shell};
+use seatrial_node::{Artifacts, Platform, Prompt, Reconnaissance, Shell};
 use seatrial_render::{Blueprint, Endpoint, Facts, Keyring, Layout, Node, paths};
 use serde_json::Value;
 
@@ -272,7 +272,7 @@ impl Platform for CloudPlatform {
         sets.map(|(set, nodes)| crate::sets::objects(self.provider.cloud(), &set, &nodes, blueprint)).collect()
     }
 
-    fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>> {
+    fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
         let (spec, platform) = (&blueprint.spec, self.this.upgrade().expect("it lives in an Arc"));
         let control_planes =
             blueprint.layout.control_planes().filter_map(|it| Some((it.name.clone(), it.placement.clone()?.zone)));

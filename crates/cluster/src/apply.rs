@@ -210,7 +210,7 @@ impl Cluster {
         if !self.platform.decides_addresses() {
             return Ok(());
         }
-        let resources = self.platform.resources(&self.blueprint(Vec::new()));
+        let resources = self.platform.resources(&self.blueprint(Vec::new()), &Default::default());
         self.save()?;
         self.build(&resources).await
     }

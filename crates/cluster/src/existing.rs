@@ -9,7 +9,7 @@ use seatrial_check::spec::KubeconfigContext;
 use seatrial_check::{ExistingCluster, Spec};
 use seatrial_config::model::CloudProvider;
 use seatrial_engine::{Outline, Remover, Resource};
-use seatrial_node::{Platform, Reconnaissance, Shell};
+use seatrial_node::{Artifacts, Platform, Reconnaissance, Shell};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node};
 
 use seatrial_api::Api;
@@ -63,7 +63,7 @@ impl Platform for NoMachines {
         Ok(Reconnaissance::default())
     }
 
-    fn resources(&self, _: &Blueprint) -> Vec<Arc<dyn Resource>> {
+    fn resources(&self, _: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
         Vec::new()
     }
 

@@ -36,7 +36,7 @@ impl Graph {
         let addons = cluster.addons().await?;
         let api = addons.api.clone();
         let (resources, blueprint, artifacts) =
-            (platform.resources(&blueprint), Arc::new(blueprint), Arc::new(artifacts));
+            (platform.resources(&blueprint, &artifacts), Arc::new(blueprint), Arc::new(artifacts));
         let Blueprint { spec, layout, .. } = &*blueprint;
         let machine = |node: &Node| {
             let (shell, facts) = (platform.shell(node), platform.likely_facts());

@@ -79,7 +79,8 @@ pub(crate) fn init(folder: &Path) -> Result<()> {
     rustix::system::sethostname(settings(folder)?.name.as_bytes())?;
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     std::env::set_current_dir(folder)?;
-    mount_new("overlay", "root", "lowerdir=../root,upperdir=upper,workdir=work")?;
+    // With metacopy, installing a shared artifact under another name does not copy its content.
+    mount_new("overlay", "root", "lowerdir=../root,upperdir=upper,workdir=work,metacopy=on")?;
     std::env::set_current_dir("root")?;
     mount::mount_bind("../var-lib", "var/lib")?;
     files::remove(Path::new(REBOOTING))?;

@@ -11,7 +11,7 @@ use seatrial_base::{Arch, Failure, Stage, digest, process};
 use seatrial_check::{Spec, spec};
 use seatrial_config::{Code, Finding};
 use seatrial_engine::{Outline, Remover, Resource};
-use seatrial_node::{Host, Platform, Power, Reconnaissance, Session, Shell};
+use seatrial_node::{Artifacts, Host, Platform, Power, Reconnaissance, Session, Shell};
 use seatrial_render::keys::Authority;
 use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role};
 use tokio::sync::OnceCell;
@@ -101,8 +101,10 @@ impl Platform for Local {
         Ok(Reconnaissance { findings: Vec::from_iter(finding), ..Reconnaissance::default() })
     }
 
-    fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>> {
+    fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Vec<Arc<dyn Resource>> {
         let spec = &blueprint.spec;
+        // The agent is this very program, which is not the cache's to share.
+        let cached = artifacts.iter().filter(|((artifact, _), _)| *artifact != seatrial_base::Artifact::Agent);
         let network = NetworkSettings {
             machines: spec.networking.machine_network[0].cidr,
             inner: spec.pod_networks().into_iter().chain([spec.service_network()]).collect(),
@@ -111,7 +113,7 @@ impl Platform for Local {
         let authority = blueprint.keys.authority(Authority::Cluster).certificate.clone();
         let mut parts = vec![
             Part::Site,
-            Part::Image,
+            Part::Image(cached.map(|(_, stored)| stored.clone()).collect()),
             Part::Network(network.clone()),
             Part::ApiPort(blueprint.balancer(None, ""), authority),
         ];

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use seatrial_artifacts::Stored;
 use seatrial_base::{Stage, files};
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::{Balancer, Node};
@@ -15,7 +16,8 @@ use crate::{Local, NetworkSettings};
 pub(crate) enum Part {
     /// The folder and the cgroups, which hold everything else.
     Site,
-    Image,
+    /// With the artifacts that every machine starts with.
+    Image(Vec<Stored>),
     Network(NetworkSettings),
     Uplink,
     /// Where the gateway sends API connections, and the cluster's CA.
@@ -58,7 +60,7 @@ impl Resource for LocalResource {
     fn outline(&self) -> Outline {
         match &self.1 {
             Part::Site => site_outline(),
-            Part::Image => outline("image", "root file system").within(id("site")),
+            Part::Image(_) => outline("image", "root file system").within(id("site")),
             Part::Network(_) => outline("network", "network").within(id("site")),
             Part::Uplink => outline("uplink", "way out").within(id("network")),
             Part::ApiPort(..) => outline("api-port", "API port").within(id("network")),
@@ -75,7 +77,7 @@ impl Resource for LocalResource {
         let power = |exists: bool, runs: bool| if exists && !runs { Found::Stopped } else { Found::present_if(exists) };
         Ok(match &self.1 {
             Part::Site => Found::present_if(site.exists()),
-            Part::Image => Found::present_if(site.root().exists()),
+            Part::Image(_) => Found::present_if(site.root().exists()),
             Part::Network(wanted) => {
                 let found = site.settings::<NetworkSettings>("gateway");
                 power(found.is_some(), site.gateway().is_some() && found.as_ref() == Some(wanted))
@@ -94,7 +96,7 @@ impl Resource for LocalResource {
         let site = &self.0.site;
         match &self.1 {
             Part::Site => site.create(),
-            Part::Image => site.unpack(self.0.image().await?).await,
+            Part::Image(artifacts) => site.unpack(self.0.image().await?, artifacts.clone()).await,
             Part::Network(settings) => site.start_network(settings).await,
             Part::Uplink => site.start_uplink().await,
             Part::ApiPort(balancer, authority) => {

@@ -94,7 +94,8 @@ impl Site {
         self.folder.join("root")
     }
 
-    pub async fn unpack(&self, image: &Path) -> Result<()> {
+    /// Makes the layer that all machines share and none can write to, with links to `artifacts` in its store.
+    pub async fn unpack(&self, image: &Path, artifacts: Vec<seatrial_artifacts::Stored>) -> Result<()> {
         let (image, root, partial) = (image.to_owned(), self.root(), self.folder.join("root.part"));
         let unpack = move || {
             mounts::remove_folder(&partial)?;
@@ -102,6 +103,12 @@ impl Site {
             archive.set_preserve_permissions(true);
             archive.set_preserve_ownerships(true);
             archive.unpack(&partial)?;
+            for artifact in artifacts {
+                let store = partial.join(seatrial_render::paths::STORE.trim_start_matches('/'));
+                files::make_folder(&store, 0o755)?;
+                // From a cache on another file system, each machine is sent a copy like any other host.
+                let _ = fs::hard_link(&artifact.path, store.join(&artifact.sha256));
+            }
             Ok(fs::rename(partial, root)?)
         };
         tokio::task::spawn_blocking(unpack).await?

@@ -10,7 +10,7 @@ use seatrial_engine::{Outline, Remover, Resource};
 use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Keyring, Layout, Node};
 use serde_json::Value;
 
-use crate::{Owner, Shell};
+use crate::{Artifacts, Owner, Shell};
 
 /// Asks the user a question that has a yes or no.
 pub trait Prompt: Send + Sync {
@@ -76,8 +76,8 @@ pub trait Platform: Remover {
         Vec::new()
     }
 
-    /// Its own resources, with a [`crate::machine_id`] for each node.
-    fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>>;
+    /// Its own resources, with a [`crate::machine_id`] for each node. It may put `artifacts` in new machines' stores.
+    fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Vec<Arc<dyn Resource>>;
 
     /// What must be deleted for these nodes, should the ledger have lost it.
     fn traces(&self, nodes: &[Node]) -> Vec<Outline>;

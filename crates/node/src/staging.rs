@@ -1,6 +1,7 @@
 //! Copying one service's artifacts to a machine's store. This disturbs nothing that runs.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -16,17 +17,23 @@ use crate::{Machine, installation_id};
 
 pub(crate) const ARTIFACT_MODE: u32 = 0o755;
 
-/// The file was hashed before it was sent and the transport is reliable, so only a cut remains to be caught.
+/// The file was hashed before it was sent and the transport is reliable, so only a cut remains to be caught. A file with
+/// the size and the very time of the one that was hashed is that one, shared by the platform.
 const UPLOAD: &str = r#"
-file=$1 size=$2 digests=$3
+file=$1 original=$2 digests=$3
 mkdir -p "${file%/*}" "$digests"
-trap 'rm -f "$file.$$"' EXIT
-cat >"$file.$$"
-stamp=$(stat -c '%s-%.9Y' "$file.$$")
-[ "${stamp%-*}" = "$size" ] || { echo "the copy was cut short" >&2; exit 1; }
-chmod 755 "$file.$$"
+copy=$file
+if [ "$(stat -c '%s-%.9Y' "$file" 2>/dev/null)" != "$original" ]; then
+  copy=$file.$$
+  trap 'rm -f "$file.$$"' EXIT
+  cat >"$copy"
+fi
+stamp=$(stat -c '%s-%.9Y' "$copy")
+[ "${stamp%-*}" = "${original%-*}" ] || { echo "the copy was cut short" >&2; exit 1; }
+chown 0:0 "$copy"
+chmod 755 "$copy"
 echo "${file##*/}" >"$digests/$stamp"
-mv "$file.$$" "$file""#;
+[ "$copy" = "$file" ] || mv "$copy" "$file""#;
 
 pub struct Staging {
     pub machine: Arc<Machine>,
@@ -100,8 +107,10 @@ impl Resource for Staging {
             let path = store_path(&described.sha256);
             if !self.machine.was_seen_with(&path, &file_digest(&described.sha256, ARTIFACT_MODE)) {
                 let stored = self.store.verified(artifact, node.arch).await?;
-                let sent =
-                    shell.stream(UPLOAD, &[&path, &stored.size.to_string(), DIGESTS], File::open(&stored.path)?).await;
+                let file = File::open(&stored.path)?;
+                let about = file.metadata()?;
+                let stamp = format!("{}-{}.{:09}", stored.size, about.mtime(), about.mtime_nsec());
+                let sent = shell.stream(UPLOAD, &[&path, &stamp, DIGESTS], file).await;
                 sent.with_context(|| format!("cannot copy {}", artifact.file_name()))?;
             }
             if artifact == Artifact::Agent {

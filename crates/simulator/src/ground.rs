@@ -107,7 +107,7 @@ impl Ground {
         let site = Site::new(&format!("cloud-{}", rustix::thread::gettid().as_raw_nonzero()), binary);
         site.create()?;
         block_on(async {
-            site.unpack(&seatrial_local::image(&Cache::of_user()?, None, &Silent).await?).await?;
+            site.unpack(&seatrial_local::image(&Cache::of_user()?, None, &Silent).await?, Vec::new()).await?;
             site.start_network(&NetworkSettings { machines: NETWORK, inner: Vec::new(), api_port: 0 }).await
         })?;
         let network = std::fs::File::open(format!("/proc/{}/ns/net", site.gateway().context("no gateway")?))?;

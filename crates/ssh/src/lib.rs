@@ -15,7 +15,7 @@ use seatrial_base::Stage;
 use seatrial_check::Spec;
 use seatrial_check::spec::{Login, SshSettings};
 use seatrial_engine::{Found, Outline, Remover, Resource};
-use seatrial_node::{Platform, Prompt, Reconnaissance, Shell, machine_id};
+use seatrial_node::{Artifacts, Platform, Prompt, Reconnaissance, Shell, machine_id};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
 
 pub use crate::connection::Connection;
@@ -67,7 +67,7 @@ impl Platform for Ssh {
         Ok(fitness::judge(spec, cluster_id, &hosts))
     }
 
-    fn resources(&self, blueprint: &Blueprint) -> Vec<Arc<dyn Resource>> {
+    fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
         let nodes = &blueprint.layout.0;
         let host = |(node, outline)| Arc::new(BorrowedHost(outline, self.connection_to(node))) as _;
         nodes.iter().zip(self.traces(nodes)).map(host).collect()

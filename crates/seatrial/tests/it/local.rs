@@ -68,6 +68,7 @@ fn one_file_becomes_a_cluster_and_destroy_leaves_nothing() {
     nothing_changes_the_second_time(&project);
     every_field_changes_the_plan_or_is_refused(&project);
     an_image_is_loaded_on_every_node(&project);
+    an_edit_of_a_shared_artifact_stays_on_its_node(&project);
 
     let id = project.cluster_id();
     let claim = "{apiVersion: v1, kind: PersistentVolume, metadata: {name: kept}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /srv}}}";
@@ -311,6 +312,16 @@ fn every_field_changes_the_plan_or_is_refused(project: &Project) {
         }
     }
     project.configure(FULL);
+}
+
+fn an_edit_of_a_shared_artifact_stays_on_its_node(project: &Project) {
+    let sum = |node| project.on(node, "sha256sum /opt/cni/bin/portmap");
+    let before = sum("master-0");
+    project.on("general-0", "echo edited >>/opt/cni/bin/portmap");
+    assert_ne!(sum("general-0"), before);
+    assert_eq!(sum("master-0"), before);
+    project.ok("apply");
+    assert_eq!(sum("general-0"), before);
 }
 
 fn an_image_is_loaded_on_every_node(project: &Project) {

@@ -49,7 +49,7 @@ impl Hosts {
         hosts.site.create().unwrap();
         block_on(async {
             let local = Local::new(&id, 0, Cache::of_user().unwrap(), None, Arc::new(Silent));
-            hosts.site.unpack(local.image().await.unwrap()).await.unwrap();
+            hosts.site.unpack(local.image().await.unwrap(), Vec::new()).await.unwrap();
             let network = NetworkSettings { machines: NETWORK.parse().unwrap(), inner: Vec::new(), api_port: 0 };
             hosts.site.start_network(&network).await.unwrap();
         });
