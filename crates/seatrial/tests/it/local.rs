@@ -316,10 +316,10 @@ fn every_field_changes_the_plan_or_is_refused(project: &Project) {
 
 fn an_edit_of_a_shared_artifact_stays_on_its_node(project: &Project) {
     let sum = |node| project.on(node, "sha256sum /opt/cni/bin/portmap");
-    let before = sum("master-0");
+    let before = sum("cp-0");
     project.on("general-0", "echo edited >>/opt/cni/bin/portmap");
     assert_ne!(sum("general-0"), before);
-    assert_eq!(sum("master-0"), before);
+    assert_eq!(sum("cp-0"), before);
     project.ok("apply");
     assert_eq!(sum("general-0"), before);
 }
