@@ -49,12 +49,13 @@ compare() {
 
 # schedulable NODES: waits until that many nodes are Ready, and have no taint of Kubernetes' own.
 schedulable() {
-  local name ready taints watch
+  local name ready taints watch said=
   local -A clear=()
   exec {watch}< <(exec "${kubectl[@]}" get nodes --watch --request-timeout 120s \
     -o 'jsonpath={.metadata.name} {.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}{"\n"}' 2>&1)
   while ((${#clear[@]} < $1)); do
-    read -r -u "$watch" name ready taints || return
+    read -r -u "$watch" name ready taints || { echo "the watch ended: $said" >&2 && return 1; }
+    said="$name $ready $taints"
     if [[ $ready == True && $taints != *node.kubernetes.io/* ]]; then clear[$name]=1; else unset "clear[$name]"; fi
   done
   kill $!

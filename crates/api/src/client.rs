@@ -122,9 +122,14 @@ impl Api {
 
     /// Finds a context whose server is ready, and goes on with it. Returns its name, and whether it is the first.
     pub async fn choose(&self) -> Result<(&str, bool)> {
+        self.choose_by("/readyz").await
+    }
+
+    /// The same for a server that has something at `path`.
+    pub async fn choose_by(&self, path: &str) -> Result<(&str, bool)> {
         let glance = async |at: usize| {
             tokio::time::sleep(PREFERENCE * at as u32).await;
-            let request = Request::get("/readyz").body(Vec::new())?;
+            let request = Request::get(path).body(Vec::new())?;
             tokio::time::timeout(GLANCE, self.contexts[at].1.request_text(request)).await?.map_err(simplify)?;
             anyhow::Ok(at)
         };

@@ -15,11 +15,12 @@ use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
 use crate::fixed::Fixed;
-use crate::graph::{Graph, on_each};
+use crate::graph::{DEED, Graph, on_each};
+use crate::node_object::NodeObject;
 use crate::removal::Removal;
 use crate::replica::{self, Replica, Visit};
 use crate::saved::{Applied, Metadata, SshMetadata, State};
-use crate::{Context, Folder, backup, manifests, ready, upgrade, volumes};
+use crate::{Context, Folder, backup, manifests, ready, volumes};
 
 /// What the user has allowed beforehand.
 #[derive(Clone, Debug, Default)]
@@ -289,8 +290,13 @@ impl Cluster {
         blueprint.keys.provide(&blueprint.spec, &blueprint.layout)?;
         let wanted = blueprint.artifacts().into_iter().chain([(Artifact::Kubectl, Arch::NATIVE)]);
         let artifacts = self.store.describe_all(wanted).await?;
-        self.ledger.retain(|outline| outline.id.parts().0 != upgrade::Step::KIND);
+        self.ledger.retain(|outline| outline.id.parts().0 != DEED);
         crate::removal::assume_traces(&self.ledger, &*self.platform, &self.leaving());
+        // The enrolment makes a Node before the ledger has it.
+        let has_begun = |node: &&Node| self.ledger.was_applied(&seatrial_node::installation_id(&node.name));
+        for node in self.leaving().iter().filter(has_begun) {
+            self.ledger.assume(NodeObject::outline_of(node));
+        }
         Graph::build(self, blueprint, artifacts).await
     }
 
@@ -367,7 +373,7 @@ impl Cluster {
     }
 
     pub(crate) async fn finish(&mut self) -> Result<()> {
-        self.ledger.retain(|outline| outline.id.parts().0 != upgrade::Step::KIND);
+        self.ledger.retain(|outline| outline.id.parts().0 != DEED);
         self.save()?;
         let control_planes: Vec<_> = self.layout.control_planes().cloned().collect();
         replica::publish(&*self.platform, &control_planes, &self.replica()).await

@@ -13,13 +13,18 @@ use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
 use crate::Cluster;
 use crate::addons::{Addons, ClassResource, ReleaseResource};
+use crate::enrolment::Enrolment;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
 use crate::upgrade::Rollout;
 use seatrial_api::Api;
 
-const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
+/// The kind of a resource that is done rather than made. The ledger does not keep it.
+pub(crate) const DEED: &str = "deed";
+
+/// What a control plane needs for the API to answer.
+pub(crate) const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
 
 const PARALLEL_MACHINES: usize = 32;
 
@@ -56,8 +61,10 @@ impl Graph {
         }
         let joiners = graph.add_control_plane(cluster, &everyone.control_planes().cloned().collect::<Vec<_>>())?;
         let rollout = Rollout::plan(cluster, &graph.api).await?;
+        let enrolment = Enrolment::of(cluster, &graph.api, &blueprint);
+        let is_new = enrolment.map(|enrolment| graph.add(enrolment)).is_some();
         for machine in graph.machines.clone() {
-            graph.add_node(cluster, &machine, &rollout, joiners.contains(&machine.node.name));
+            graph.add_node(cluster, &machine, &rollout, joiners.contains(&machine.node.name), is_new);
             graph.add(NodeObject::new(graph.api.clone(), spec, &machine.node));
         }
         graph.resources.extend(rollout.steps);
@@ -79,9 +86,8 @@ impl Graph {
             self.add(ClassResource { addons: self.addons.clone(), body: storage_class(class) });
         }
         let ids = self.resources.iter().map(|resource| resource.outline().id);
-        let mut needs: Vec<_> = ids
-            .filter(|id| matches!(id.parts().0, "service" | "object" | "storage" | crate::upgrade::Step::KIND))
-            .collect();
+        let mut needs: Vec<_> =
+            ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage" | DEED)).collect();
         for release in &cluster.spec.releases {
             let mut resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
             resource.may_lose_data = cluster.may_lose_data;
@@ -129,16 +135,18 @@ impl Graph {
         Ok(joiners)
     }
 
-    fn add_node(&mut self, cluster: &Cluster, machine: &Arc<Machine>, rollout: &Rollout, joins: bool) {
+    fn add_node(&mut self, cluster: &Cluster, machine: &Arc<Machine>, rollout: &Rollout, joins: bool, is_new: bool) {
         let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
         self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
         for (index, service) in machine.services().iter().enumerate() {
-            let mut needs = Vec::from_iter(service.needs_api.then(api_id));
+            let starts_early = is_new && service.name == "kubelet";
+            let mut needs = Vec::from_iter((service.needs_api && !starts_early).then(api_id));
             needs.extend(rollout.needs(name, service.name));
             needs.extend(match service.name {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
                 "kube-apiserver" if joins => Some(Vote::id(name)),
+                _ if starts_early => Some(Enrolment::id()),
                 "kubelet" | "kube-proxy" => Some(NodeObject::id(name)),
                 _ => None,
             });

@@ -7,6 +7,7 @@ mod backup;
 mod bundle;
 mod certificates;
 mod destroy;
+mod enrolment;
 mod existing;
 mod fixed;
 mod folder;

@@ -101,7 +101,8 @@ pub(crate) fn describe_pod(pod: &Value) -> String {
 async fn a_unit_keeps_dying(graph: &Graph) -> anyhow::Error {
     let mut sightings = 0;
     loop {
-        tokio::time::sleep(Duration::from_millis(900)).await;
+        // Each look costs a login on every machine. The pause is no multiple of the second between a unit's restarts.
+        tokio::time::sleep(Duration::from_millis(1700)).await;
         if let Err(error) = on_each(&graph.machines, Machine::watch_units).await {
             sightings += 1;
             if sightings == 2 {

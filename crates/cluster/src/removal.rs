@@ -12,6 +12,7 @@ use seatrial_render::{Layout, Node};
 
 use crate::Approvals;
 use crate::addons::Addons;
+use crate::graph::DEED;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 
@@ -65,6 +66,7 @@ impl Remover for Removal<'_> {
                 Failure::from_error(&error, Stage::Infrastructure).help(help).into()
             }),
             ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
+            ("node", _) if self.addons.is_none() => Ok(()),
             ("node", name) => {
                 let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node back in the file";
                 let drained = drain(api()?, name, Cause::Removal, self.progress).await;
@@ -89,7 +91,7 @@ impl Remover for Removal<'_> {
                 Quorum(members.collect()).remove(node()?).await
             }
             // The API goes with the control planes' data, and a copy with the service that replaces it.
-            ("api" | "staged" | crate::upgrade::Step::KIND, _) => Ok(()),
+            ("api" | "staged" | DEED, _) => Ok(()),
             _ => self.platform.delete(outline).await,
         }
     }

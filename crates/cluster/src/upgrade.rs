@@ -20,6 +20,7 @@ use seatrial_render::{Layout, Role};
 use serde_json::Value;
 
 use crate::Cluster;
+use crate::graph::DEED;
 use crate::node_object::NodeObject;
 
 /// How many minors a kubelet may be behind the API servers.
@@ -162,7 +163,7 @@ impl Rollout {
     }
 }
 
-/// Draining a node, or letting it take pods again. It is a deed and no thing, so the ledger does not keep it.
+/// Draining a node, or letting it take pods again.
 pub(crate) struct Step {
     api: Arc<Api>,
     progress: Arc<dyn Progress>,
@@ -173,10 +174,8 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    pub const KIND: &str = "upgrade";
-
     fn id(node: &str, is_return: bool) -> Id {
-        Id::new(Self::KIND, &format!("{node}/{}", if is_return { "return" } else { "drain" }))
+        Id::new(DEED, &format!("{node}/{}", if is_return { "return" } else { "drain" }))
     }
 }
 

@@ -371,7 +371,9 @@ fn after_a_kill_at_any_stage_the_same_command_finishes() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\n"));
     assert_eq!(signal_at(project.spawn("create cluster"), "this computer: network", Signal::INT), Some(8));
-    for step in ["root file system", ": machine", "copy of", "master-0: etcd", "cluster: API", ": kubelet"] {
+    for step in
+        ["root file system", ": machine", "copy of", "master-0: etcd", "first Nodes", "cluster: API", ": kube-proxy"]
+    {
         signal_at(project.spawn("create cluster"), step, Signal::KILL);
     }
     project.ok("create cluster");
@@ -418,8 +420,8 @@ fn after_a_kill_at_any_stage_destroy_cleans_up() {
 fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() {
     let _turn = isolate();
     // Only a real machine can tell that it has less memory than this.
-    let project =
-        Project::new(&format!("{LOCAL}kubernetes: {{kubelet: {{config: {{systemReserved: {{memory: 900Ti}}}}}}}}\n"));
+    let pool = "{replicas: 1, kubelet: {config: {systemReserved: {memory: 900Ti}}}}";
+    let project = Project::new(&format!("{LOCAL}compute: [{pool}]\n"));
     // The folder is a user's who ran the command with sudo.
     std::os::unix::fs::chown(project.folder.path(), Some(4321), Some(4321)).unwrap();
     let too_large = project.read("install-config.yaml");
@@ -431,9 +433,11 @@ fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() 
     assert_ne!(outcome.code, 0);
     assert_has(&outcome.stderr, &["etcd exited; its last log lines", "cannot assign requested address"]);
     project.configure(&too_large);
-    project.run("create cluster").fails(6, &["master-0", "kubelet exited; its last log lines", "Node Allocatable"]);
+    project.run("create cluster").fails(6, &["worker-0", "kubelet exited; its last log lines", "Node Allocatable"]);
     project.configure(LOCAL);
-    project.ok("create cluster");
+    project.ok("create cluster --yes");
+    // The worker's Node was made before the API was ready, and goes all the same.
+    assert_eq!(project.kubectl("get nodes -o name"), "node/master-0\n");
     for file in ["auth", "auth/kubeconfig", "state/cluster.json", "metadata.json", "seatrial.lock", ".gitignore"] {
         assert_eq!(project.path(file).metadata().unwrap().uid(), 4321, "{file}");
     }
