@@ -49,13 +49,12 @@ compare() {
 
 # schedulable NODES: waits until that many nodes are Ready, and have no taint of Kubernetes' own.
 schedulable() {
-  local name ready taints watch said=
+  local name ready taints watch
   local -A clear=()
   exec {watch}< <(exec "${kubectl[@]}" get nodes --watch --request-timeout 120s \
     -o 'jsonpath={.metadata.name} {.status.conditions[?(@.type=="Ready")].status} {.spec.taints[*].key}{"\n"}' 2>&1)
   while ((${#clear[@]} < $1)); do
-    read -r -u "$watch" name ready taints || { echo "the watch ended: $said" >&2 && return 1; }
-    said="$name $ready $taints"
+    read -r -u "$watch" name ready taints || return
     if [[ $ready == True && $taints != *node.kubernetes.io/* ]]; then clear[$name]=1; else unset "clear[$name]"; fi
   done
   kill $!
@@ -69,9 +68,9 @@ to_a_pod() {
     peak "$1-memory" "${@:4}" "$seatrial" create cluster --timings --dir "$3" 2>&1
     since "$1-end" "$start"
   } | tee "$work/$1.log" | while read -r line; do
-    # From here on the kubeconfig has its rights.
+    # The kubeconfig has its rights a moment after this line.
     [[ $line == *'ClusterRoleBinding seatrial:cluster-admins'* ]] || continue
-    schedulable "$2" || exit
+    schedulable "$2" || schedulable "$2" || schedulable "$2" || exit
     timeout 60 sh -c 'until "$@"; do sleep 0.1; done' - "${kubectl[@]}" run first --image seatrial.invalid/busybox:bundled -- sleep infinity
     "${kubectl[@]}" wait pod/first --for jsonpath='{.status.phase}'=Running --timeout 120s || exit
     since "$1" "$start"

@@ -16,6 +16,9 @@ use crate::{Shell, api_id, installation_id, service_id};
 /// etcd refuses a change for five seconds after another, and a promotion until the learner has caught up.
 const PATIENCE: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(240);
 
+/// A founder asks its peers whether it has been a member before, and waits a second for each that is asking too.
+const BETWEEN_FOUNDERS: Duration = Duration::from_millis(200);
+
 #[derive(Deserialize)]
 struct Member {
     #[serde(rename = "ID")]
@@ -173,6 +176,8 @@ impl Resource for Seat {
     async fn apply(&self) -> Result<()> {
         let variables = match &self.admission {
             Admission::Founding(nodes) => {
+                let earlier = nodes.iter().take_while(|node| node.name != self.node.name);
+                tokio::time::sleep(earlier.map(|_| BETWEEN_FOUNDERS).sum()).await;
                 etcd_membership(&nodes.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect::<Vec<_>>(), true)
             }
             Admission::Joining { quorum, leaving, .. } => etcd_membership(&self.join(quorum, leaving).await?, false),
