@@ -13,7 +13,7 @@ use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
 use crate::Cluster;
 use crate::addons::{Addons, ClassResource, ReleaseResource};
-use crate::enrolment::Enrolment;
+use crate::founding::Founding;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
@@ -25,6 +25,9 @@ pub(crate) const DEED: &str = "deed";
 
 /// What a control plane needs for the API to answer.
 pub(crate) const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
+
+/// These elect a leader among the control planes.
+pub(crate) const MANAGERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
 const PARALLEL_MACHINES: usize = 32;
 
@@ -61,13 +64,12 @@ impl Graph {
         }
         let joiners = graph.add_control_plane(cluster, &everyone.control_planes().cloned().collect::<Vec<_>>())?;
         let rollout = Rollout::plan(cluster, &graph.api).await?;
-        let enrolment = Enrolment::of(cluster, &graph.api, &blueprint);
-        let is_new = enrolment.map(|enrolment| graph.add(enrolment)).is_some();
+        let founding = Founding::plan(cluster, &graph.api, &blueprint);
         for machine in graph.machines.clone() {
-            graph.add_node(cluster, &machine, &rollout, joiners.contains(&machine.node.name), is_new);
+            graph.add_node(cluster, &machine, &rollout, founding.as_ref(), joiners.contains(&machine.node.name));
             graph.add(NodeObject::new(graph.api.clone(), spec, &machine.node));
         }
-        graph.resources.extend(rollout.steps);
+        graph.resources.extend(rollout.steps.into_iter().chain(founding.into_iter().flat_map(|it| it.steps)));
         let objects = [objects(spec), platform.objects(), seatrial_machines::recipes(&blueprint, &artifacts)?].concat();
         for (body, machines) in platform.machine_sets(&blueprint) {
             let nodes = machines.iter().map(|machine| NodeObject::id(seatrial_api::name_of(machine)));
@@ -135,18 +137,25 @@ impl Graph {
         Ok(joiners)
     }
 
-    fn add_node(&mut self, cluster: &Cluster, machine: &Arc<Machine>, rollout: &Rollout, joins: bool, is_new: bool) {
+    fn add_node(
+        &mut self,
+        cluster: &Cluster,
+        machine: &Arc<Machine>,
+        rollout: &Rollout,
+        founding: Option<&Founding>,
+        joins: bool,
+    ) {
         let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
         self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
         for (index, service) in machine.services().iter().enumerate() {
-            let starts_early = is_new && service.name == "kubelet";
-            let mut needs = Vec::from_iter((service.needs_api && !starts_early).then(api_id));
+            let gate = founding.and_then(|it| it.gate(name, service.name));
+            let mut needs = Vec::from_iter((service.needs_api && gate.is_none()).then(api_id));
             needs.extend(rollout.needs(name, service.name));
             needs.extend(match service.name {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
                 "kube-apiserver" if joins => Some(Vote::id(name)),
-                _ if starts_early => Some(Enrolment::id()),
+                _ if gate.is_some() => gate,
                 "kubelet" | "kube-proxy" => Some(NodeObject::id(name)),
                 _ => None,
             });

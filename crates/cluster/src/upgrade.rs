@@ -20,14 +20,13 @@ use seatrial_render::{Layout, Role};
 use serde_json::Value;
 
 use crate::Cluster;
-use crate::graph::DEED;
+use crate::graph::{DEED, MANAGERS};
 use crate::node_object::NodeObject;
 
 /// How many minors a kubelet may be behind the API servers.
 const SKEW: u32 = 3;
 /// What a drained node restarts.
 const ON_DRAINED: [&str; 3] = ["containerd", "kubelet", "kube-proxy"];
-const MANAGERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
 fn kubelet_version(node: &Value) -> Option<Version> {
     node["status"]["nodeInfo"]["kubeletVersion"].as_str()?.split(['-', '+']).next()?.parse().ok()
