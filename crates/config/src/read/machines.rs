@@ -26,9 +26,11 @@ fn kind(node: &Node) -> &str {
 }
 
 pub(super) fn are_machines(roots: &[Arc<Node>]) -> bool {
-    roots
-        .iter()
-        .any(|root| matches!(kind(root).trim_end_matches("List"), "Machine" | "MachineSet") || kind(root) == "List")
+    roots.iter().any(|root| {
+        let version = root.get("apiVersion").and_then(|version| version.text()).unwrap_or_default();
+        let is_named = matches!(kind(root).trim_end_matches("List"), "Machine" | "MachineSet") || kind(root) == "List";
+        is_named || version.starts_with("machine.openshift.io/")
+    })
 }
 
 pub(super) fn read(document: &mut Document, name: &str, roots: &[Arc<Node>]) -> Vec<MachineDocument> {
@@ -60,11 +62,11 @@ fn one(reader: &mut Reader<'_>, node: &Node, path: &Path) -> (Option<MachineDocu
         (None, Origin::of(node))
     };
     let Some(machine_kind) = MachineKind::named(kind(node)) else {
-        return refuse(
-            node,
-            format!("this is a `{}`, not a Machine or a MachineSet", kind(node)),
-            "move it to another file",
-        );
+        let message = match kind(node) {
+            "" => "`kind` is missing".into(),
+            other => format!("this is a `{other}`, not a `Machine` or a `MachineSet`"),
+        };
+        return refuse(node, message, "write `kind: Machine` or `kind: MachineSet`, or move it to another file");
     };
     let keys = machine_kind.spec_keys();
     let value =
