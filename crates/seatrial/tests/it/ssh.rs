@@ -214,10 +214,11 @@ fn control_planes_and_workers_come_and_go() {
         project
             .on(node, &format!("cd /etc/kubernetes/pki/etcd; etcdctl {tls} member list | cut -d, -f3,6 | sort | xargs"))
     };
-    project.kubectl(&format!("create deployment web --image {BUSYBOX} -- httpd -f"));
+    project.kubectl(&format!("create deployment web --replicas 0 --image {BUSYBOX} -- httpd -f"));
     project.kubectl(
         "patch deployment web -p '{\"spec\": {\"template\": {\"spec\": {\"terminationGracePeriodSeconds\": 0}}}}'",
     );
+    project.kubectl("scale deployment web --replicas 1");
     project.kubectl("rollout status deployment web");
     project.kubectl("create poddisruptionbudget web --selector app=web --min-available 1");
 
