@@ -248,3 +248,10 @@ fn free_address<'v>(subnet: &str, things: impl Iterator<Item = &'v Value>) -> Op
         things.flat_map(|thing| pointers.map(|pointer| thing.text(pointer))).collect();
     subnet.parse::<ipnet::Ipv4Net>().ok()?.hosts().skip(3).find(|address| !used.contains(&*address.to_string()))
 }
+
+/// A public address that nothing has. `number` only says where to begin.
+fn free_public_address<'v>(number: u64, things: impl Iterator<Item = &'v Value>) -> String {
+    let used: std::collections::HashSet<_> = things.flat_map(seatrial_cloud::Json::texts).collect();
+    let mut all = (number..number + 250).map(|at| format!("203.0.113.{}", at % 250 + 1));
+    all.find(|address| !used.contains(&**address)).expect("no test holds 250 at once")
+}

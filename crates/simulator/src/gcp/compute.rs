@@ -182,7 +182,7 @@ impl Gcp {
         with_whole_links(&mut thing);
         let (number, zone) = (self.next_number(), link.split('/').nth(3).unwrap_or_default().to_owned());
         (thing["id"], thing["selfLink"]) = (number.to_string().into(), format!("{LINKS}{link}").into());
-        let public = format!("203.0.113.{}", number % 250 + 1);
+        let public = |cloud: &Self| crate::free_public_address(number, cloud.things.values());
         let inner = |cloud: &Self, subnet: &str| {
             free_address(cloud.things[relative(subnet)].text("/ipCidrRange"), cloud.things.values())
         };
@@ -194,12 +194,12 @@ impl Gcp {
             "addresses" if thing["addressType"] == "INTERNAL" => {
                 thing["address"] = json!(inner(self, thing.text("/subnetwork")))
             }
-            "addresses" => thing["address"] = public.into(),
+            "addresses" => thing["address"] = public(self).into(),
             "forwardingRules" => {
                 thing["IPAddress"] = self
                     .things
                     .get(relative(thing.text("/IPAddress")))
-                    .map_or(public.into(), |it| it["address"].clone());
+                    .map_or_else(|| public(self).into(), |it| it["address"].clone());
             }
             "backendServices" => thing["fingerprint"] = "AA==".into(),
             "routes" => usage.push(("ROUTES", 1.0)),
@@ -212,7 +212,7 @@ impl Gcp {
                 thing["networkInterfaces"][0]["networkIP"] =
                     json!(inner(self, thing.text("/networkInterfaces/0/subnetwork")));
                 if let Some(access) = thing.pointer_mut("/networkInterfaces/0/accessConfigs/0") {
-                    access["natIP"] = public.into();
+                    access["natIP"] = public(self).into();
                 }
                 for (at, disk) in thing["disks"].as_array_mut().into_iter().flatten().enumerate() {
                     let name = format!("{}{}", last(link), if at == 0 { String::new() } else { format!("-{at}") });

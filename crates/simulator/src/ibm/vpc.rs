@@ -290,7 +290,7 @@ impl Ibm {
 
     /// What a kind has besides its name, zone, group and VPC.
     fn own_fields(&mut self, kind: &str, body: &Value, common: &Value, referred: &mut Vec<String>) -> Answer {
-        let (name, public) = (body.text("/name"), format!("203.0.113.{}", self.numbers % 250 + 1));
+        let (name, public) = (body.text("/name"), crate::free_public_address(self.numbers, self.things.values()));
         Ok(match kind {
             "vpcs" => json!({"default_routing_table": self.part("table", json!({}))}),
             "address_prefixes" => json!({"cidr": body["cidr"], "@with": referred[0]}),
