@@ -61,7 +61,7 @@ fn one(reader: &mut Reader<'_>, node: &Node, path: &Path) -> (Option<MachineDocu
         reader.document.push(Finding::error(Code::Unsupported, path, message, help).at(at));
         (None, Origin::of(node))
     };
-    let Some(machine_kind) = MachineKind::named(kind(node)) else {
+    let Some(machine_kind) = MachineKind::named(kind(node)).filter(|it| it.name() == kind(node)) else {
         let message = match kind(node) {
             "" => "`kind` is missing".into(),
             other => format!("this is a `{other}`, not a `Machine` or a `MachineSet`"),
