@@ -64,6 +64,19 @@ impl Object {
         Id::new("object", &api_path(body)[1..])
     }
 
+    /// A request that is cut off can leave a Service's address taken, and the server's own repair takes minutes.
+    async fn free_leaked_address(&self) -> Result<()> {
+        let Some(address) = self.body["spec"]["clusterIP"].as_str() else { return Ok(()) };
+        let path = format!("/apis/networking.k8s.io/v1/ipaddresses/{address}");
+        let Some(taken) = self.api.get(&path).await? else { return Ok(()) };
+        let is_for_it =
+            ["namespace", "name"].iter().all(|key| taken["spec"]["parentRef"][key] == self.body["metadata"][key]);
+        if is_for_it && self.api.get(&api_path(&self.body)).await?.is_none() {
+            self.api.delete(&path).await?;
+        }
+        Ok(())
+    }
+
     fn field(&self, object: &Value) -> Field {
         let field = Field::text(yaml(object));
         if self.body["kind"] == "Secret" { Field::opaque(field.digest) } else { field }
@@ -93,6 +106,7 @@ impl Resource for Object {
     }
 
     async fn apply(&self) -> Result<()> {
+        self.free_leaked_address().await?;
         let mut body = self.body.clone();
         body["metadata"]["annotations"][DIGEST] = self.wanted()[FIELD].digest.as_str().into();
         self.api.apply(&body).await.map(drop)
