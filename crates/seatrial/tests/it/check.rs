@@ -288,7 +288,7 @@ fn machine_sets_are_checked_as_oc_prints_them_and_their_gpus_are_mended() {
         }
     }
     for (kind, cause) in [("kind: machineset", "this is a `machineset`"), ("", "`kind` is missing")] {
-        project.write("sets.yaml", &MACHINE_SET.replace("kind: MachineSet", kind));
+        project.write("sets.yaml", MACHINE_SET.replace("kind: MachineSet", kind));
         let findings = project.findings("sets.yaml");
         assert_eq!(findings.len(), 1, "{findings:?}");
         assert_has(findings[0]["message"].as_str().unwrap(), &[cause]);

@@ -447,7 +447,7 @@ fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() 
     project.kubectl("delete service kube-dns --namespace kube-system");
     let parent = "{resource: services, namespace: kube-system, name: kube-dns}";
     let head = "apiVersion: networking.k8s.io/v1\nkind: IPAddress\nmetadata: {name: 172.30.0.10}";
-    project.write("leaked.yaml", &format!("{head}\nspec: {{parentRef: {parent}}}\n"));
+    project.write("leaked.yaml", format!("{head}\nspec: {{parentRef: {parent}}}\n"));
     project.kubectl("create --filename leaked.yaml");
 
     project.configure(&format!("{LOCAL}compute: [{{replicas: 1}}]\n"));
