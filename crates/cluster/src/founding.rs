@@ -11,11 +11,12 @@ use seatrial_api::{Api, LONG, Payload, until};
 use seatrial_base::Stage;
 use seatrial_engine::{Found, Id, Outline, Resource};
 use seatrial_node::{Staging, api_id, installation_id, service_id};
-use seatrial_render::{Blueprint, Node, node_object};
+use seatrial_render::{Blueprint, Node};
 use serde_json::Value;
 
 use crate::Cluster;
 use crate::graph::{DEED, MANAGERS, URGENT};
+use crate::node_object::NodeObject;
 use crate::objects::LANE;
 
 pub(crate) struct Founding {
@@ -30,7 +31,7 @@ impl Founding {
         let has_served = |node: &Node| cluster.ledger.was_applied(&service_id(&node.name, "kube-apiserver"));
         let is_new = !cluster.ledger.was_applied(&api_id()) && !layout.control_planes().any(has_served);
         let founder = layout.control_planes().next().filter(|_| is_new)?.name.clone();
-        let nodes = layout.0.iter().map(|node| node_object(spec, node)).collect();
+        let nodes = layout.0.iter().map(|node| NodeObject::body(spec, node)).collect();
         let mut steps = vec![Arc::new(Enrolment { api: api.clone(), founder: founder.clone(), nodes }) as _];
         if layout.control_planes().count() > 1 {
             steps.push(Arc::new(HeadStart { api: api.clone(), founder: founder.clone() }) as _);

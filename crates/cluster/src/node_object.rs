@@ -27,7 +27,14 @@ pub(crate) struct NodeObject {
 
 impl NodeObject {
     pub fn new(api: Arc<Api>, spec: &Spec, node: &Node) -> Self {
-        Self { api, node: node.clone(), marks: node_marks(spec, node), body: node_object(spec, node) }
+        Self { api, node: node.clone(), marks: node_marks(spec, node), body: Self::body(spec, node) }
+    }
+
+    /// A new Node says from the start which marks are ours, as the command may end before it is looked at again.
+    pub fn body(spec: &Spec, node: &Node) -> Value {
+        let mut body = node_object(spec, node);
+        body["metadata"]["annotations"][MARKS] = json!(node_marks(spec, node)).to_string().into();
+        body
     }
 
     pub fn id(name: &str) -> Id {

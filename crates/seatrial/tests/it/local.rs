@@ -436,7 +436,8 @@ fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() 
     project.run("create cluster").fails(6, &["worker-0", "kubelet exited; its last log lines", "Node Allocatable"]);
     project.configure(LOCAL);
     project.ok("create cluster --yes");
-    // The worker's Node was made before the API was ready, and goes all the same.
+    // The Nodes were made before the API was ready. The worker's goes all the same, and so does the other's taint.
+    assert_eq!(project.kubectl("get node master-0 -o jsonpath={.spec.taints}"), "");
     assert_eq!(project.kubectl("get nodes -o name"), "node/master-0\n");
     for file in ["auth", "auth/kubeconfig", "state/cluster.json", "metadata.json", "seatrial.lock", ".gitignore"] {
         assert_eq!(project.path(file).metadata().unwrap().uid(), 4321, "{file}");
