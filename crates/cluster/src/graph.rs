@@ -148,15 +148,18 @@ impl Graph {
         let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
         self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
         for (index, service) in machine.services().iter().enumerate() {
-            let gate = founding.and_then(|it| it.gate(name, service.name));
-            let mut needs = Vec::from_iter((service.needs_api && gate.is_none()).then(api_id));
+            let mut needs = match founding.and_then(|it| it.gate(name, service.name)) {
+                Some(gate) => vec![gate],
+                None => {
+                    let node = matches!(service.name, "kubelet" | "kube-proxy").then(|| NodeObject::id(name));
+                    service.needs_api.then(api_id).into_iter().chain(node).collect()
+                }
+            };
             needs.extend(rollout.needs(name, service.name));
             needs.extend(match service.name {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
                 "kube-apiserver" if joins => Some(Vote::id(name)),
-                _ if gate.is_some() => gate,
-                "kubelet" | "kube-proxy" => Some(NodeObject::id(name)),
                 _ => None,
             });
             if !service.artifacts.is_empty() {
