@@ -3,6 +3,7 @@
 //! `apply`, `plan`, `create manifests` and the trial all start from here, so they cannot disagree.
 
 mod agent;
+mod authentication;
 mod control_plane;
 mod csi;
 mod dns;
