@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
-use crate::{Code, Finding, MAX_BYTES, Path, Span};
+use crate::{Code, Finding, MAX_BYTES, Path, Source, Span};
 
 pub const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 500_000;
@@ -78,14 +78,22 @@ pub struct Parsed {
     pub findings: Vec<Finding>,
     /// Values that lost to a duplicate key. They may still be secret.
     pub dropped: Vec<Entry>,
+    /// The text is valid, but most likely does not mean what it seems to.
+    odd_space: Option<Stop>,
 }
 
 type Stop = Box<Finding>;
 
+/// For a file that the user wrote, where a space that only looks like one is a mistake.
+pub fn parse_strictly(text: &str, file: u32) -> Result<Parsed, Stop> {
+    let mut parsed = parse(text, file)?;
+    parsed.odd_space.take().map_or(Ok(parsed), Err)
+}
+
 pub fn parse(text: &str, file: u32) -> Result<Parsed, Stop> {
     let options = granit_parser::options! { emit_comments: false };
     let mut events = Parser::new_from_str_with_options(text, options);
-    let parsed = Parsed { documents: Vec::new(), findings: Vec::new(), dropped: Vec::new() };
+    let parsed = Parsed { documents: Vec::new(), findings: Vec::new(), dropped: Vec::new(), odd_space: None };
     let mut builder = Builder { text, file, open: Vec::new(), anchors: HashMap::new(), total: Size::default(), parsed };
     while let Some(event) = events.next_event() {
         let (event, span) = event.map_err(|error| builder.syntax_error(&error))?;
@@ -120,6 +128,9 @@ impl Builder<'_> {
                 let is_text = tag.as_ref().is_some_and(|tag| tag.core_suffix() == Some("str"));
                 let size = Size { values: 1, bytes: text.len() as u32, depth: 0 };
                 self.charge(size, span)?;
+                if style == ScalarStyle::Plain && !text.is_ascii() {
+                    self.note_odd_space(span);
+                }
                 let kind = Kind::Scalar { text: text.into_owned(), plain: style == ScalarStyle::Plain && !is_text };
                 self.add(Arc::new(Node { span, kind, is_tagged: is_foreign(tag.as_deref()), size }), anchor);
             }
@@ -212,13 +223,39 @@ impl Builder<'_> {
         entries
     }
 
+    /// To YAML an odd space is a letter, so it joins a key to its value or becomes a part of the key.
+    fn note_odd_space(&mut self, scalar: Span) {
+        let text = self.text.get(scalar.range()).unwrap_or_default();
+        let Some((at, space)) = odd_space_in_syntax(text) else { return };
+        let is_key = self.open.last().is_some_and(|open| open.is_map && open.children.len() % 2 == 0);
+        let line_start = self.text[..scalar.range().start].trim_end_matches([' ', '-']);
+        let starts_line = line_start.is_empty() || line_start.ends_with(['\n', '\r']);
+        if (is_key || starts_line) && self.parsed.odd_space.is_none() {
+            self.parsed.odd_space = Some(self.odd_space(scalar.range().start + at, space));
+        }
+    }
+
+    fn odd_space(&self, at: usize, space: char) -> Stop {
+        let message = format!("this is {}, which YAML does not take for a space", odd_space_name(space));
+        let span = Span::new(self.file, at..at + space.len_utf8());
+        stop(Code::Syntax, span, &message, "type an ordinary space; text from web pages and chats often has these")
+    }
+
     fn syntax_error(&self, error: &ScanError) -> Stop {
         let at = error.marker().byte_offset().unwrap_or_default().min(self.text.len());
         let span = Span::new(self.file, at..at);
-        let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+        let source = Source::new(String::new(), self.text.into());
+        let (number, _) = source.position(span.start);
+        let line = &self.text[source.line(number)];
+        // The parser often stumbles only in the line after the mistake.
+        let odd_space = [number, number.max(2) - 1].into_iter().find_map(|number| {
+            let line = source.line(number);
+            odd_space_in_syntax(&self.text[line.clone()]).map(|(at, space)| (line.start + at, space))
+        });
         let indent = &line[..line.len() - line.trim_start().len()];
-        match error.kind() {
-            ErrorKind::RecursionLimitExceeded => too_deep(span),
+        match (error.kind(), odd_space) {
+            (ErrorKind::RecursionLimitExceeded, _) => too_deep(span),
+            (_, Some((at, space))) => self.odd_space(at, space),
             _ if indent.contains('\t') => {
                 stop(Code::Syntax, span, "this line is indented with a tab", "YAML indents with spaces only")
             }
@@ -228,6 +265,26 @@ impl Builder<'_> {
             }
         }
     }
+}
+
+/// Whether it looks like a space, or like nothing, but is no space to a parser.
+pub fn is_odd_space(c: char) -> bool {
+    (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2060}')
+}
+
+pub fn odd_space_name(space: char) -> String {
+    let name = if space == '\u{a0}' { "a no-break space" } else { "a Unicode space" };
+    format!("{name} (U+{:04X})", u32::from(space))
+}
+
+/// The first odd space of a line, if it stands in the indentation, after a list's dash, or around the first key.
+fn odd_space_in_syntax(line: &str) -> Option<(usize, char)> {
+    let (at, space) = line.char_indices().find(|(_, c)| is_odd_space(*c))?;
+    let before = line[..at].trim_start_matches([' ', '-']).trim_end_matches(' ');
+    let after = line[at..].trim_start_matches(|c| c == ' ' || is_odd_space(c));
+    let is_word = !before.contains([' ', '#']);
+    let ends_key = before.ends_with(':') || after.is_empty() || after.starts_with(':');
+    (before.is_empty() || (is_word && ends_key)).then_some((at, space))
 }
 
 fn is_foreign(tag: Option<&Tag>) -> bool {

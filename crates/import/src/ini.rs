@@ -1,6 +1,7 @@
 //! Ansible's INI inventories.
 
 use seatrial_base::Failure;
+use seatrial_config::yaml::{is_odd_space, odd_space_name};
 use serde_json::Value;
 
 use crate::inventory::{Inventory, Variable, Variables};
@@ -64,8 +65,11 @@ fn header(line: &str) -> Option<&str> {
 }
 
 fn host(line: &str, group: &str, place: &Place, inventory: &mut Inventory) -> Result<(), Failure> {
-    let words = shell_words::split(without_comment(line))
-        .map_err(|_| place.failure("a quote is not closed", "close it on this line"))?;
+    // For Python's shlex, a `#` outside quotes ends the line even inside a word.
+    let line = find_unquoted(line, |c| c == '#').map_or(line, |(at, _)| &line[..at]);
+    refuse_odd_space(line, place)?;
+    let words =
+        shell_words::split(line).map_err(|_| place.failure("a quote is not closed", "close it on this line"))?;
     let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
     let assign = |(position, word): (usize, &String)| {
         // The word is not quoted, as it may be half of a password.
@@ -82,20 +86,26 @@ fn host(line: &str, group: &str, place: &Place, inventory: &mut Inventory) -> Re
     )
 }
 
-/// For Python's shlex, a `#` outside quotes ends the line even inside a word.
-fn without_comment(line: &str) -> &str {
+/// It would silently join two words, such as a host and its first variable.
+fn refuse_odd_space(text: &str, place: &Place) -> Result<(), Failure> {
+    let Some((_, space)) = find_unquoted(text, is_odd_space) else { return Ok(()) };
+    let message = format!("this line holds {}, which does not separate words", odd_space_name(space));
+    Err(place.failure(message, "type an ordinary space, or quote the value"))
+}
+
+fn find_unquoted(line: &str, is_wanted: fn(char) -> bool) -> Option<(usize, char)> {
     let (mut quote, mut is_escaped) = (None, false);
     for (at, c) in line.char_indices() {
         match (c, quote) {
             _ if std::mem::take(&mut is_escaped) => {}
             ('\\', None | Some('"')) => is_escaped = true,
             ('\'' | '"', None) => quote = Some(c),
-            ('#', None) => return &line[..at],
+            (_, None) if is_wanted(c) => return Some((at, c)),
             _ if quote == Some(c) => quote = None,
             _ => {}
         }
     }
-    line
+    None
 }
 
 fn variable(text: &str, place: &Place) -> Variable {

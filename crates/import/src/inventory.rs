@@ -174,7 +174,7 @@ fn read_text(path: &Path) -> Result<String, Failure> {
     };
     let bytes = read_limited(path).map_err(|error| failure(&error).help("name the inventory's file"))?;
     let text = String::from_utf8(bytes).map_err(|_| failure(&"it is not UTF-8 text").help("save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json`. A folder stands for all such files in it.

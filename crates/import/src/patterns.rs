@@ -30,6 +30,10 @@ pub(crate) fn expand(pattern: &str, place: &Place) -> Result<(Vec<String>, Optio
     while let Some((before, after)) = rest.split_once('[') {
         let (inside, after) = after.split_once(']').ok_or_else(invalid)?;
         let parts = range(inside).ok_or_else(invalid)?;
+        if parts.is_empty() {
+            let message = format!("the range in `{pattern}` runs backwards, so it names no host");
+            return Err(place.failure(message, "write the lower end first"));
+        }
         if hosts.len() * parts.len() > MAX_HOSTS {
             return Err(too_many(place));
         }
@@ -43,6 +47,7 @@ pub(crate) fn too_many(place: &Place) -> Failure {
     place.failure("the inventory has more than 10,000 hosts", "check the range")
 }
 
+/// Empty if it runs backwards.
 fn range(text: &str) -> Option<Vec<String>> {
     const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     let (first, last, step) = match text.split(':').collect::<Vec<_>>()[..] {
@@ -52,7 +57,7 @@ fn range(text: &str) -> Option<Vec<String>> {
     };
     let letter = |text: &str| LETTERS.find(text).filter(|_| text.len() == 1);
     if let Some((first, last)) = letter(first).zip(letter(last)) {
-        return Some(LETTERS.get(first..=last)?.chars().step_by(step).map(String::from).collect());
+        return Some(LETTERS.get(first..=last).unwrap_or_default().chars().step_by(step).map(String::from).collect());
     }
     let width = if first.len() > 1 && first.starts_with('0') {
         (first.len() == last.len()).then_some(first.len())?

@@ -22,7 +22,7 @@ impl File {
             let span = if let At::Span(span) = finding.at { span } else { Span::default() };
             file.place(span).failure(&finding.message, &finding.help)
         };
-        let parsed = yaml::parse(text, 0).map_err(|finding| failure(&finding))?;
+        let parsed = yaml::parse_strictly(text, 0).map_err(|finding| failure(&finding))?;
         if let Some(finding) = parsed.findings.first() {
             return Err(failure(finding));
         }

@@ -189,3 +189,27 @@ fn a_broken_inventory_gets_its_line_and_no_output() {
         outcome.fails(3, &[complaint]);
     }
 }
+
+fn imported(text: &str) -> Outcome {
+    let project = Project::new("");
+    project.write("hosts", text);
+    project.run("import inventory hosts")
+}
+
+#[test]
+fn an_inventory_with_cr_line_ends_means_the_same() {
+    let text = "# ours\n[masters]\nm1\n[nodes]\nn1 ansible_user=admin\n";
+    assert_eq!(imported(&text.replace('\n', "\r")).ok(), imported(text).ok());
+}
+
+#[test]
+fn a_range_that_runs_backwards_is_refused() {
+    for range in ["05:01", "b:a", "z:a"] {
+        imported(&format!("[masters]\nm1\n[nodes]\nnode[{range}]\n")).fails(3, &["hosts:4:", "runs backwards"]);
+    }
+}
+
+#[test]
+fn a_no_break_space_between_a_hosts_words_is_named() {
+    imported("[masters]\nm1 ansible_user=admin\u{a0}ansible_port=2222\n").fails(3, &["hosts:2:", "no-break space"]);
+}
