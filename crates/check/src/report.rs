@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use seatrial_config::yaml::is_odd_space;
 use seatrial_config::{At, Code, Document, Severity, Span};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -41,9 +42,14 @@ struct Quote {
 pub fn findings(document: &Document) -> Vec<Reported> {
     let clean = |text: &str| {
         let mut text = document.secrets.redact(text).replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+        // Otherwise a value with such a space looks just like the right one.
+        while let Some(space) = text.chars().find(|c| is_odd_space(*c)) {
+            text = text.replace(space, &format!("<U+{:04X}>", u32::from(space)));
+        }
         text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
         text
     };
+    let fixable: BTreeSet<_> = crate::fix::fixed_files(document).into_iter().flat_map(|file| file.spans).collect();
     let report = |finding: &seatrial_config::Finding| {
         let span = document.span_of(finding);
         let source = &document.sources[span.file as usize];
@@ -59,7 +65,7 @@ pub fn findings(document: &Document) -> Vec<Reported> {
             help: clean(&finding.help),
             file: source.name.clone(),
             path: clean(&finding.path.to_string()),
-            fixable: document.edit_for(finding).is_some(),
+            fixable: finding.fix.is_some() && fixable.contains(&span),
             quotes: own.into_iter().chain(others).collect(),
             line,
             column,

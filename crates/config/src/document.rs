@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::secrets::without_quotations;
 use crate::yaml::{self, Kind, Node};
-use crate::{At, Code, Edit, Finding, Path, Secrets, Severity, Source, Span, Step};
+use crate::{At, Code, Finding, Fix, Path, Secrets, Severity, Source, Span, Step};
 
 /// Beyond this, more findings help nobody and only cost time.
 const MAX_FINDINGS: usize = 1000;
@@ -58,7 +58,7 @@ impl Document {
         if let Some(secret) = self.referenced.get(&finding.path) {
             finding.message = without_quotations(&finding.message, secret);
             finding.help = without_quotations(&finding.help, secret);
-            finding.replacement = None;
+            finding.fix = None;
         }
         self.push(finding);
     }
@@ -164,12 +164,16 @@ impl Document {
         Some(Span::new(span.file, start..start + key.len()))
     }
 
-    /// The change to the text that mends a finding, if it has one right answer.
-    pub fn edit_for(&self, finding: &Finding) -> Option<Edit> {
-        let span = self.span_of(finding);
-        let is_written = matches!(finding.at, At::Span(_)) || self.has(&finding.path);
-        let text = finding.replacement.clone().filter(|_| is_written && !self.is_hidden(span) && !self.is_read_only)?;
-        Some(Edit { span, text })
+    /// Each fix that a finding asks for. A word under an anchor comes once for each path where it is a mistake.
+    pub fn fixes(&self) -> impl Iterator<Item = (Span, &Path, &Fix)> {
+        self.findings.iter().filter(|_| !self.is_read_only).filter_map(|finding| {
+            let span = match finding.at {
+                At::Span(span) => span,
+                At::Key => self.origin_of(&finding.path)?.key?,
+                At::Value => self.origin_of(&finding.path)?.scalar?,
+            };
+            Some((span, &finding.path, finding.fix.as_ref().filter(|_| !self.is_hidden(span))?))
+        })
     }
 
     pub(crate) fn mark_secret(&mut self, path: &Path, value: &str) {
@@ -271,7 +275,7 @@ impl Document {
 
     pub(crate) fn parse_all(&mut self, name: &str, bytes: Vec<u8>) -> Option<Vec<Arc<Node>>> {
         let file = self.add_source(name, bytes)?;
-        let parsed = match yaml::parse(&self.sources[file as usize].text, file) {
+        let parsed = match yaml::parse_strictly(&self.sources[file as usize].text, file) {
             Ok(parsed) => parsed,
             Err(finding) => {
                 self.unparsed(*finding, file);

@@ -19,11 +19,16 @@ pub enum At {
     Span(Span),
 }
 
-/// A change to the text that mends a finding.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edit {
-    pub span: Span,
-    pub text: String,
+/// The change to a key or value that mends a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fix {
+    Replace(String),
+    Quote,
+    /// A new entry above the key.
+    InsertBefore {
+        key: String,
+        value: String,
+    },
 }
 
 /// One mistake, with its place and its fix.
@@ -37,8 +42,8 @@ pub struct Finding {
     pub help: String,
     /// Other values that the finding rests on. If one is in doubt, the finding is dropped.
     pub given: Vec<Path>,
-    /// What to write in place of the key or value, where there is one right answer.
-    pub replacement: Option<String>,
+    /// Where there is one right answer.
+    pub fix: Option<Fix>,
 }
 
 impl Finding {
@@ -51,7 +56,7 @@ impl Finding {
             message: message.into(),
             help: help.into(),
             given: Vec::new(),
-            replacement: None,
+            fix: None,
         }
     }
 
@@ -77,6 +82,6 @@ impl Finding {
 
     #[must_use]
     pub fn fixed_by(self, replacement: Option<impl Into<String>>) -> Self {
-        Self { replacement: replacement.map(Into::into), ..self }
+        Self { fix: replacement.map(|text| Fix::Replace(text.into())), ..self }
     }
 }

@@ -20,8 +20,8 @@ pub mod yaml;
 
 pub use codes::Code;
 pub use document::Document;
-pub use finding::{At, Edit, Finding, Severity};
+pub use finding::{At, Finding, Fix, Severity};
 pub use path::{Path, Step};
 pub use read::{Content, MachineDocument, read_file, read_values};
 pub use secrets::{HIDDEN, Secrets};
-pub use sources::{MAX_BYTES, Source, Span, read_limited, resolve_path};
+pub use sources::{Format, MAX_BYTES, Source, Span, read_limited, resolve_path};

@@ -2,6 +2,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::yaml::{self, Node};
 
 /// The most that seatrial reads from one of the user's files.
 pub const MAX_BYTES: usize = 8 << 20;
@@ -25,12 +28,32 @@ impl Span {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Yaml,
+    Toml,
+}
+
+impl Format {
+    /// All the values of a text, with those that lost to a duplicate key. `None` if it cannot be read.
+    pub fn parse(self, text: &str, file: u32) -> Option<Vec<Arc<Node>>> {
+        match self {
+            Self::Toml => Some(vec![crate::read::toml_tree(text, file).ok()?]),
+            Self::Yaml => {
+                let parsed = yaml::parse(text, file).ok()?;
+                Some(parsed.documents.into_iter().chain(parsed.dropped.into_iter().map(|entry| entry.value)).collect())
+            }
+        }
+    }
+}
+
 /// A file that findings can point into.
 #[derive(Clone, Debug)]
 pub struct Source {
     /// The path as the user would type it.
     pub name: String,
     pub text: String,
+    pub format: Format,
     line_starts: Vec<u32>,
 }
 
@@ -42,7 +65,7 @@ impl Source {
             .enumerate()
             .filter(|&(at, byte)| byte == b'\n' || (byte == b'\r' && text.as_bytes().get(at + 1) != Some(&b'\n')));
         let line_starts = [first].into_iter().chain(breaks.map(|(at, _)| at as u32 + 1)).collect();
-        Self { name, text, line_starts }
+        Self { name, text, format: Format::Yaml, line_starts }
     }
 
     /// The line and column of a byte, counted from 1.

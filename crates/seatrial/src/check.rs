@@ -1,15 +1,15 @@
 //! `check`, and the review that comes before every other command that reads the file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use seatrial_base::{Failure, Stage, count, files};
 use seatrial_check::report::{self, Reported};
 use seatrial_cluster::{Context, Depth, Folder, Purpose, Review};
-use seatrial_config::Severity;
+use seatrial_config::{Severity, read_limited};
 
 use crate::args::{Check, CheckFormat};
 use crate::display::{eprint, print};
@@ -51,14 +51,24 @@ pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<E
 
 /// Counts the changes by file, and returns whether there were any.
 fn fix(review: &Review, changes: &mut BTreeMap<String, usize>) -> Result<bool> {
-    let fixed = seatrial_check::fix::fixed_files(&review.checked.document);
+    let mut fixed = seatrial_check::fix::fixed_files(&review.checked.document);
+    // Several sections may name one file. What the others ask of it comes up again in the next round.
+    let mut seen = BTreeSet::new();
+    fixed.retain(|file| Path::new(&file.source.name).canonicalize().map_or(true, |path| seen.insert(path)));
     for file in &fixed {
+        let name = &file.source.name;
+        ensure!(Path::new(name).is_file(), "cannot fix {name}, as it is no regular file");
         // Through a link, it is the file that is meant.
-        let path = Path::new(&file.name).canonicalize()?;
+        let path = Path::new(name).canonicalize()?;
+        if read_limited(&path)? != file.source.text.as_bytes() {
+            let failure =
+                Failure::new(Stage::Other, format!("{name} changed while it was checked, so it was not fixed"));
+            return Err(failure.help("run the same command again").into());
+        }
         let before = path.metadata()?;
         files::write(&path, &file.text, before.permissions().mode())?;
         files::restore_owner(&path, &before)?;
-        *changes.entry(file.name.clone()).or_default() += file.fixes;
+        *changes.entry(name.clone()).or_default() += file.spans.len();
     }
     Ok(!fixed.is_empty())
 }

@@ -3,7 +3,7 @@
 use seatrial_config::model::{
     ConfidentialCompute, GcpMachine, HostMaintenance, IbmMachine, ProviderSpec, RestartPolicy, Switch, VolumeProfile,
 };
-use seatrial_config::{At, Code, Document, Finding, MachineDocument, Path};
+use seatrial_config::{Code, Document, Finding, Fix, MachineDocument, Path};
 
 use super::clouds::{gcp_label, resource_name, zone_in_region};
 use super::gce::{self, Hardware};
@@ -108,15 +108,10 @@ fn gcp(machine: &GcpMachine, path: &Path, document: &mut Document) {
 /// seatrial's controller fills it in, but OpenShift leaves it to GCP, which refuses the instance.
 fn missing_maintenance(path: &Path, document: &mut Document) {
     let gpus = path.key("gpus");
-    let span = document.span_at(&gpus, At::Key);
-    let source = &document.sources[span.file as usize];
-    let indent = &source.text[source.line(source.position(span.start).0).start..span.range().start];
-    let line_end = if source.text.contains("\r\n") { "\r\n" } else { "\n" };
-    let is_block = indent.trim().is_empty() && &source.text[span.range()] == "gpus";
-    let fix = is_block.then(|| format!("onHostMaintenance: Terminate{line_end}{indent}gpus"));
+    let fix = Some(Fix::InsertBefore { key: "onHostMaintenance".into(), value: "Terminate".into() });
     let message = "on OpenShift, GCP refuses an instance with GPUs unless it is told not to migrate it";
     let finding = Finding::warning(Code::MissingField, &gpus, message, "add `onHostMaintenance: Terminate`");
-    document.report(finding.at_key().fixed_by(fix).given(&path.key("onHostMaintenance")));
+    document.report(Finding { fix, ..finding }.at_key().given(&path.key("onHostMaintenance")));
 }
 
 fn ibm(machine: &IbmMachine, path: &Path, document: &mut Document) {

@@ -36,7 +36,7 @@ pub(super) fn check(section: &Section<'_>, version: Version, document: &mut Docu
             {
                 let message = format!("Kubernetes {version} has no scheduler plugin `{name}`, and would ignore this");
                 let mut finding = unknown(&path, name, &plugins, message);
-                if version.minor > LAST_KNOWN_MINOR && finding.replacement.is_none() {
+                if version.minor > LAST_KNOWN_MINOR && finding.fix.is_none() {
                     finding.severity = seatrial_config::Severity::Warning;
                     finding.message =
                         format!("seatrial knows no scheduler plugin `{name}`; if there is none, this is ignored");

@@ -11,7 +11,7 @@ use super::scalar::{Plain, ambiguous, reference};
 use crate::document::Origin;
 use crate::shape::Shape;
 use crate::yaml::{Entry, Kind, Node};
-use crate::{Code, Finding, Path, Span, Step, read_limited};
+use crate::{Code, Finding, Format, Path, Span, Step, read_limited};
 
 impl Reader<'_> {
     pub(super) fn free(&mut self, node: &Node, path: &Path, origin: &mut Origin) -> Option<Value> {
@@ -72,7 +72,7 @@ impl Reader<'_> {
         };
         let shown = file.strip_prefix(".").unwrap_or(&file).components().collect::<std::path::PathBuf>();
         let shown = shown.display().to_string();
-        let is_toml = file.extension().is_some_and(|extension| extension == "toml");
+        let is_toml = is_toml(&file, &bytes);
         let root = if is_toml { self.parse_toml(&shown, bytes) } else { self.document.parse(&shown, bytes) };
         let Some(root) = root else { return self.document.doubt(&config_path) };
         let (value, inner) = self.read(&root, &Shape::Free, &config_path);
@@ -82,9 +82,9 @@ impl Reader<'_> {
 
     fn parse_toml(&mut self, name: &str, bytes: Vec<u8>) -> Option<Arc<Node>> {
         let file = self.document.add_source(name, bytes)?;
-        let parsed = toml::de::DeTable::parse(&self.document.sources[file as usize].text)
-            .map(|table| toml_node(&Spanned::new(table.span(), DeValue::Table(table.into_inner())), file));
-        match parsed {
+        let source = &mut self.document.sources[file as usize];
+        source.format = Format::Toml;
+        match toml_tree(&source.text, file) {
             Ok(root) => {
                 self.document.find_secrets(&root, false);
                 Some(root)
@@ -99,9 +99,20 @@ impl Reader<'_> {
     }
 }
 
+/// Whatever the file is called, no YAML mapping is also valid TOML.
+fn is_toml(file: &std::path::Path, bytes: &[u8]) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        || toml::from_slice::<toml::Table>(bytes).is_ok_and(|table| !table.is_empty())
+}
+
 /// The mapping as a whole cannot be text.
 fn is_top(path: &Path) -> bool {
     path.0.len() == 1 || (path.0.len() <= 4 && matches!(path.last_key(), "config" | "values"))
+}
+
+pub(crate) fn toml_tree(text: &str, file: u32) -> Result<Arc<Node>, toml::de::Error> {
+    let table = toml::de::DeTable::parse(text)?;
+    Ok(toml_node(&Spanned::new(table.span(), DeValue::Table(table.into_inner())), file))
 }
 
 fn toml_node(value: &Spanned<DeValue<'_>>, file: u32) -> Arc<Node> {

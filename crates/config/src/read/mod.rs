@@ -8,6 +8,7 @@ mod scalar;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use free::toml_tree;
 pub use machines::MachineDocument;
 use serde_json::{Map, Value};
 

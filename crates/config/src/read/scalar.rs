@@ -12,7 +12,7 @@ use super::Reader;
 use crate::nearest::{certain, nearest};
 use crate::shape::Shape;
 use crate::yaml::{Entry, Kind, Node};
-use crate::{Code, Finding, Path, openshift, read_limited};
+use crate::{Code, Finding, Fix, Path, openshift, read_limited};
 
 /// What YAML 1.1, which Kubernetes' own tools read, makes a number of.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
@@ -111,8 +111,8 @@ fn convert(text: &str, plain: bool, shape: &Shape, path: &Path) -> Result<Value,
     let invalid = |message: String, help: String| Finding::error(Code::InvalidValue, path, message, help);
     let finding = match shape {
         Shape::Text if plain && !matches!(Plain::of(text), Plain::Clear(_)) => {
-            let quoted = format!("\"{text}\"");
-            ambiguous(text, path, format!("text is meant here: write `{quoted}`")).fixed_by(Some(quoted))
+            let finding = ambiguous(text, path, format!("text is meant here: write `\"{text}\"`"));
+            Finding { fix: Some(Fix::Quote), ..finding }
         }
         Shape::Boolean => match Plain::of(text) {
             Plain::Clear(Value::Bool(value)) | Plain::OldBoolean(value) => return Ok(value.into()),
