@@ -144,7 +144,6 @@ pub(crate) fn images() -> Service {
     service.running(crate::agent::agent_process(&["import-images"]), &unit)
 }
 
-/// TOML has no null and no integer beyond 63 bits. `check` refuses the first, and containerd takes no such number.
-pub(crate) fn to_toml(value: &Value) -> String {
-    toml::to_string(value).unwrap_or_else(|error| format!("not valid TOML: {error}\n"))
+fn to_toml(value: &Value) -> String {
+    toml::to_string(value).expect("`check` refuses what TOML cannot hold, and no `allow` overrules that")
 }

@@ -5,7 +5,6 @@ use seatrial_check::addons::gpu;
 use seatrial_config::Path;
 use serde_json::Value;
 
-use crate::runtime::to_toml;
 use crate::{Context, File};
 
 /// Holds the digest of our own configuration, which tells whether the edited one started from it.
@@ -52,5 +51,5 @@ fn edited(ours: &str, found_text: &str, started_from_ours: bool) -> Option<Strin
     if theirs["enable_cdi"] == true {
         cri["enable_cdi"] = true.into();
     }
-    Some(to_toml(&ours))
+    toml::to_string(&ours).ok()
 }

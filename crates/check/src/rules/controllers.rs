@@ -101,6 +101,12 @@ fn kube_proxy(section: &Section<'_>, document: &mut Document) {
 }
 
 fn containerd(section: &Section<'_>, document: &mut Document) {
+    for (path, value) in section.config_path().leaves(&section.config) {
+        if value.is_null() || (value.is_u64() && !value.is_i64()) {
+            let message = format!("containerd's configuration is TOML, which cannot hold `{value}`");
+            document.report(Finding::error(Code::InvalidValue, &path, message, "change the value, or remove it"));
+        }
+    }
     let disabled = section.config["disabled_plugins"].as_array().into_iter().flatten();
     if disabled.filter_map(|name| name.as_str()).any(|name| name == "cri" || name.ends_with(".cri")) {
         let path = section.config_path().key("disabled_plugins");
