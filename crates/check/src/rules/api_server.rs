@@ -1,11 +1,15 @@
 //! What kube-apiserver accepts although it does nothing, or does harm.
 
+use seatrial_config::model::{NetworkType, UnenforcedPolicies};
 use seatrial_config::nearest::{nearest, suggest};
 use seatrial_config::yaml::{self, Node};
 use seatrial_config::{Code, Document, Finding, Path};
 
 use super::Section;
 use crate::Input;
+
+const DISABLED: &str = "disable-admission-plugins";
+const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 
 /// The stored resources of the core group. Those of other groups have a dot and may be custom.
 const CORE_RESOURCES: &str = "configmaps endpoints events limitranges namespaces nodes persistentvolumeclaims \
@@ -48,12 +52,59 @@ pub(super) fn check(section: &Section<'_>, input: &Input, document: &mut Documen
         let help = "keep them in the list, as in `Node,RBAC,Webhook`";
         document.report(Finding::error(Code::BreaksCluster, &section.flag_path("authorization-mode"), message, help));
     }
+    admission_policies(section, input, document);
+    authentication(section, input, document);
     audit(section, document);
     if let Some((path, root)) = provided(section, "encryption-provider-config", input) {
         encryption(&root, &path, document);
     }
     if let Some((path, root)) = provided(section, "admission-control-config-file", input) {
         admission(section, &root, &path, document);
+    }
+}
+
+/// seatrial's own refusals are admission policies.
+fn admission_policies(section: &Section<'_>, input: &Input, document: &mut Document) {
+    if !section.flag_items(DISABLED).contains(&"ValidatingAdmissionPolicy") {
+        return;
+    }
+    let (networking, path) = (&input.config.networking, section.flag_path(DISABLED));
+    if networking.network_type == NetworkType::Routed && networking.unenforced_policies == UnenforcedPolicies::Refuse {
+        let message = "without `ValidatingAdmissionPolicy`, `unenforcedPolicies: Refuse` has no effect: a \
+            NetworkPolicy would be accepted, and never enforced";
+        let help = "take the plugin off the list, or set `networking.unenforcedPolicies: Allow`";
+        let finding = Finding::error(Code::NoEffect, &path, message, help).given(&Path::of("networking.networkType"));
+        document.report(finding.given(&Path::of("networking.unenforcedPolicies")));
+    } else {
+        let message = "without `ValidatingAdmissionPolicy`, the cluster's own policies do not hold: any node could \
+            delete any PersistentVolume";
+        document.report(Finding::warning(Code::BreaksCluster, &path, message, "take the plugin off the list"));
+    }
+}
+
+/// What cannot be carried over into seatrial's authentication file, which opens the health endpoints.
+fn authentication(section: &Section<'_>, input: &Input, document: &mut Document) {
+    let is_gated_off = ["AnonymousAuthConfigurableEndpoints", "StructuredAuthenticationConfiguration"]
+        .iter()
+        .any(|gate| input.config.kubernetes.feature_gates.get(*gate) == Some(&false));
+    if is_gated_off || section.flag("anonymous-auth").is_some() {
+        return;
+    }
+    let is_on_node_only = |flag: &&str| {
+        let is_known = |path: &str| path == CLUSTER_CA || section.process.files.iter().any(|file| file.path == path);
+        section.flag(flag).is_some_and(|path| !path.is_empty() && !is_known(path))
+    };
+    if let Some(flag) = ["authentication-config", "oidc-ca-file"].into_iter().find(is_on_node_only) {
+        let message = "seatrial cannot read this file, so anonymous requests are off, for the health endpoints too";
+        let help = "provide it under `files`, or set `anonymous-auth` yourself";
+        let finding = Finding::warning(Code::Unjudged, &section.flag_path(flag), message, help);
+        document.report(finding);
+    } else if section.flag("oidc-signing-algs").is_some() {
+        let message = "the `oidc-` flags become an authentication file, with which the API server accepts each \
+            asymmetric algorithm that the issuer's keys allow";
+        let help = "remove it; to accept only these, set `anonymous-auth: false`, which closes the health endpoints";
+        let finding = Finding::warning(Code::Inactive, &section.flag_path("oidc-signing-algs"), message, help);
+        document.report(finding.at_key());
     }
 }
 
@@ -119,6 +170,9 @@ fn admission(section: &Section<'_>, root: &Node, path: &Path, document: &mut Doc
             ),
             Some((_, false)) if !section.flag_items("enable-admission-plugins").contains(&name) => {
                 (format!("`{name}` is configured but not switched on"), "add it to `enable-admission-plugins`".into())
+            }
+            Some(_) if section.flag_items(DISABLED).contains(&name) => {
+                (format!("`{name}` is configured but switched off"), format!("take it off `{DISABLED}`"))
             }
             Some(_) => continue,
         };

@@ -34,14 +34,6 @@ struct Item {
 }
 
 pub(super) fn check(section: &Section<'_>, document: &mut Document) {
-    for flag in section.process.args.keys() {
-        let is_same = |key: &&String| key.eq_ignore_ascii_case(&flag.replace('-', ""));
-        if let Some(key) = section.config.as_object().and_then(|config| config.keys().find(is_same)) {
-            let message = format!("`{key}` has no effect, as the flag `--{flag}` overrides it");
-            let finding = Finding::error(Code::NoEffect, &section.config_path().key(key), message, "remove the flag");
-            document.report(finding.at_key().given(&section.flag_path(flag)));
-        }
-    }
     evictions(section, document);
     for (key, flag) in [("kubeReserved", "kube-reserved"), ("systemReserved", "system-reserved")] {
         for item in items(section, key, flag) {

@@ -11,6 +11,7 @@ pub(crate) mod hosts;
 mod kubelet;
 pub(crate) mod machines;
 mod networks;
+mod overrides;
 mod platform;
 mod pools;
 pub(crate) mod processes;
@@ -36,6 +37,7 @@ pub(crate) fn run(input: &mut Input, document: &mut Document) -> Vec<(usize, usi
     input.copies = files::check(input, document);
     for section in sections(input) {
         processes::check(&section, input, document);
+        overrides::check(&section, input, document);
         match section.component {
             Component::ApiServer => api_server::check(&section, input, document),
             Component::Scheduler => scheduler::check(&section, input.version(), document),

@@ -195,6 +195,112 @@ fn fix_mends_what_has_one_answer_and_keeps_the_rest_byte_for_byte() {
     assert_eq!(project.read("install-config.yaml"), file(["compute", "replicas", "\"no\"", "NoSchedule", "max-wals"]));
 }
 
+/// Runs `--fix` on a pool, and returns what is then written and what is then reported.
+fn fixed_pool(pool: &str) -> (String, String) {
+    let start = format!("{LOCAL}compute:\n");
+    let project = Project::new(&format!("{start}{pool}"));
+    let report = project.run("check --depth file --fix").stdout;
+    (project.read("install-config.yaml").replacen(&start, "", 1), report)
+}
+
+#[test]
+fn fix_keeps_the_lines_after_a_block_scalar() {
+    let pool = "- taints:\n  - key: a\n    effect: >-\n      noschedule\n  - key: b\n    effect: >-\n      noschedule\n  # end\n";
+    assert_eq!(fixed_pool(pool), (pool.replace("noschedule", "NoSchedule"), "no findings\n".into()));
+}
+
+#[test]
+fn fix_does_not_choose_between_two_slips_of_one_key() {
+    let pool = "- replcas: 2\n  replica: 3\n  Name: a\n";
+    let (written, report) = fixed_pool(pool);
+    assert_eq!(written, pool.replace("Name", "name"));
+    assert_has(&report, &["`replcas`", "`replica`", "2 errors\n"]);
+}
+
+#[test]
+fn fix_changes_an_anchored_value_only_if_every_use_is_wrong() {
+    let pool = "- labels: {kind: &e noschedule}\n  taints: [{key: a, effect: *e}]\n";
+    let (written, report) = fixed_pool(pool);
+    assert_eq!(written, pool);
+    assert_has(&report, &["1 error\n"]);
+    let pool = "- taints: [{key: a, effect: &e noschedule}, {key: b, effect: *e}]\n";
+    assert_eq!(fixed_pool(pool).0, pool.replace("noschedule", "NoSchedule"));
+}
+
+#[test]
+fn a_key_that_a_flag_overrides_is_reported_across_levels_and_names() {
+    local(
+        "compute:
+- kubelet:
+    config:
+      maxPods: 50  # no-effect: --max-pods
+- name: other
+  kubelet: {args: {max-pods: 50, registry-burst: 9}}
+kubernetes:
+  kubelet:
+    args: {max-pods: 20, pod-max-pids: 100}
+    config:
+      registryBurst: 5
+      podPidsLimit: 200  # no-effect: --pod-max-pids
+  scheduler:
+    args: {leader-elect-retry-period: 3s}
+    config: {leaderElection: {retryPeriod: 4s}}  # no-effect: overrides
+  containerd:
+    args: {log-level: warn}
+    config: {debug: {level: debug}}  # no-effect: overrides",
+    );
+}
+
+#[test]
+fn a_disabled_admission_plugin_is_reported_where_the_file_rests_on_it() {
+    let disabled = "kubernetes:\n  apiServer:\n    args:\n      disable-admission-plugins:";
+    local(&format!("{disabled} ValidatingAdmissionPolicy  # no-effect: unenforcedPolicies"));
+    local(&format!(
+        "networking: {{unenforcedPolicies: Allow}}\n{disabled} ValidatingAdmissionPolicy  # breaks-cluster: PersistentVolume"
+    ));
+    local(&format!(
+        "{disabled} PodSecurity
+      admission-control-config-file: /etc/a
+    files: [{{path: /etc/a, content: 'plugins: [{{name: PodSecurity}}]'}}]  # no-effect: switched off"
+    ));
+}
+
+#[test]
+fn a_toml_file_is_read_as_toml_whatever_its_name() {
+    for name in ["x.TOML", "containerd.conf"] {
+        let project = Project::new(&format!("{LOCAL}kubernetes: {{containerd: {{configFile: ./{name}}}}}\n"));
+        project.write(name, "version = 2\noom_score = 1\n");
+        assert_eq!(project.ok("check --depth file"), "no findings\n");
+    }
+}
+
+#[test]
+fn what_toml_cannot_hold_is_refused_whatever_is_allowed() {
+    local(
+        "allow: [{code: no-effect, path: kubernetes.containerd, reason: a test}]
+kubernetes:
+  containerd:
+    config:
+      oom_score: null  # invalid-value: TOML
+      grpc: {uid: 18446744073709551615}  # invalid-value: TOML",
+    );
+}
+
+#[test]
+fn a_no_break_space_is_named() {
+    for lines in [
+        "baseDomain:\u{a0}example.test  # syntax: no-break space\npublish: External",
+        "baseDomain\u{a0}: example.test  # syntax: no-break space",
+        "networking:\n  networkType:\u{a0}None  # syntax: no-break space",
+        "networking:\n\u{a0}\u{a0}networkType: None  # syntax: no-break space",
+        "networking: {networkType:\u{a0}None}  # syntax: no-break space",
+        "networking:\n  networkType: None\u{a0}  # invalid-value: None<U+00A0>",
+        "kubernetes: {etcd: {env: {A: 10\u{a0}km, B: 'a:\u{a0}b'}}}\n# note:\u{a0}fine",
+    ] {
+        local(lines);
+    }
+}
+
 #[test]
 fn reports_name_the_place_in_every_format() {
     let project = Project::new(&format!("{LOCAL}compute:\n- {{labels: {{a: b}}, replica: 3}}\n"));
