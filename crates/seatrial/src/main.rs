@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod commands;
 mod display;
+mod interrupt;
 mod life_cycle;
 mod plan_view;
 mod starter;
@@ -16,7 +17,6 @@ use anyhow::Result;
 use clap::Parser;
 use seatrial_base::{Failure, Stage};
 use seatrial_cluster::{Context, Folder};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Args, Command};
 use crate::display::Display;
@@ -35,7 +35,8 @@ fn main() -> ExitCode {
         Command::User(command) => {
             let (source, secrets) = (args.artifacts.map(Into::into), display.secrets.clone());
             let context = Context { progress: display.clone(), prompt: display.clone(), source, secrets };
-            on_runtime(until_interrupted(commands::run(command, &Folder(args.dir), &context)), 2)
+            let folder = Folder(args.dir);
+            on_runtime(interrupt::until_interrupted(commands::run(command, &folder, &context), display.clone()), 2)
         }
     };
     if args.timings {
@@ -59,17 +60,6 @@ fn on_runtime<T>(work: impl Future<Output = Result<T>>, threads: usize) -> Resul
     // A thread that waits for a lock or for an answer at the prompt must not hold up the exit.
     runtime.shutdown_background();
     outcome
-}
-
-/// All that a command has done is on record at every moment, so it can simply be dropped.
-async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        outcome = work => return outcome,
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
-    Err(Failure::new(Stage::Interrupted, "interrupted").help("run the same command to go on from here").into())
 }
 
 /// A static glibc would load the system's other name-service modules, and those expect the shared one.

@@ -1,6 +1,9 @@
 //! The commands that need no cluster.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
@@ -22,6 +25,22 @@ fn usage_errors_exit_with_2() {
     assert_ne!(project.run("restore install-config.yaml --dir new").code, 0);
     assert!(!project.path("new").exists());
     assert_has(&project.ok("version"), &[env!("CARGO_PKG_VERSION")]);
+}
+
+#[test]
+fn a_signal_ends_a_command_that_is_blocked_on_a_read() {
+    let project = Project::new(&format!("{LOCAL}pullSecret: {{fromFile: ./fifo}}\n"));
+    Outcome::of(Command::new("mkfifo").arg(project.path("fifo"))).ok();
+    for (args, signal) in [("check --depth file", Signal::TERM), ("import inventory fifo", Signal::INT)] {
+        let mut child = project.spawn(args);
+        // This returns once the command has opened the other end.
+        let _silent_writer = std::fs::File::options().write(true).open(project.path("fifo")).unwrap();
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(10);
+        eventually("it ends", || child.try_wait().unwrap().is_some() || Instant::now() > deadline);
+        child.kill().unwrap();
+        Outcome::from(child.wait_with_output().unwrap()).fails(8, &["interrupted"]);
+    }
 }
 
 #[test]
