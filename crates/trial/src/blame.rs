@@ -1,6 +1,6 @@
 //! Tracing each complaint of one component to the user's setting.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use seatrial_check::spec::Settings;
 use seatrial_check::{Checked, Component, Spec};
 use seatrial_config::{Code, Finding, Path, Step};
@@ -9,7 +9,7 @@ use tokio::process::Child;
 
 use crate::hearing::{Court, Heard, Mode};
 use crate::vocabulary::Vocabulary;
-use crate::{complaint, remarks, sample};
+use crate::{complaint, containerd, remarks, sample};
 
 /// Each costs a run of the binary. Suspects come in order of likelihood, so the rest would hardly be it.
 const MOST_SUSPECTS: usize = 100;
@@ -75,9 +75,20 @@ impl<'a> Judge<'a> {
         let vocabulary = Vocabulary::new(self.court, self.component);
         let mut heard = self.hear(&[], mode).await?;
         while let Some(complaint) = heard.complaint.take() {
-            let (culprit, next) = self.culprit(&complaint, mode).await?;
+            let spec = self.spec(&[])?;
+            let is_unjudged = (self.component, mode) == (Component::Containerd, Mode::Live)
+                && containerd::may_pass_on_a_node(&complaint, self.of(&spec));
+            let Some((culprit, next)) = self.culprit(&complaint, mode).await? else {
+                ensure!(is_unjudged, "{} refuses even seatrial's own settings: {complaint}", self.component.name());
+                self.findings.push(self.unjudged(&self.component.path(), &complaint));
+                return Ok(None);
+            };
             let reason = complaint::without(&complaint, next.complaint.as_deref());
-            self.findings.push(vocabulary.refusal(&culprit, &reason, &self.spec(&[])?, &self.checked.document).await?);
+            self.findings.push(if is_unjudged {
+                self.unjudged(&culprit.path, &reason)
+            } else {
+                vocabulary.refusal(&culprit, &reason, &spec, &self.checked.document).await?
+            });
             self.withheld.push(culprit.path);
             heard = next;
         }
@@ -86,6 +97,11 @@ impl<'a> Judge<'a> {
         self.findings
             .extend(remarks::findings(&heard.output, &settings, &vocabulary, &spec, &self.checked.document).await?);
         Ok(heard.running)
+    }
+
+    fn unjudged(&self, path: &Path, reason: &str) -> Finding {
+        let message = format!("{} needs something here that only a node has: {reason}", self.component.name());
+        Finding::warning(Code::Unjudged, path, message, "make sure that every node has it")
     }
 
     fn spec(&self, also_withheld: &[Path]) -> Result<Spec> {
@@ -97,7 +113,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The setting without which the complaint changes, and what was heard then.
-    async fn culprit(&self, complaint: &str, mode: Mode) -> Result<(Setting, Heard)> {
+    async fn culprit(&self, complaint: &str, mode: Mode) -> Result<Option<(Setting, Heard)>> {
         let mut suspects = self.settings(&self.spec(&[])?);
         suspects.sort_by_cached_key(|setting| std::cmp::Reverse(suspicion(setting, complaint)));
         suspects.truncate(MOST_SUSPECTS);
@@ -109,11 +125,11 @@ impl<'a> Judge<'a> {
                 if !heard.complaint.as_ref().is_some_and(|now| complaint::is_same(now, complaint)) {
                     let heard =
                         if piles_up { drop_then(heard, self.hear(&paths[at..=at], mode)).await? } else { heard };
-                    return Ok((suspect.clone(), heard));
+                    return Ok(Some((suspect.clone(), heard)));
                 }
             }
         }
-        bail!("{} refuses even seatrial's own settings: {complaint}", self.component.name())
+        Ok(None)
     }
 
     /// Leaves out flags that need what the sandbox lacks: a file that is the host's own, or a key service.

@@ -14,7 +14,7 @@ use seatrial_render::{Blueprint, Facts, Process, Service, etcd_membership, paths
 use tokio::process::Child;
 
 use crate::sandbox::Sandbox;
-use crate::{complaint, objects};
+use crate::{complaint, containerd, objects};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(40);
@@ -87,6 +87,9 @@ impl Court {
         if (component, mode) == (Component::ControllerManager, Mode::Live) {
             objects::forget_default_account(&self.client(paths::API_PORT)?).await?;
         }
+        if (component, mode) == (Component::Containerd, Mode::Live) {
+            containerd::prepare(&self.sandbox, service)?;
+        }
 
         let (mut child, log) = self.spawn(&process, component)?;
         let waited = tokio::select! {
@@ -98,6 +101,7 @@ impl Court {
         let complaint = match waited {
             Ok(complaint) => complaint,
             Err(true) if mode == Mode::Quick => None,
+            Err(_) if component == Component::Containerd => Some(containerd::reason(&complaint::extract(&output))),
             Err(_) => Some(complaint::extract(&output)).filter(|complaint| !complaint::is_only_about(complaint, STOP)),
         };
         if complaint.is_some() {
@@ -144,6 +148,13 @@ impl Court {
             // Its /healthz can pass just before a fatal error. No controller acts until all have started.
             Component::ControllerManager => (paths::API_PORT, objects::DEFAULT_ACCOUNT),
             Component::Scheduler => (10259, "/healthz"),
+            Component::Containerd => {
+                while !self.has_file(containerd::SOCKET) {
+                    tokio::time::sleep(POLL).await;
+                }
+                tracing::debug!("containerd has loaded its CRI plugin");
+                return Ok(None);
+            }
             _ => bail!("{} is never run", component.name()),
         };
         let (client, began) = (self.client(port)?, Instant::now());
@@ -178,8 +189,8 @@ fn stage_directions(component: Component, mode: Mode) -> Vec<String> {
         // The lock comes after its checks, and before it touches the machine. The cgroups here are not the node's.
         (Component::Kubelet, _) => &["--fail-cgroupv1=false", &format!("--lock-file={STOP}")],
         (Component::KubeProxy, _) => &[&format!("--write-config-to={EFFECTIVE}")],
-        (Component::Containerd, _) => &["config", "dump"],
-        (Component::Etcd | Component::ApiServer, _) => &[],
+        (Component::Containerd, Mode::Quick) => &["config", "dump"],
+        (Component::Etcd | Component::ApiServer | Component::Containerd, _) => &[],
     };
     directions.iter().map(ToString::to_string).collect()
 }

@@ -6,6 +6,7 @@
 mod blame;
 mod charts;
 mod complaint;
+mod containerd;
 mod hearing;
 mod objects;
 mod proof;
@@ -197,6 +198,9 @@ async fn hear_all(court: &Court, checked: &Checked, spec: &Spec) -> Result<(Vec<
         for (component, pool) in kubelets.chain([(Component::KubeProxy, 0), (Component::Containerd, 0)]) {
             let mut judge = judge(component, pool);
             judge.settle(Mode::Quick).await?;
+            if component == Component::Containerd {
+                judge.settle(Mode::Live).await?;
+            }
             findings.extend(judge.findings());
         }
         anyhow::Ok(findings)

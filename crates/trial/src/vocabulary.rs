@@ -138,6 +138,11 @@ impl<'c> Vocabulary<'c> {
             };
             return Ok(refused(message, help).at_key().fixed_by(near.filter(|it| it.1).map(|it| it.0)));
         }
+        if reason.contains("`config_path` is provided") {
+            let help = "seatrial sets `config_path`; use `imageDigestSources` for mirrors, and `additionalTrustBundle` \
+                for a registry's CA";
+            return Ok(refused(format!("{release} refuses `{name}`: {reason}"), help.into()).at_key());
+        }
         let words: Vec<_> = self.help().await?.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         let items = setting.values.iter().flat_map(|value| value.split(',')).filter(|item| !words.contains(item));
         let near = items.filter(|_| setting.kind == Kind::Flag).find_map(|item| certain(item, words.iter().copied()));

@@ -106,6 +106,53 @@ kubernetes:
     assert_findings(&Project::new(""), TRIAL, marked);
 }
 
+const CONTAINERD: &str = "kubernetes:\n  containerd:\n    config:";
+
+#[test]
+fn a_setting_with_which_cri_does_not_load_is_refused_at_its_line() {
+    let _turn = isolate();
+    let marked = format!(
+        "{LOCAL}{CONTAINERD}
+      debug: {{level: error, format: json}}
+      plugins:
+        io.containerd.grpc.v1.cri:
+          max_concurrent_downloads: 5
+          stream_idle_timeout: soon  # refused: idle timeout
+          containerd:
+            snapshotter: overlay  # refused: failed to find snapshotter
+          registry:
+            mirrors:  # refused: imageDigestSources
+              docker.io:
+                endpoint: ['https://mirror.invalid']"
+    );
+    assert_findings(&Project::new(""), TRIAL, &marked);
+}
+
+#[test]
+fn what_containerd_finds_only_on_a_node_is_no_error() {
+    let _turn = isolate();
+    let marked = format!(
+        "{LOCAL}{CONTAINERD}
+      oom_score: -999
+      cgroup: {{path: /runtime}}
+      grpc: {{gid: 1234}}
+      debug: {{address: /run/containerd/debug.sock, uid: 1234}}
+      metrics: {{address: '192.0.2.7:1338'}}
+      plugins:
+        io.containerd.grpc.v1.cri:
+          sandbox_image: registry.invalid/pause:1
+          containerd:
+            snapshotter: zfs  # unjudged: zfs
+            default_runtime_name: kata
+            runtimes:
+              kata: {{runtime_type: io.containerd.kata.v2}}
+              runc:
+                options: {{BinaryName: /usr/bin/crun}}
+                base_runtime_spec: /etc/base.json  # unjudged: /etc/base.json"
+    );
+    assert_findings(&Project::new(""), TRIAL, &marked);
+}
+
 #[test]
 fn a_finding_points_into_the_users_own_file_and_is_fixed_there() {
     let _turn = isolate();
@@ -163,7 +210,7 @@ fn the_trial_needs_no_root_touches_nothing_and_remembers_a_clean_verdict() {
     signal_at(as_user().stderr(std::process::Stdio::piped()).spawn().unwrap(), "etcd works", Signal::KILL);
     eventually("nothing of the trial runs", || sh("ps -U 4321 -o stat= | grep -v Z || true").is_empty());
     let first = Outcome::of(&mut as_user());
-    assert_has(&first.stderr, &["kube-apiserver works"]);
+    assert_has(&first.stderr, &["kube-apiserver works", "containerd has loaded its CRI plugin"]);
     first.ok();
     assert_has(&Outcome::of(&mut as_user()).stderr, &["passed the trial before"]);
     assert_eq!(listener.requests(), [""; 0]);
