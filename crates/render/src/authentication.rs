@@ -1,44 +1,149 @@
-//! Who may call the API server without credentials.
+//! Anonymous requests reach the API server's health endpoints, and nothing else.
+//!
+//! Only an `AuthenticationConfiguration` can say that. The API server takes one such file, and no `--oidc-` flag beside
+//! it. So seatrial's file also carries the user's own file, or what the user's `--oidc-` flags mean.
 
+use indexmap::IndexMap;
 use seatrial_check::Component;
-use serde_json::json;
+use seatrial_check::spec::{Settings, UserFile};
+use serde_json::{Value, json};
 
-use crate::paths::CONFIG;
+use crate::keys::Authority;
+use crate::paths::{CA, CONFIG};
 use crate::service::flags;
 use crate::{Context, File, yaml};
 
 const HEALTH_PATHS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
+const ANONYMOUS_GATE: &str = "AnonymousAuthConfigurableEndpoints";
+const GATES: [&str; 2] = [ANONYMOUS_GATE, "StructuredAuthenticationConfiguration"];
+/// The flags that seatrial's file stands for.
+const REPLACED_FLAGS: [&str; 10] = [
+    "authentication-config",
+    "oidc-ca-file",
+    "oidc-client-id",
+    "oidc-groups-claim",
+    "oidc-groups-prefix",
+    "oidc-issuer-url",
+    "oidc-required-claim",
+    "oidc-signing-algs",
+    "oidc-username-claim",
+    "oidc-username-prefix",
+];
+const SIGNING_ALGORITHMS: [&str; 9] = ["RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512"];
 
 impl Context<'_> {
-    /// Lets anonymous requests reach the health endpoints only, and returns the gates that this needs.
-    ///
-    /// That takes the one authentication file, which also excludes the `--oidc-` flags. Where the user needs either,
-    /// anonymous access is off unless the user's own settings speak of it.
+    /// Adds the flags and the file that limit anonymous requests, and returns the gates that this needs.
     pub(crate) fn anonymous_access(
         &self,
         flags: &mut Vec<(&'static str, String)>,
         files: &mut Vec<File>,
     ) -> &'static [&'static str] {
-        let settings = self.settings(Component::ApiServer);
-        let is_theirs =
-            |name: &String| name.starts_with("oidc-") || name == "anonymous-auth" || name == "authentication-config";
-        if settings.args.keys().any(is_theirs) {
-            let named = settings.args.get("authentication-config").and_then(|values| values.last());
-            let file = settings.files.iter().find(|file| Some(&file.path) == named);
-            let parsed = file.and_then(|file| serde_saphyr::from_slice::<serde_json::Value>(&file.content).ok());
-            if parsed.is_none_or(|config| config["anonymous"].is_null()) {
+        let settings = self.unmasked_settings();
+        let Some(config) = self.authentication_config() else {
+            // The flag is refused beside a file that speaks of anonymous requests.
+            if users_config(settings).is_none_or(|config| config["anonymous"].is_null()) {
                 flags.extend(flags! {"anonymous-auth": false});
             }
             return &[];
-        }
-        let config = json!({
-            "apiVersion": if self.spec.version.minor < 34 { "apiserver.config.k8s.io/v1beta1" } else { "apiserver.config.k8s.io/v1" },
-            "kind": "AuthenticationConfiguration",
-            "anonymous": {"enabled": true, "conditions": HEALTH_PATHS.map(|path| json!({"path": path}))},
+        };
+        let path = format!("{CONFIG}/authentication.yaml");
+        let values: Vec<_> = REPLACED_FLAGS.iter().filter_map(|name| settings.args.get(*name)).flatten().collect();
+        let is_secret = values.iter().any(|value| {
+            self.blueprint.spec.secrets.contains(value) || file_at(settings, value).is_some_and(|file| file.secret)
         });
-        let file = File::public(&format!("{CONFIG}/authentication.yaml"), yaml(&config));
-        flags.extend(flags! {"authentication-config": file.path});
-        files.push(file);
-        if self.spec.version.minor < 32 { &["AnonymousAuthConfigurableEndpoints"] } else { &[] }
+        files.push(if is_secret {
+            File::secret(&path, yaml(&config))
+        } else if values.is_empty() {
+            File::public(&path, yaml(&config))
+        } else {
+            File::private(&path, yaml(&config))
+        });
+        flags.extend(flags! {"authentication-config": path});
+        if self.spec.version.minor < 32 { &[ANONYMOUS_GATE] } else { &[] }
     }
+
+    /// Whether a flag of the user's reaches its component through seatrial's file, and so not as a flag.
+    pub(crate) fn is_replaced_flag(&self, component: Component, name: &str) -> bool {
+        component == Component::ApiServer && REPLACED_FLAGS.contains(&name) && self.authentication_config().is_some()
+    }
+
+    /// Masking a secret must not change which flags and files there are.
+    fn unmasked_settings(&self) -> &Settings {
+        &self.blueprint.spec.components[&Component::ApiServer]
+    }
+
+    /// `None` leaves the user's settings as they are: they decide on anonymous requests, name a file that only the
+    /// node has, or hold a mistake for the API server to report.
+    fn authentication_config(&self) -> Option<Value> {
+        let settings = self.unmasked_settings();
+        let is_gated_off = GATES.iter().any(|gate| self.spec.feature_gates.get(*gate) == Some(&false));
+        if is_gated_off || settings.args.contains_key("anonymous-auth") {
+            return None;
+        }
+        let has_oidc = settings.args.keys().any(|name| name.starts_with("oidc-"));
+        let mut config = if settings.args.contains_key("authentication-config") {
+            users_config(settings).filter(|config| !has_oidc && config["anonymous"].is_null())?
+        } else {
+            let version = if self.spec.version.minor < 34 { "v1beta1" } else { "v1" };
+            json!({"apiVersion": format!("apiserver.config.k8s.io/{version}"), "kind": "AuthenticationConfiguration"})
+        };
+        if has_oidc {
+            config["jwt"] = json!([self.jwt_authenticator(settings)?]);
+        }
+        config["anonymous"] = json!({"enabled": true, "conditions": HEALTH_PATHS.map(|path| json!({"path": path}))});
+        Some(config)
+    }
+
+    /// What the API server itself makes of the `--oidc-` flags, in its `ToAuthenticationConfig`.
+    fn jwt_authenticator(&self, settings: &Settings) -> Option<Value> {
+        let all = |name: &str| settings.args.get(name).into_iter().flatten();
+        let given = |name: &str| last(settings, name).filter(|value| !value.is_empty());
+        if !all("oidc-signing-algs").flat_map(|list| list.split(',')).all(|name| SIGNING_ALGORITHMS.contains(&name)) {
+            return None;
+        }
+        let issuer = given("oidc-issuer-url")?;
+        let claim = last(settings, "oidc-username-claim").unwrap_or("sub");
+        let prefix = match given("oidc-username-prefix") {
+            None if claim != "email" => format!("{issuer}#"),
+            None | Some("-") => String::new(),
+            Some(prefix) => prefix.into(),
+        };
+        let mut jwt = json!({
+            "issuer": {"url": issuer, "audiences": [given("oidc-client-id")?]},
+            "claimMappings": {"username": {"claim": claim, "prefix": prefix}},
+        });
+        if let Some(claim) = given("oidc-groups-claim") {
+            let prefix = given("oidc-groups-prefix").unwrap_or_default();
+            jwt["claimMappings"]["groups"] = json!({"claim": claim, "prefix": prefix});
+        }
+        if let Some(path) = given("oidc-ca-file") {
+            jwt["issuer"]["certificateAuthority"] = match path {
+                CA => self.blueprint.keys.authority(Authority::Cluster).certificate.as_str().into(),
+                _ => std::str::from_utf8(&file_at(settings, path)?.content).ok()?.into(),
+            };
+        }
+        let mut required = IndexMap::new();
+        for pair in all("oidc-required-claim") {
+            let (claim, value) = pair.split_once('=')?;
+            required.insert(claim.trim(), value.trim());
+        }
+        if !required.is_empty() {
+            jwt["claimValidationRules"] =
+                required.iter().map(|(claim, value)| json!({"claim": claim, "requiredValue": value})).collect();
+        }
+        Some(jwt)
+    }
+}
+
+fn last<'s>(settings: &'s Settings, flag: &str) -> Option<&'s str> {
+    settings.args.get(flag)?.last().map(String::as_str)
+}
+
+fn file_at<'s>(settings: &'s Settings, path: &str) -> Option<&'s UserFile> {
+    settings.files.iter().find(|file| file.path == path)
+}
+
+fn users_config(settings: &Settings) -> Option<Value> {
+    let file = file_at(settings, last(settings, "authentication-config")?)?;
+    serde_saphyr::from_slice(&file.content).ok().filter(Value::is_object)
 }

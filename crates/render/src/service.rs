@@ -141,7 +141,7 @@ impl Context<'_> {
         let settings = self.settings(component);
         let mut flags: IndexMap<&str, Vec<String>> =
             flags.into_iter().map(|(name, value)| (name, vec![value])).collect();
-        for (name, values) in &settings.args {
+        for (name, values) in settings.args.iter().filter(|(name, _)| !self.is_replaced_flag(component, name)) {
             let ours = flags.entry(name).or_default();
             if !ADDITIVE_FLAGS.contains(&name.as_str()) {
                 ours.clear();

@@ -59,15 +59,11 @@ fn a_containers_settings_never_reach_an_ordinary_host() {
 #[test]
 fn a_users_setting_adds_to_the_protections_and_does_not_replace_them() {
     let rest = "kubernetes:\n  kubelet: {config: {evictionHard: {memory.available: 1Gi}}}
-  apiServer: {args: {enable-admission-plugins: A, oidc-client-id: b}}";
+  apiServer: {args: {enable-admission-plugins: A, oidc-client-id: b, oidc-issuer-url: c}}";
     let text = shown(&services(rest, &Facts::default()));
-    for kept in [
-        "memory.available: 1Gi",
-        "nodefs.available: 10%",
-        "plugins=NodeRestriction",
-        "plugins=A",
-        "--anonymous-auth=false",
-    ] {
+    for kept in
+        ["memory.available: 1Gi", "nodefs.available: 10%", "plugins=NodeRestriction", "plugins=A", "path: /readyz"]
+    {
         assert!(text.contains(kept), "{kept} is not in {text}");
     }
 }

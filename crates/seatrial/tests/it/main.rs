@@ -2,6 +2,7 @@
 
 mod addons;
 mod artifacts;
+mod authentication;
 mod charts;
 mod check;
 mod clouds;
