@@ -79,7 +79,7 @@ codes! {
     Refused "refused" false "The component's own binary, of the file's version, refused this setting in the trial.";
     Deprecated "deprecated" true "The setting works in this version, but its maker says that it will go or has gone.";
     Unjudged "unjudged" true
-        "The trial has no network, so it could not judge a setting that needs to reach another service.";
+        "A setting could not be judged: it needs a network or a node, which the trial lacks, or the cloud did not say.";
     CannotChange "cannot-change" false "The field cannot change once the cluster exists.";
     HostUnreachable "host-unreachable" false "seatrial cannot log in to a host, trust its key, or become root there.";
     HostUnfit "host-unfit" true "A host lacks something that Kubernetes needs.";

@@ -212,14 +212,21 @@ impl Gcp {
         findings.extend(taken);
         for pool in &spec.pools {
             let Some(email) = pool_settings(pool).service_account else { continue };
-            // It may be used by someone who may not read it.
-            if self.account(&email).await.is_ok_and(|found| found.is_none()) {
-                let path = pool.path.keys("platform.gcp.serviceAccount");
-                findings.push(missing(
+            let path = pool.path.keys("platform.gcp.serviceAccount");
+            match self.account(&email).await {
+                Ok(Some(_)) => {}
+                Ok(None) => findings.push(missing(
                     &path,
                     format!("there is no service account {email}"),
                     "name one that exists, or remove this",
-                ));
+                )),
+                // It may be used by someone who may not read it.
+                Err(error) => findings.push(Finding::warning(
+                    Code::Unjudged,
+                    &path,
+                    format!("the service account {email} could not be looked up: {error:#}"),
+                    "make sure that it exists",
+                )),
             }
         }
         Ok(findings)

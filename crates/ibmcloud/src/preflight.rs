@@ -203,7 +203,17 @@ impl Ibm {
             }
             anyhow::Ok(policies)
         };
-        let Some(policies) = policies.await.ok().filter(|policies| !policies.is_empty()) else { return Vec::new() };
+        let unjudged = |why: String| {
+            let message = format!("the API key's permissions were not checked: {why}");
+            let help = "make sure that its owner has the role Editor on VPC Infrastructure Services";
+            vec![Finding::warning(Code::Unjudged, &platform().key("region"), message, help)]
+        };
+        let policies = match policies.await {
+            Err(error) => return unjudged(format!("{error:#}")),
+            // An account's owner has every right and no policy, and IAM hides policies from a key that may not read them.
+            Ok(policies) if policies.is_empty() => return unjudged("IAM shows no policy of its owner".into()),
+            Ok(policies) => policies,
+        };
         let may_edit = |policy: &&Value| {
             policy
                 .each("/roles")

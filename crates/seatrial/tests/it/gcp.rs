@@ -16,6 +16,16 @@ fn with_gcp(options: &Options, test: impl FnOnce(&Rig<Gcp>)) {
     assert_eq!(rig.state().violations, [""; 0]);
 }
 
+#[test]
+fn a_service_account_that_cannot_be_looked_up_gets_a_warning() {
+    with_gcp(&on_paper(), |rig| {
+        rig.state().denied.push("iam.projects.serviceAccounts.get".into());
+        let pool = "compute: [{platform: {gcp: {serviceAccount: ours@made-up.iam.gserviceaccount.com}}}]\n";
+        let report = rig.project("demo", "", pool).ok("check");
+        assert_has(&report, &["warning[unjudged]", "could not be looked up"]);
+    });
+}
+
 fn instance(rig: &Rig<Gcp>, name: &str) -> Option<Value> {
     rig.state().all("instances").find(|it| it["name"] == name).cloned()
 }

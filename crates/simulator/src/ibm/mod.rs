@@ -38,6 +38,7 @@ pub struct Ibm {
     pub tag_lag: Duration,
     /// The key's role on everything.
     pub role: &'static str,
+    pub may_read_policies: bool,
     /// Zones that have no instance to give.
     pub exhausted: Vec<String>,
     chains: Chains,
@@ -74,6 +75,7 @@ impl Simulator<Ibm> {
             tokens_issued: 0,
             tag_lag: options.delay,
             role: "Administrator",
+            may_read_policies: true,
             exhausted,
             chains,
         };

@@ -34,6 +34,9 @@ impl Ibm {
         let (body, segments): (_, Vec<_>) = (&request.body, request.path.split('/').skip(2).collect());
         let unknown = || Reply(404, json!({"message": "not found"}));
         let reply = match (request.method.as_str(), &segments[..]) {
+            ("GET", ["policies"]) if !self.may_read_policies => {
+                return Err(refusal(403, "insufficent_permissions", "You are not allowed to retrieve the policies."));
+            }
             ("GET", ["policies"]) => {
                 let roles = [json!({"role_id": format!("crn:v1:bluemix:public:iam::::role:{}", self.role)})];
                 let policy = |kind| json!({"roles": roles, "resources": [{"attributes": [{"name": "serviceType", "value": kind}]}]});
