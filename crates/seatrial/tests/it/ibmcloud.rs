@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_cloud::Json;
 use seatrial_simulator::ibm::{API_KEY, Ibm};
 use seatrial_simulator::{Options, Simulator};
@@ -285,6 +286,41 @@ fn the_live_check_reports_all_at_once_and_changes_nothing() {
 
     project.env = vec![("IC_API_KEY", "another-made-up-key".into())];
     assert!(!project.run("check").fails(3, &["refuses the API key"]).contains("another-made-up-key"));
+}
+
+#[test]
+fn permissions_that_cannot_be_read_get_a_warning() {
+    let rig = start(&on_paper());
+    rig.state().may_read_policies = false;
+    let findings = rig.project("demo", "", SMALL).findings("");
+    assert_eq!(findings.iter().map(|it| &it["code"]).collect::<Vec<_>>(), ["unjudged"]);
+    assert_has(findings[0].text("/message"), &["permissions were not checked"]);
+}
+
+#[test]
+fn the_volume_drivers_key_is_out_of_a_workers_reach() {
+    let config = "apiVersion: v1\nmetadata: {name: a}\nplatform: {ibmcloud: {region: eu-de}}\n";
+    let project = Project::new(config);
+    project.ok("create manifests");
+    let object = |name: &str| -> Value {
+        serde_saphyr::from_str(&project.read(&format!("manifests/cluster/{name}.yaml"))).unwrap()
+    };
+    let (controller, plugin) =
+        (object("deployment-ibm-vpc-block-csi-controller"), object("daemonset-ibm-vpc-block-csi-node"));
+    assert!(plugin.each("/spec/template/spec/volumes").all(|volume| volume["secret"].is_null()));
+    assert!(
+        controller["spec"]["template"]["spec"]["nodeSelector"]["node-role.kubernetes.io/control-plane"].is_string()
+    );
+    let home = controller.text("/metadata/namespace");
+    assert_ne!(object("role-ibm-vpc-block-csi-node").text("/metadata/namespace"), home);
+    assert!(!object("clusterrole-ibm-vpc-block-csi-node").to_string().contains("secrets"));
+
+    // `create manifests` shows no Secret.
+    let mut spec = seatrial_check::Checked::text("a", config.into(), Default::default()).spec().unwrap();
+    spec.storage.as_mut().unwrap().credentials = Some(API_KEY.into());
+    let objects = seatrial_render::objects(&spec);
+    let holders = objects.iter().filter(|it| it.to_string().contains(&BASE64_STANDARD.encode(API_KEY)));
+    assert_eq!(holders.map(|it| it.text("/metadata/namespace")).collect::<Vec<_>>(), [home]);
 }
 
 #[test]
