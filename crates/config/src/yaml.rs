@@ -9,6 +9,7 @@ use crate::{Code, Finding, MAX_BYTES, Path, Source, Span};
 
 pub const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 500_000;
+pub(crate) const CODE_FENCE: &str = "```";
 
 #[derive(Debug)]
 pub struct Node {
@@ -256,6 +257,9 @@ impl Builder<'_> {
         match (error.kind(), odd_space) {
             (ErrorKind::RecursionLimitExceeded, _) => too_deep(span),
             (_, Some((at, space))) => self.odd_space(at, space),
+            _ if line.starts_with(CODE_FENCE) => {
+                stop(Code::Syntax, span, "this line is a Markdown code fence", "remove it")
+            }
             _ if indent.contains('\t') => {
                 stop(Code::Syntax, span, "this line is indented with a tab", "YAML indents with spaces only")
             }

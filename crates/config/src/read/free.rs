@@ -10,7 +10,7 @@ use super::Reader;
 use super::scalar::{Plain, ambiguous, reference};
 use crate::document::Origin;
 use crate::shape::Shape;
-use crate::yaml::{Entry, Kind, Node};
+use crate::yaml::{CODE_FENCE, Entry, Kind, Node, is_odd_space, odd_space_name};
 use crate::{Code, Finding, Format, Path, Span, Step, read_limited};
 
 impl Reader<'_> {
@@ -91,8 +91,9 @@ impl Reader<'_> {
             }
             Err(error) => {
                 let message = format!("not valid TOML: {}", error.message());
-                let finding = Finding::error(Code::Syntax, &Path::default(), message, "check the quotes and brackets");
-                self.document.unparsed(finding.at(Span::new(file, error.span().unwrap_or_default())), file);
+                let span = Span::new(file, error.span().unwrap_or_default());
+                let help = toml_help(&source.text[source.line(source.position(span.start).0)]);
+                self.document.unparsed(Finding::error(Code::Syntax, &Path::default(), message, help).at(span), file);
                 None
             }
         }
@@ -103,6 +104,15 @@ impl Reader<'_> {
 fn is_toml(file: &std::path::Path, bytes: &[u8]) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
         || toml::from_slice::<toml::Table>(bytes).is_ok_and(|table| !table.is_empty())
+}
+
+/// Text that was pasted from a page or a chat brings mistakes that the parser's own words do not name.
+fn toml_help(line: &str) -> String {
+    match line.chars().find(|c| is_odd_space(*c)) {
+        Some(space) => format!("this line holds {}; type an ordinary space", odd_space_name(space)),
+        None if line.starts_with(CODE_FENCE) => "remove this Markdown code fence".into(),
+        None => "check the quotes, brackets and line ends".into(),
+    }
 }
 
 /// The mapping as a whole cannot be text.

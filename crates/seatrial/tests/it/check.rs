@@ -302,6 +302,16 @@ fn a_no_break_space_is_named() {
 }
 
 #[test]
+fn the_remains_of_pasting_are_named_in_yaml_and_toml() {
+    Project::new(&format!("```yaml\n{LOCAL}```\n")).run("check --depth file").fails(3, &["code fence"]);
+    let project = Project::new(&format!("{LOCAL}kubernetes: {{containerd: {{configFile: a.toml}}}}\n"));
+    for (text, cause) in [("```toml\nversion = 2\n```\n", "code fence"), ("version =\u{a0}2\n", "no-break space")] {
+        project.write("a.toml", text);
+        project.run("check --depth file").fails(3, &[cause]);
+    }
+}
+
+#[test]
 fn reports_name_the_place_in_every_format() {
     let project = Project::new(&format!("{LOCAL}compute:\n- {{labels: {{a: b}}, replica: 3}}\n"));
     let text = "error[unknown-field]: unknown field `replica`
