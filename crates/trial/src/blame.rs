@@ -76,16 +76,24 @@ impl<'a> Judge<'a> {
         let mut heard = self.hear(&[], mode).await?;
         while let Some(complaint) = heard.complaint.take() {
             let spec = self.spec(&[])?;
-            let is_unjudged = (self.component, mode) == (Component::Containerd, Mode::Live)
-                && containerd::may_pass_on_a_node(&complaint, self.of(&spec));
+            let starts_containerd = (self.component, mode) == (Component::Containerd, Mode::Live);
             let Some((culprit, next)) = self.culprit(&complaint, mode).await? else {
-                ensure!(is_unjudged, "{} refuses even seatrial's own settings: {complaint}", self.component.name());
-                self.findings.push(self.unjudged(&self.component.path(), &complaint));
+                // It asks much more of this computer's kernel than the others do.
+                ensure!(
+                    starts_containerd,
+                    "{} refuses even seatrial's own settings: {complaint}",
+                    self.component.name()
+                );
+                let message =
+                    format!("containerd does not start in the trial's sandbox, so it was not judged: {complaint}");
+                let help = "run the check on another computer, or try the settings on a cluster that does not matter";
+                self.findings.push(Finding::warning(Code::Unjudged, &self.component.path(), message, help));
                 return Ok(None);
             };
             let reason = complaint::without(&complaint, next.complaint.as_deref());
-            self.findings.push(if is_unjudged {
-                self.unjudged(&culprit.path, &reason)
+            self.findings.push(if starts_containerd && containerd::may_pass_on_a_node(&complaint, self.of(&spec)) {
+                let message = format!("containerd needs something for this that the trial lacks: {reason}");
+                Finding::warning(Code::Unjudged, &culprit.path, message, "make sure that every node has it")
             } else {
                 vocabulary.refusal(&culprit, &reason, &spec, &self.checked.document).await?
             });
@@ -97,11 +105,6 @@ impl<'a> Judge<'a> {
         self.findings
             .extend(remarks::findings(&heard.output, &settings, &vocabulary, &spec, &self.checked.document).await?);
         Ok(heard.running)
-    }
-
-    fn unjudged(&self, path: &Path, reason: &str) -> Finding {
-        let message = format!("{} needs something here that only a node has: {reason}", self.component.name());
-        Finding::warning(Code::Unjudged, path, message, "make sure that every node has it")
     }
 
     fn spec(&self, also_withheld: &[Path]) -> Result<Spec> {
