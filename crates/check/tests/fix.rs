@@ -103,8 +103,10 @@ proptest! {
         let before = save(file(&taints, &keys, is_merged));
         let after = fixed(&before);
 
-        let mend = |taint: &Taint| Taint { word: if taint.can_be_fixed() { "NoSchedule" } else { taint.word }, ..taint.clone() };
-        let mended: Vec<_> = taints.iter().map(mend).collect();
+        let mut mended = taints;
+        for taint in mended.iter_mut().filter(|taint| taint.can_be_fixed()) {
+            taint.word = "NoSchedule";
+        }
         let mended_keys = if keys.len() == 1 { vec!["replicas"] } else { keys };
         prop_assert_eq!(data(&after), data(&file(&mended, &mended_keys, is_merged)), "{}", after);
         prop_assert_eq!(comments(&after), comments(&before));

@@ -210,7 +210,7 @@ impl Ibm {
         };
         let policies = match policies.await {
             Err(error) => return unjudged(format!("{error:#}")),
-            // An account's owner has every right and no policy, and IAM hides policies from a key that may not read them.
+            // An account's owner needs no policy, so an empty list proves nothing.
             Ok(policies) if policies.is_empty() => return unjudged("IAM shows no policy of its owner".into()),
             Ok(policies) => policies,
         };
