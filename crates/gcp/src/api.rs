@@ -281,8 +281,25 @@ impl Kind {
         self.traits().1 == Scope::Zone
     }
 
-    fn id_kind(self) -> String {
-        format!("gcp-{self:?}").to_lowercase()
+    /// Ledgers store these, so they must never change.
+    fn id_kind(self) -> &'static str {
+        match self {
+            Self::Network => "gcp-network",
+            Self::Subnet => "gcp-subnet",
+            Self::Firewall => "gcp-firewall",
+            Self::Router => "gcp-router",
+            Self::Address => "gcp-address",
+            Self::Check => "gcp-check",
+            Self::GlobalCheck => "gcp-globalcheck",
+            Self::HttpCheck => "gcp-httpcheck",
+            Self::Disk => "gcp-disk",
+            Self::Instance => "gcp-instance",
+            Self::Group => "gcp-group",
+            Self::Backend => "gcp-backend",
+            Self::TargetPool => "gcp-targetpool",
+            Self::Rule => "gcp-rule",
+            Self::Route => "gcp-route",
+        }
     }
 }
 
@@ -292,7 +309,7 @@ impl Key {
     }
 
     pub fn id(&self) -> Id {
-        Id::new(&self.kind.id_kind(), format!("{}/{}", self.zone, self.name).trim_start_matches('/'))
+        Id::new(self.kind.id_kind(), format!("{}/{}", self.zone, self.name).trim_start_matches('/'))
     }
 
     pub fn of(id: &Id) -> Option<Self> {
@@ -452,5 +469,40 @@ impl Api {
         let message = if messages.is_empty() { operation.text("/httpErrorMessage").into() } else { messages.join(" ") };
         let codes = operation.each("/error/errors").map(|error| error["code"].clone()).collect();
         Err(Refusal::new(operation["httpErrorStatusCode"].as_u64().unwrap_or(400) as u16, &codes, message).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_those_that_released_ledgers_hold() {
+        let stored = [
+            "gcp-network/a",
+            "gcp-subnet/a",
+            "gcp-firewall/a",
+            "gcp-router/a",
+            "gcp-address/a",
+            "gcp-check/a",
+            "gcp-globalcheck/a",
+            "gcp-httpcheck/a",
+            "gcp-disk/a",
+            "gcp-instance/a",
+            "gcp-group/a",
+            "gcp-backend/a",
+            "gcp-targetpool/a",
+            "gcp-rule/a",
+            "gcp-route/a",
+        ];
+        assert_eq!(Kind::ALL.len(), stored.len());
+        for (kind, id) in Kind::ALL.iter().zip(stored) {
+            let key = Key::new(*kind, "", "a");
+            assert_eq!(key.id().to_string(), id);
+            assert_eq!(Key::of(&key.id()), Some(key));
+        }
+        let zonal = Key::new(Kind::Disk, "us-central1-a", "a");
+        assert_eq!(zonal.id().to_string(), "gcp-disk/us-central1-a/a");
+        assert_eq!(Key::of(&zonal.id()), Some(zonal));
     }
 }

@@ -28,6 +28,20 @@ pub(crate) enum Service {
     GlobalSearch,
 }
 
+impl Service {
+    /// The name that `serviceEndpoints` gives it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Iam => "IAM",
+            Self::Vpc => "VPC",
+            Self::ResourceManager => "ResourceManager",
+            Self::ResourceController => "ResourceController",
+            Self::GlobalTagging => "GlobalTagging",
+            Self::GlobalSearch => "GlobalSearch",
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Refusal {
     pub status: u16,
@@ -89,8 +103,7 @@ impl Api {
             Service::GlobalTagging => "tags.global-search-tagging",
             Service::GlobalSearch => "api.global-search-tagging",
         };
-        let root =
-            self.cloud.endpoint(&format!("{service:?}")).map_or(format!("https://{usual}.cloud.ibm.com"), Into::into);
+        let root = self.cloud.endpoint(service.name()).map_or(format!("https://{usual}.cloud.ibm.com"), Into::into);
         let bare = ["/v1", "/v2", "/v3"].iter().find_map(|version| root.strip_suffix(version)).unwrap_or(&root);
         format!("{bare}{}", if service == Service::Vpc { "/v1" } else { "" })
     }

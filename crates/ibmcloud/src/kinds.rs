@@ -71,8 +71,24 @@ impl Kind {
         matches!(self.state(thing), "deleting" | "delete_pending" | "pending_deletion")
     }
 
-    fn id_kind(self) -> String {
-        format!("ibm-{self:?}").to_lowercase()
+    /// Ledgers store these, so they must never change.
+    fn id_kind(self) -> &'static str {
+        match self {
+            Self::Group => "ibm-group",
+            Self::Vpc => "ibm-vpc",
+            Self::Prefix => "ibm-prefix",
+            Self::Gateway => "ibm-gateway",
+            Self::Subnet => "ibm-subnet",
+            Self::SecurityGroup => "ibm-securitygroup",
+            Self::Key => "ibm-key",
+            Self::HostGroup => "ibm-hostgroup",
+            Self::Host => "ibm-host",
+            Self::Volume => "ibm-volume",
+            Self::FloatingIp => "ibm-floatingip",
+            Self::Balancer => "ibm-balancer",
+            Self::Instance => "ibm-instance",
+            Self::Route => "ibm-route",
+        }
     }
 }
 
@@ -89,7 +105,7 @@ impl Key {
     }
 
     pub fn id(&self) -> Id {
-        Id::new(&self.kind.id_kind(), &self.name)
+        Id::new(self.kind.id_kind(), &self.name)
     }
 
     pub fn of(id: &Id) -> Option<Self> {
@@ -121,6 +137,37 @@ impl Key {
             (_, Value::Object(map)) => map.values().flat_map(Self::all_in).collect(),
             (_, Value::Array(items)) => items.iter().flat_map(Self::all_in).collect(),
             _ => Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_those_that_released_ledgers_hold() {
+        let stored = [
+            "ibm-group/a",
+            "ibm-vpc/a",
+            "ibm-prefix/a",
+            "ibm-gateway/a",
+            "ibm-subnet/a",
+            "ibm-securitygroup/a",
+            "ibm-key/a",
+            "ibm-hostgroup/a",
+            "ibm-host/a",
+            "ibm-volume/a",
+            "ibm-floatingip/a",
+            "ibm-balancer/a",
+            "ibm-instance/a",
+            "ibm-route/a",
+        ];
+        assert_eq!(Kind::ALL.len(), stored.len());
+        for (kind, id) in Kind::ALL.iter().zip(stored) {
+            let key = Key::new(*kind, "a");
+            assert_eq!(key.id().to_string(), id);
+            assert_eq!(Key::of(&key.id()), Some(key));
         }
     }
 }

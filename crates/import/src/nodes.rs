@@ -70,11 +70,11 @@ pub(crate) fn translate<'i>(inventory: &'i Inventory, draft: &mut Draft) -> Resu
         );
     }
 
-    let mut pools: IndexMap<String, Vec<&Node<'_>>> = IndexMap::new();
+    let mut pools: IndexMap<_, Vec<&Node<'_>>> = IndexMap::new();
     for node in &workers {
         let key: std::collections::BTreeMap<_, _> =
             node.traits.iter().map(|(path, (value, _))| (path, value.to_string())).collect();
-        pools.entry(format!("{key:?}")).or_default().push(node);
+        pools.entry(key).or_default().push(node);
     }
     for (index, nodes) in pools.values().enumerate() {
         let path = Path::of("compute").index(index);
