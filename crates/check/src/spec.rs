@@ -184,7 +184,7 @@ impl Spec {
                 path.clear();
             }
         }
-        seatrial_base::digest::of(format!("{portable:?}"))
+        seatrial_base::digest::of(serde_json::to_vec(&portable).expect("a spec without its file paths is valid JSON"))
     }
 
     /// The same with each secret replaced, so that what is rendered from it can be shown.
