@@ -1,27 +1,34 @@
-//! The nodes' service accounts. A worker's has no role at all.
+//! The nodes' service accounts. The workers' account has no role at all.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use google_cloud_iam_admin_v1::model::ServiceAccount;
+use google_cloud_iam_v1::model::{Binding, GetPolicyOptions, Policy};
 use seatrial_base::Stage;
 use seatrial_check::Spec;
-use seatrial_cloud::{Json, LANE, in_the_way, insist, locked};
+use seatrial_cloud::{LANE, in_the_way, insist, locked};
 use seatrial_engine::{Found, Id, Outline, Resource};
-use serde_json::{Value, json};
 
 use crate::Gcp;
-use crate::api::{PATIENCE, is_early, status, unless_missing};
+use crate::error::{RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
 use crate::instances::pool_settings;
 
-/// For Machines and their routes, load balancers and their firewall rules, and volumes.
+/// Control planes need these for Machines and their routes, load balancers and their firewall rules, and volumes.
 pub(crate) const PROJECT_ROLES: [&str; 3] =
     ["roles/compute.instanceAdmin.v1", "roles/compute.networkAdmin", "roles/compute.securityAdmin"];
-/// Given on the nodes' accounts alone: on the project it would let a control plane act as any account.
+/// This is granted only on the nodes' accounts. On the project it would let a control plane act as any account.
 const ACCOUNT_ROLES: [&str; 1] = ["roles/iam.serviceAccountUser"];
-/// The name of the project's policy.
-const PROJECT: &str = "";
+
+/// A resource that has an IAM policy.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum PolicyTarget {
+    Project,
+    /// A service account, by its email.
+    Account(String),
+}
 
 pub(crate) fn account_id(email: &str) -> Id {
     Id::new("gcp-account", email)
@@ -31,12 +38,14 @@ fn account_outline(email: &str) -> Outline {
     Outline::new(account_id(email), LANE, format!("service account {email}"), Stage::Infrastructure)
 }
 
-/// The accounts that the pools run as, the control planes' first.
+/// Returns the accounts that the pools run as, with the control planes' first.
 pub(crate) fn used(gcp: &Gcp, spec: &Spec) -> Vec<String> {
     let mut accounts = Vec::new();
     for (at, pool) in spec.pools.iter().enumerate() {
         let email = pool_settings(pool).service_account.unwrap_or_else(|| gcp.own_account(at == 0));
-        accounts.extend((!accounts.contains(&email)).then_some(email));
+        if !accounts.contains(&email) {
+            accounts.push(email);
+        }
     }
     accounts
 }
@@ -45,9 +54,11 @@ pub(crate) fn resources(gcp: &Arc<Gcp>, spec: &Spec) -> Vec<Arc<dyn Resource>> {
     let used = used(gcp, spec);
     let own = used.iter().filter(|email| !gcp.cloud.lent_accounts.contains(email));
     let mut resources: Vec<Arc<dyn Resource>> =
-        own.map(|email| Arc::new(Account(gcp.clone(), email.clone())) as _).collect();
+        own.map(|email| Arc::new(Account { gcp: gcp.clone(), email: email.clone() }) as _).collect();
     if used[0] == gcp.own_account(true) {
-        resources.extend([PROJECT.into()].into_iter().chain(used).map(|on| Arc::new(Grant(gcp.clone(), on)) as _));
+        for target in [PolicyTarget::Project].into_iter().chain(used.into_iter().map(PolicyTarget::Account)) {
+            resources.push(Arc::new(Grant { gcp: gcp.clone(), target }));
+        }
     }
     resources
 }
@@ -65,180 +76,243 @@ impl Gcp {
         format!("serviceAccount:{}", self.own_account(true))
     }
 
-    fn resource_name(&self, on: &str) -> String {
-        match on {
-            PROJECT => format!("projects/{}", self.settings.project_id),
-            lent if self.cloud.lent_accounts.iter().any(|it| it == lent) => {
-                format!("projects/-/serviceAccounts/{lent}")
-            }
-            own => format!("projects/{}/serviceAccounts/{own}", self.settings.project_id),
-        }
+    pub(crate) fn project_name(&self) -> String {
+        format!("projects/{}", self.settings.project_id)
     }
 
-    pub(crate) async fn account(&self, email: &str) -> Result<Option<Value>> {
-        unless_missing(self.api.get_account(json!({"name": self.resource_name(email)})).await)
+    /// A borrowed account may belong to another project, and `-` stands for any.
+    fn account_name(&self, email: &str) -> String {
+        let is_borrowed = self.cloud.lent_accounts.iter().any(|it| it == email);
+        let project = if is_borrowed { "-" } else { &self.settings.project_id };
+        format!("projects/{project}/serviceAccounts/{email}")
     }
 
-    /// An older version of a policy would lose its conditions when it is written back.
-    async fn policy(&self, on: &str) -> Result<Value> {
-        let request = json!({"resource": self.resource_name(on), "options": {"requestedPolicyVersion": 3}});
-        if on == PROJECT { self.api.get_project_policy(request) } else { self.api.get_account_policy(request) }.await
+    fn owns_account(&self, account: &ServiceAccount) -> bool {
+        self.has_owner_tag(&account.name, &account.description)
     }
 
-    /// Whoever may not see these has not made them. The live check tells of that if they are needed.
-    pub(crate) async fn look_at_accounts(&self) -> Result<()> {
-        let visible = |outcome: Result<Value>| match outcome {
-            Err(error) if matches!(status(&error), Some(403 | 404)) => Ok(None),
-            other => other.map(Some),
+    pub(crate) async fn get_account(&self, email: &str) -> Result<ServiceAccount> {
+        let get = || async {
+            let request = self.api.clients.iam().await?.get_service_account();
+            Ok(request.set_name(self.account_name(email)).send().await?)
         };
-        let own = [true, false].map(|it| self.own_account(it));
+        with_retries(get).await
+    }
+
+    async fn get_policy(&self, target: &PolicyTarget) -> Result<Policy> {
+        let get = || async {
+            // A policy of an older version would lose its conditions when it is written back.
+            let options = GetPolicyOptions::new().set_requested_policy_version(3);
+            Ok(match target {
+                PolicyTarget::Project => {
+                    let request = self.api.clients.resource_manager().await?.get_iam_policy();
+                    request.set_resource(self.project_name()).set_options(options).send().await?
+                }
+                PolicyTarget::Account(email) => {
+                    let request = self.api.clients.iam().await?.get_iam_policy();
+                    request.set_resource(self.account_name(email)).set_options(options).send().await?
+                }
+            })
+        };
+        with_retries(get).await
+    }
+
+    async fn set_policy(&self, target: &PolicyTarget, policy: &Policy) -> Result<Policy> {
+        let set = || async {
+            Ok(match target {
+                PolicyTarget::Project => {
+                    let request = self.api.clients.resource_manager().await?.set_iam_policy();
+                    request.set_resource(self.project_name()).set_policy(policy.clone()).send().await?
+                }
+                PolicyTarget::Account(email) => {
+                    let request = self.api.clients.iam().await?.set_iam_policy();
+                    request.set_resource(self.account_name(email)).set_policy(policy.clone()).send().await?
+                }
+            })
+        };
+        with_retries(set).await
+    }
+
+    pub(crate) async fn refresh_accounts(&self) -> Result<()> {
+        let own = [self.own_account(true), self.own_account(false)];
         let account = async |email: &String| {
-            let found = self.api.get_account(json!({"name": self.resource_name(email)})).await;
-            anyhow::Ok(visible(found)?.map(|account| (email.clone(), account)))
+            anyhow::Ok(if_visible(self.get_account(email).await)?.map(|account| (email.clone(), account)))
         };
-        let policy = async |on: String| anyhow::Ok(visible(self.policy(&on).await)?.map(|policy| (on, policy)));
-        let holders = own.iter().chain(&self.cloud.lent_accounts).cloned().chain([PROJECT.into()]);
+        let policy = async |target: PolicyTarget| {
+            anyhow::Ok(if_visible(self.get_policy(&target).await)?.map(|policy| (target, policy)))
+        };
+        let emails = own.iter().chain(&self.cloud.lent_accounts).cloned();
+        let targets = emails.map(PolicyTarget::Account).chain([PolicyTarget::Project]);
         let (accounts, policies) =
-            tokio::try_join!(try_join_all(own.iter().map(account)), try_join_all(holders.map(policy)))?;
-        let mut seen = locked(&self.seen);
-        (seen.accounts, seen.policies) =
-            (accounts.into_iter().flatten().collect(), policies.into_iter().flatten().collect());
+            tokio::try_join!(try_join_all(own.iter().map(account)), try_join_all(targets.map(policy)))?;
+        let mut inventory = locked(&self.inventory);
+        inventory.accounts = accounts.into_iter().flatten().collect();
+        inventory.policies = policies.into_iter().flatten().collect();
         Ok(())
     }
 
-    fn roles_in<'p>(&self, policy: &'p Value) -> Vec<&'p str> {
-        let has_member =
-            |binding: &&Value| binding["condition"].is_null() && binding["members"].texts().contains(&&*self.member());
-        policy.each("/bindings").filter(has_member).map(|binding| binding.text("/role")).collect()
+    /// Returns the roles that the control planes' account has without a condition.
+    fn roles_in<'p>(&self, policy: &'p Policy) -> Vec<&'p str> {
+        let member = self.member();
+        let bindings = policy.bindings.iter().filter(|it| it.condition.is_none() && it.members.contains(&member));
+        bindings.map(|binding| binding.role.as_str()).collect()
     }
 
     /// Gives the control planes' account these roles and no others, and leaves everybody else's as they are.
-    async fn set_roles(&self, on: &str, roles: &[&str]) -> Result<()> {
+    async fn set_roles(&self, target: &PolicyTarget, roles: &[&str]) -> Result<()> {
+        let member = self.member();
         let attempt = async || {
-            let mut policy = self.policy(on).await?;
-            let (mut bindings, member): (Vec<_>, _) = (policy.each("/bindings").cloned().collect(), self.member());
+            let mut policy = self.get_policy(target).await?;
+            let mut bindings = policy.bindings.clone();
             for binding in &mut bindings {
-                binding["members"] = binding["members"].texts().into_iter().filter(|it| *it != member).collect();
+                binding.members.retain(|other| *other != member);
             }
-            bindings.retain(|binding| binding.each("/members").next().is_some());
+            bindings.retain(|binding| !binding.members.is_empty());
             for role in roles {
-                match bindings.iter_mut().find(|it| it["role"] == *role && it["condition"].is_null()) {
-                    Some(binding) => {
-                        binding["members"] = binding["members"].texts().into_iter().chain([&*member]).collect()
-                    }
-                    None => bindings.push(json!({"role": role, "members": [member]})),
+                match bindings.iter_mut().find(|binding| binding.role == *role && binding.condition.is_none()) {
+                    Some(binding) => binding.members.push(member.clone()),
+                    None => bindings.push(Binding::new().set_role(*role).set_members([&member])),
                 }
             }
-            if !policy.each("/bindings").eq(&bindings) {
-                policy["bindings"] = bindings.into();
-                let request = json!({"resource": self.resource_name(on), "policy": policy});
-                policy = if on == PROJECT {
-                    self.api.set_project_policy(request)
-                } else {
-                    self.api.set_account_policy(request)
-                }
-                .await?;
+            if policy.bindings != bindings {
+                policy.bindings = bindings;
+                policy = self.set_policy(target, &policy).await?;
             }
-            locked(&self.seen).policies.insert(on.into(), policy);
+            locked(&self.inventory).policies.insert(target.clone(), policy);
             Ok(())
         };
         // Someone else wrote the policy meanwhile, or the account is too new to be known everywhere.
-        let may_pass = |error: &anyhow::Error, spent| match status(error) {
+        let is_retryable = |error: &anyhow::Error, _| match status(error) {
             Some(409) => true,
             Some(404) => !roles.is_empty(),
-            _ => is_early(error, spent),
+            _ => is_not_ready(error),
         };
-        insist(PATIENCE, attempt, may_pass).await
+        insist(RETRY_TIMEOUT, attempt, is_retryable).await
     }
 
-    fn grant_outline(&self, on: &str) -> Outline {
-        let (name, title) = if on == PROJECT { ("project", "the project") } else { (on, on) };
-        let outline = Outline::new(
-            Id::new("gcp-grant", name),
-            LANE,
-            format!("control planes' roles on {title}"),
-            Stage::Infrastructure,
-        );
-        let accounts = [self.own_account(true)].into_iter().chain((on == self.own_account(false)).then(|| on.into()));
-        outline.needs(accounts.map(|email| account_id(&email)))
+    fn grant_outline(&self, target: &PolicyTarget) -> Outline {
+        let (name, title) = match target {
+            PolicyTarget::Project => ("project", "the project"),
+            PolicyTarget::Account(email) => (email.as_str(), email.as_str()),
+        };
+        let mut needs = vec![account_id(&self.own_account(true))];
+        if name == self.own_account(false) {
+            needs.push(account_id(name));
+        }
+        let title = format!("control planes' roles on {title}");
+        Outline::new(Id::new("gcp-grant", name), LANE, title, Stage::Infrastructure).needs(needs)
     }
 
-    /// The accounts and the roles that bear the cluster's mark.
+    /// Returns the accounts that have the cluster's tag, and the roles that the control planes' account holds.
     pub(crate) fn identities(&self) -> Vec<Outline> {
-        let seen = locked(&self.seen);
-        let accounts = seen.accounts.iter().filter(|(_, it)| self.owns(it)).map(|(email, _)| account_outline(email));
-        let grants = seen.policies.iter().filter(|(_, policy)| !self.roles_in(policy).is_empty());
-        accounts.chain(grants.map(|(on, _)| self.grant_outline(on))).collect()
+        let inventory = locked(&self.inventory);
+        let accounts = inventory.accounts.iter().filter(|(_, account)| self.owns_account(account));
+        let grants = inventory.policies.iter().filter(|(_, policy)| !self.roles_in(policy).is_empty());
+        accounts
+            .map(|(email, _)| account_outline(email))
+            .chain(grants.map(|(target, _)| self.grant_outline(target)))
+            .collect()
+    }
+
+    async fn delete_account_if_owned(&self, email: &str) -> Result<()> {
+        if !self.owns_account(&self.get_account(email).await?) {
+            return Ok(());
+        }
+        let delete = || async {
+            let request = self.api.clients.iam().await?.delete_service_account();
+            Ok(request.set_name(self.account_name(email)).send().await?)
+        };
+        with_retries(delete).await
     }
 
     pub(crate) async fn delete_identity(&self, id: &Id) -> Result<()> {
         let outcome = match id.parts() {
-            ("gcp-grant", on) => self.set_roles(if on == "project" { PROJECT } else { on }, &[]).await,
-            ("gcp-account", email) if self.account(email).await?.is_some_and(|account| self.owns(&account)) => {
-                self.api.delete_account(json!({"name": self.resource_name(email)})).await.map(drop)
-            }
-            ("gcp-account", _) => Ok(()),
+            ("gcp-grant", "project") => self.set_roles(&PolicyTarget::Project, &[]).await,
+            ("gcp-grant", email) => self.set_roles(&PolicyTarget::Account(email.into()), &[]).await,
+            ("gcp-account", email) => self.delete_account_if_owned(email).await,
             _ => bail!("{id} is not seatrial's to delete"),
         };
         unless_missing(outcome).map(drop)
     }
 }
 
-struct Account(Arc<Gcp>, String);
+/// A user who may not read an account or a policy has not made it. Preflight reports the permission if it is needed.
+fn if_visible<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(status(&error), Some(403 | 404)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+struct Account {
+    gcp: Arc<Gcp>,
+    email: String,
+}
 
 #[async_trait]
 impl Resource for Account {
     fn outline(&self) -> Outline {
-        account_outline(&self.1)
+        account_outline(&self.email)
     }
 
     async fn observe(&self) -> Result<Found> {
-        match locked(&self.0.seen).accounts.get(&self.1) {
-            Some(account) if !self.0.owns(account) => Err(in_the_way(&format!("the service account {}", self.1))),
+        let Self { gcp, email } = self;
+        match locked(&gcp.inventory).accounts.get(email) {
+            Some(account) if !gcp.owns_account(account) => Err(in_the_way(&format!("the service account {email}"))),
             found => Ok(Found::present_if(found.is_some())),
         }
     }
 
     async fn apply(&self) -> Result<()> {
-        let Self(gcp, email) = self;
-        let account =
-            json!({"displayName": format!("Nodes of {}", gcp.cloud.cluster_id), "description": gcp.mark(email)});
-        let request = json!({"name": gcp.resource_name(PROJECT), "account_id": email.split('@').next(), "service_account": account});
-        let account = match gcp.api.create_account(request).await {
+        let Self { gcp, email } = self;
+        let id = email.split('@').next().unwrap_or_default();
+        let wanted = ServiceAccount::new()
+            .set_display_name(format!("Nodes of {}", gcp.cloud.cluster_id))
+            .set_description(gcp.owner_tag(email));
+        let create = || async {
+            let request = gcp.api.clients.iam().await?.create_service_account().set_name(gcp.project_name());
+            Ok(request.set_account_id(id).set_service_account(wanted.clone()).send().await?)
+        };
+        let account = match with_retries(create).await {
             // The first try's reply was lost.
             Err(error) if status(&error) == Some(409) => {
-                let get = || gcp.api.get_account(json!({"name": gcp.resource_name(email)}));
-                insist(PATIENCE, get, |error, _| status(error) == Some(404)).await?
+                insist(RETRY_TIMEOUT, || gcp.get_account(email), |error, _| status(error) == Some(404)).await?
             }
             other => other?,
         };
-        locked(&gcp.seen).accounts.insert(email.clone(), account);
+        locked(&gcp.inventory).accounts.insert(email.clone(), account);
         self.observe().await.map(drop)
     }
 }
 
 /// The control planes' roles on the project, or on an account.
-struct Grant(Arc<Gcp>, String);
+struct Grant {
+    gcp: Arc<Gcp>,
+    target: PolicyTarget,
+}
 
 impl Grant {
     fn roles(&self) -> &'static [&'static str] {
-        if self.1 == PROJECT { &PROJECT_ROLES } else { &ACCOUNT_ROLES }
+        match self.target {
+            PolicyTarget::Project => &PROJECT_ROLES,
+            PolicyTarget::Account(_) => &ACCOUNT_ROLES,
+        }
     }
 }
 
 #[async_trait]
 impl Resource for Grant {
     fn outline(&self) -> Outline {
-        self.0.grant_outline(&self.1)
+        self.gcp.grant_outline(&self.target)
     }
 
     async fn observe(&self) -> Result<Found> {
-        let seen = locked(&self.0.seen);
-        let held = seen.policies.get(&self.1).map(|policy| self.0.roles_in(policy)).unwrap_or_default();
+        let inventory = locked(&self.gcp.inventory);
+        let held = inventory.policies.get(&self.target).map(|policy| self.gcp.roles_in(policy)).unwrap_or_default();
         Ok(Found::present_if(self.roles().iter().all(|role| held.contains(role))))
     }
 
     async fn apply(&self) -> Result<()> {
-        self.0.set_roles(&self.1, self.roles()).await
+        self.gcp.set_roles(&self.target, self.roles()).await
     }
 }

@@ -1,508 +1,254 @@
-//! Google's clients, spoken to in the JSON of the REST reference, with retries that never make a second of anything.
+//! Compute Engine's API, with paging, waits for operations, and retries that never create a duplicate.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use futures::future::BoxFuture;
-use google_cloud_auth::credentials::{self, Credentials};
-use google_cloud_compute_v1::{client, model};
-use google_cloud_gax::retry_policy::NeverRetry;
-use seatrial_base::{Failure, Stage};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use google_cloud_compute_v1::model::{self, Operation, operation};
 use seatrial_check::cloud::Cloud;
-use seatrial_cloud::{Json, insist};
-use seatrial_engine::Id;
-use seatrial_render::paths::METADATA_ADDRESS;
-use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use seatrial_cloud::insist;
 
-use crate::last;
+use crate::clients::{Clients, Login};
+use crate::error::{ApiError, RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
+use crate::kinds::{Key, Kind, Scope};
+use crate::object::{Object, linked_name, name_in, text};
 
-/// An operation's `wait` answers within two minutes.
-const ATTEMPT: Duration = Duration::from_secs(150);
-/// A new service account is unknown elsewhere for about a minute, and what was just deleted stays in use for a while.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
-const OPERATION: Duration = Duration::from_secs(1800);
-
-#[derive(Clone, Copy)]
-pub enum Login {
-    /// Google's application default credentials.
-    User,
-    /// The account of the instance that this runs on.
-    Instance,
-}
-
-/// Google's no, to a request or in a finished operation.
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    pub status: u16,
-    /// In lower case, without `_`.
-    reasons: String,
-    pub message: String,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Refusal {}
-
-impl Refusal {
-    fn new(status: u16, details: &Value, message: String) -> Self {
-        Self { status, reasons: details.texts().join(" ").to_lowercase().replace('_', ""), message }
-    }
-
-    pub fn is(&self, reason: &str) -> bool {
-        self.reasons.contains(reason)
-    }
-
-    /// The request may or may not have arrived, so it is sent again under the same id.
-    fn is_passing(&self) -> bool {
-        self.status == 429 || self.status >= 500 || self.is("ratelimitexceeded")
-    }
-
-    /// The request was refused for now, so it is made anew.
-    fn is_early(&self) -> bool {
-        let message = self.message.to_lowercase();
-        let lacks_account =
-            self.status == 400 && message.contains("service account") && message.contains("does not exist");
-        self.is("resourcenotready")
-            || self.is("resourceinusebyanother")
-            || self.is("ratelimitexceeded")
-            || lacks_account
-    }
-}
-
-pub(crate) fn status(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.status)
-}
-
-pub(crate) fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if status(&error) == Some(404) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-pub(crate) fn is_early(error: &anyhow::Error, _: Duration) -> bool {
-    error.downcast_ref::<Refusal>().is_some_and(Refusal::is_early)
-}
-
-fn interpret(error: google_cloud_gax::error::Error) -> anyhow::Error {
-    match (error.http_status_code(), error.status()) {
-        (Some(code), Some(status)) => Refusal::new(code, &json!(status.details), status.message.clone()).into(),
-        (Some(code), None) => {
-            Refusal::new(code, &Value::Null, format!("Google's API answered with the status {code}")).into()
-        }
-        _ if error.is_authentication() => no_credentials(&anyhow::Error::from(error)).into(),
-        _ => error.into(),
-    }
-}
-
-fn no_credentials(error: &anyhow::Error) -> Failure {
-    Failure::new(Stage::Infrastructure, format!("there are no credentials for GCP that work: {}", error.root_cause()))
-        .help(
-            "run `gcloud auth application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS; \
-             with neither, the metadata server is asked",
-        )
-}
-
-/// Declares each call as a method that takes the named parameters and gives the reply, and keeps one client for each service.
-macro_rules! services {
-    ($($field:ident: $client:ty = $endpoint:literal { $($name:ident = $method:ident($request:ty, $($parameter:ident)*)),* $(,)? })*) => {
-        #[derive(Default)]
-        struct Clients { $($field: OnceCell<$client>),* }
-
-        impl Api {$($(
-            pub fn $name(&self, mut parameters: Value) -> BoxFuture<'_, Result<Value>> {
-                Box::pin(async move {
-                    let build = async || {
-                        let builder = <$client>::builder().with_credentials(self.credentials().await?);
-                        let builder = builder.with_retry_policy(NeverRetry).with_attempt_timeout(ATTEMPT);
-                        let builder = self.cloud.endpoint($endpoint).into_iter().fold(builder, |it, url| it.with_endpoint(url));
-                        anyhow::Ok(builder.build().await?)
-                    };
-                    let (client, mut request) = (self.clients.$field.get_or_try_init(build).await?, <$request>::default());
-                    $(request.$parameter = serde_json::from_value::<Option<_>>(parameters[stringify!($parameter)].take())?.unwrap_or_default();)*
-                    let attempt = || -> BoxFuture<'_, Result<Value>> {
-                        let sent = client.$method().with_request(request.clone()).send();
-                        Box::pin(async { Ok(serde_json::to_value(sent.await.map_err(interpret)?)?) })
-                    };
-                    repeat(&attempt).await
-                })
-            }
-        )*)*}
-    };
-}
-
-async fn repeat<'a>(attempt: &(dyn Fn() -> BoxFuture<'a, Result<Value>> + Sync)) -> Result<Value> {
-    let may_pass = |error: &anyhow::Error, spent: Duration| match error.downcast_ref::<google_cloud_gax::error::Error>()
-    {
-        // A wrong address must not take minutes to show.
-        Some(error) if error.is_connect() => spent < Duration::from_secs(3),
-        Some(error) => error.is_io() || error.is_timeout() || error.is_transport(),
-        None => error.downcast_ref::<Refusal>().is_some_and(Refusal::is_passing),
-    };
-    insist(PATIENCE, attempt, may_pass).await
-}
-
-/// Declares the kinds of resources, in an order in which each refers only to earlier ones, and their four calls.
-macro_rules! kinds {
-    ($($kind:ident $title:literal $scope:ident($($place:ident)*) $plural:literal $parameter:ident
-       $module:ident $client:ident [$get:ident $list:ident $insert:ident $delete:ident] {$($more:tt)*};)*
-     + $($others:tt)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub(crate) enum Kind { $($kind),* }
-
-        impl Kind {
-            pub const ALL: &[Self] = &[$(Self::$kind),*];
-
-            /// What it is called, where it lives, and its names in a path and in a request.
-            fn traits(self) -> (&'static str, Scope, &'static str, &'static str) {
-                match self { $(Self::$kind => ($title, Scope::$scope, $plural, stringify!($parameter))),* }
-            }
-
-            /// Get, list, insert and delete.
-            fn calls(self) -> [Call; 4] {
-                match self { $(Self::$kind => [Api::$get, Api::$list, Api::$insert, Api::$delete]),* }
-            }
-        }
-
-        services! {
-            $($module: client::$client = "compute" {
-                $get = get(model::$module::GetRequest, $($place)* $parameter),
-                $list = list(model::$module::ListRequest, $($place)* filter page_token),
-                $insert = insert(model::$module::InsertRequest, $($place)* request_id body),
-                $delete = delete(model::$module::DeleteRequest, $($place)* $parameter request_id),
-                $($more)*
-            })*
-            $($others)*
-        }
-    };
-}
-
-pub(crate) type Call = for<'a> fn(&'a Api, Value) -> BoxFuture<'a, Result<Value>>;
-
-#[derive(PartialEq)]
-enum Scope {
-    Global,
-    Region,
-    Zone,
-}
-
-use google_cloud_iam_admin_v1 as admin;
-use google_cloud_iam_v1::model as iam;
-
-kinds! {
-    Network "network" Global(project) "networks" network
-        networks Networks [get_network list_networks insert_network delete_network] {};
-    Subnet "subnet" Region(project region) "subnetworks" subnetwork
-        subnetworks Subnetworks [get_subnet list_subnets insert_subnet delete_subnet] {};
-    Firewall "firewall rule" Global(project) "firewalls" firewall
-        firewalls Firewalls [get_firewall list_firewalls insert_firewall delete_firewall] {
-        update_firewall = update(model::firewalls::UpdateRequest, project firewall request_id body)
-    };
-    Router "router" Region(project region) "routers" router
-        routers Routers [get_router list_routers insert_router delete_router] {};
-    Address "address" Region(project region) "addresses" address
-        addresses Addresses [get_address list_addresses insert_address delete_address] {
-        label_address = set_labels(model::addresses::SetLabelsRequest, project region resource request_id body)
-    };
-    Check "health check" Region(project region) "healthChecks" health_check
-        region_health_checks RegionHealthChecks [get_check list_checks insert_check delete_check] {};
-    GlobalCheck "health check" Global(project) "healthChecks" health_check
-        health_checks HealthChecks [get_global_check list_global_checks insert_global_check delete_global_check] {};
-    HttpCheck "health check" Global(project) "httpHealthChecks" http_health_check
-        http_health_checks HttpHealthChecks [get_http_check list_http_checks insert_http_check delete_http_check] {};
-    Disk "disk" Zone(project zone) "disks" disk
-        disks Disks [get_disk list_disks insert_disk delete_disk] {};
-    Instance "instance" Zone(project zone) "instances" instance
-        instances Instances [get_instance list_instances insert_instance delete_instance] {
-        start_instance = start(model::instances::StartRequest, project zone instance request_id),
-        guest_attributes = get_guest_attributes(model::instances::GetGuestAttributesRequest, project zone instance query_path)
-    };
-    Group "instance group" Zone(project zone) "instanceGroups" instance_group
-        instance_groups InstanceGroups [get_group list_groups insert_group delete_group] {
-        add_members = add_instances(model::instance_groups::AddInstancesRequest, project zone instance_group request_id body),
-        list_members = list_instances(model::instance_groups::ListInstancesRequest, project zone instance_group page_token body)
-    };
-    Backend "backend service" Region(project region) "backendServices" backend_service
-        region_backend_services RegionBackendServices [get_backend list_backends insert_backend delete_backend] {
-        update_backend = update(model::region_backend_services::UpdateRequest, project region backend_service request_id body)
-    };
-    TargetPool "target pool" Region(project region) "targetPools" target_pool
-        target_pools TargetPools [get_target_pool list_target_pools insert_target_pool delete_target_pool] {};
-    Rule "forwarding rule" Region(project region) "forwardingRules" forwarding_rule
-        forwarding_rules ForwardingRules [get_rule list_rules insert_rule delete_rule] {
-        label_rule = set_labels(model::forwarding_rules::SetLabelsRequest, project region resource request_id body)
-    };
-    Route "route" Global(project) "routes" route
-        routes Routes [get_route list_routes insert_route delete_route] {};
-
-    +
-    projects: client::Projects = "compute" { get_project = get(model::projects::GetRequest, project) }
-    regions: client::Regions = "compute" { get_region = get(model::regions::GetRequest, project region) }
-    machine_types: client::MachineTypes = "compute" { get_machine_type = get(model::machine_types::GetRequest, project zone machine_type) }
-    accelerators: client::AcceleratorTypes = "compute" { get_accelerator = get(model::accelerator_types::GetRequest, project zone accelerator_type) }
-    images: client::Images = "compute" {
-        get_image = get(model::images::GetRequest, project image),
-        get_image_family = get_from_family(model::images::GetFromFamilyRequest, project family)
-    }
-    global_operations: client::GlobalOperations = "compute" { wait_global = wait(model::global_operations::WaitRequest, project operation) }
-    region_operations: client::RegionOperations = "compute" { wait_in_region = wait(model::region_operations::WaitRequest, project region operation) }
-    zone_operations: client::ZoneOperations = "compute" { wait_in_zone = wait(model::zone_operations::WaitRequest, project zone operation) }
-    accounts: admin::client::Iam = "iam" {
-        get_account = get_service_account(admin::model::GetServiceAccountRequest, name),
-        create_account = create_service_account(admin::model::CreateServiceAccountRequest, name account_id service_account),
-        delete_account = delete_service_account(admin::model::DeleteServiceAccountRequest, name),
-        get_account_policy = get_iam_policy(iam::GetIamPolicyRequest, resource options),
-        set_account_policy = set_iam_policy(iam::SetIamPolicyRequest, resource policy)
-    }
-    manager: google_cloud_resourcemanager_v3::client::Projects = "cloudresourcemanager" {
-        get_project_policy = get_iam_policy(iam::GetIamPolicyRequest, resource options),
-        set_project_policy = set_iam_policy(iam::SetIamPolicyRequest, resource policy),
-        test_permissions = test_iam_permissions(iam::TestIamPermissionsRequest, resource permissions)
-    }
-}
-
-/// One resource of the project.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Key {
-    pub kind: Kind,
-    /// Empty unless its kind is zonal.
-    pub zone: String,
-    pub name: String,
-}
-
-impl Kind {
-    pub fn is_zonal(self) -> bool {
-        self.traits().1 == Scope::Zone
-    }
-
-    /// Ledgers store these, so they must never change.
-    fn id_kind(self) -> &'static str {
-        match self {
-            Self::Network => "gcp-network",
-            Self::Subnet => "gcp-subnet",
-            Self::Firewall => "gcp-firewall",
-            Self::Router => "gcp-router",
-            Self::Address => "gcp-address",
-            Self::Check => "gcp-check",
-            Self::GlobalCheck => "gcp-globalcheck",
-            Self::HttpCheck => "gcp-httpcheck",
-            Self::Disk => "gcp-disk",
-            Self::Instance => "gcp-instance",
-            Self::Group => "gcp-group",
-            Self::Backend => "gcp-backend",
-            Self::TargetPool => "gcp-targetpool",
-            Self::Rule => "gcp-rule",
-            Self::Route => "gcp-route",
-        }
-    }
-}
-
-impl Key {
-    pub fn new(kind: Kind, zone: &str, name: &str) -> Self {
-        Self { kind, zone: zone.into(), name: name.into() }
-    }
-
-    pub fn id(&self) -> Id {
-        Id::new(self.kind.id_kind(), format!("{}/{}", self.zone, self.name).trim_start_matches('/'))
-    }
-
-    pub fn of(id: &Id) -> Option<Self> {
-        let (kind, place) = id.parts();
-        let (zone, name) = place.split_once('/').unwrap_or(("", place));
-        Some(Self::new(*Kind::ALL.iter().find(|it| it.id_kind() == kind)?, zone, name))
-    }
-
-    pub fn title(&self) -> String {
-        format!("{} {}", self.kind.traits().0, self.name)
-    }
-}
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub(crate) struct Api {
-    cloud: Cloud,
-    project: String,
-    login: Login,
-    credentials: OnceCell<Credentials>,
-    clients: Clients,
+    pub clients: Clients,
+    pub project: String,
+    pub region: String,
 }
 
 impl Api {
     pub fn new(cloud: &Cloud, project: &str, login: Login) -> Self {
-        Self {
-            cloud: cloud.clone(),
-            project: project.into(),
-            login,
-            credentials: OnceCell::new(),
-            clients: Clients::default(),
-        }
+        Self { clients: Clients::new(cloud, login), project: project.into(), region: cloud.region().into() }
     }
 
-    async fn credentials(&self) -> Result<Credentials> {
-        let build = async || match self.login {
-            Login::User => {
-                let scopes = ["https://www.googleapis.com/auth/cloud-platform"];
-                let found = credentials::Builder::default().with_scopes(scopes).build()?;
-                // A client would take half a minute to learn that there is no metadata server either.
-                found.headers(Default::default()).await?;
-                anyhow::Ok(found)
-            }
-            Login::Instance => {
-                Ok(credentials::mds::Builder::default().with_endpoint(format!("http://{METADATA_ADDRESS}")).build()?)
-            }
-        };
-        Ok(self.credentials.get_or_try_init(build).await.map_err(|error| no_credentials(&error))?.clone())
-    }
-
-    /// The link by which others refer to a resource, from `projects/` on.
+    /// Returns the link by which other resources refer to this one, from `projects/` on.
     pub fn link(&self, key: &Key) -> String {
-        let (_, scope, plural, _) = key.kind.traits();
-        let scope = match scope {
+        let scope = match key.kind.scope() {
             Scope::Global => "global".into(),
-            Scope::Region => format!("regions/{}", self.cloud.region()),
+            Scope::Region => format!("regions/{}", self.region),
             Scope::Zone => format!("zones/{}", key.zone),
         };
-        format!("projects/{}/{scope}/{plural}/{}", self.project, key.name)
+        format!("projects/{}/{scope}/{}/{}", self.project, key.kind.collection(), key.name)
     }
 
-    /// A request about a resource. Each call reads only the parameters that it has.
-    pub fn about(&self, key: &Key, mut more: Value) -> Value {
-        for (parameter, value) in [("project", &*self.project), ("region", self.cloud.region()), ("zone", &key.zone)] {
-            more[parameter] = value.into();
-        }
-        more[key.kind.traits().3] = key.name.as_str().into();
-        more
+    pub async fn get_project(&self) -> Result<Option<model::Project>> {
+        let get = || async { Ok(self.clients.projects().await?.get().set_project(&self.project).send().await?) };
+        unless_missing(with_retries(get).await)
     }
 
-    pub async fn project(&self) -> Result<Option<Value>> {
-        unless_missing(self.get_project(json!({"project": self.project})).await)
+    pub async fn get_region(&self) -> Result<Option<model::Region>> {
+        let get = || async {
+            let request = self.clients.regions().await?.get().set_project(&self.project);
+            Ok(request.set_region(&self.region).send().await?)
+        };
+        unless_missing(with_retries(get).await)
     }
 
-    pub async fn region(&self) -> Result<Option<Value>> {
-        unless_missing(self.get_region(json!({"project": self.project, "region": self.cloud.region()})).await)
+    pub async fn get_machine_type(&self, zone: &str, name: &str) -> Result<Option<model::MachineType>> {
+        let get = || async {
+            let request = self.clients.machine_types().await?.get().set_project(&self.project).set_zone(zone);
+            Ok(request.set_machine_type(name).send().await?)
+        };
+        unless_missing(with_retries(get).await)
     }
 
-    pub async fn get(&self, key: &Key) -> Result<Option<Value>> {
-        unless_missing(key.kind.calls()[0](self, self.about(key, json!({}))).await)
+    pub async fn get_accelerator_type(&self, zone: &str, name: &str) -> Result<Option<model::AcceleratorType>> {
+        let get = || async {
+            let request = self.clients.accelerator_types().await?.get().set_project(&self.project).set_zone(zone);
+            Ok(request.set_accelerator_type(name).send().await?)
+        };
+        unless_missing(with_retries(get).await)
     }
 
-    pub async fn list(&self, kind: Kind, zone: &str, filter: Option<&str>) -> Result<Vec<Value>> {
-        self.pages(kind.calls()[1], self.about(&Key::new(kind, zone, ""), json!({"filter": filter}))).await
+    /// `link` starts with `projects/`, and names an image or a family of images.
+    pub async fn get_image(&self, link: &str) -> Result<Option<model::Image>> {
+        let project = link.split('/').nth(1).unwrap_or_default();
+        let name = name_in(link);
+        let get = || async {
+            let images = self.clients.images().await?;
+            if link.contains("/family/") {
+                Ok(images.get_from_family().set_project(project).set_family(name).send().await?)
+            } else {
+                Ok(images.get().set_project(project).set_image(name).send().await?)
+            }
+        };
+        unless_missing(with_retries(get).await)
     }
 
-    pub async fn members(&self, group: &Key) -> Result<Vec<String>> {
-        let members = unless_missing(self.pages(Self::list_members, self.about(group, json!({"body": {}}))).await)?;
-        Ok(members.iter().flatten().map(|member| last(member.text("/instance")).into()).collect())
+    pub async fn get(&self, key: &Key) -> Result<Option<Object>> {
+        unless_missing(with_retries(|| self.send_get(key)).await)
     }
 
-    /// A page can be empty and still not be the last.
-    async fn pages(&self, call: Call, mut request: Value) -> Result<Vec<Value>> {
-        let mut all = Vec::new();
+    /// A page can be empty and still not be the last, so only the token says when to stop.
+    pub async fn list(&self, kind: Kind, zone: &str, filter: Option<&str>) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        let mut token = None;
         loop {
-            let page = call(self, request.clone()).await?;
-            all.extend(page.each("/items").cloned());
-            match page.text("/nextPageToken") {
-                "" => return Ok(all),
-                token => request["page_token"] = token.into(),
+            let page = with_retries(|| self.send_list(kind, zone, filter, token.as_deref())).await?;
+            objects.extend(page.items);
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(objects);
             }
         }
     }
 
-    /// Returns whether it made it, or found its name taken.
-    pub async fn insert(&self, key: &Key, body: &Value) -> Result<bool> {
-        match self.change(key.kind.calls()[2], key, json!({"body": body})).await {
-            Err(error) if status(&error) == Some(409) => Ok(false),
-            other => other.map(|()| true),
+    /// A name that is taken is no error, since an earlier run may have taken it. The caller checks the owner.
+    pub async fn insert(&self, key: &Key, object: &Object) -> Result<()> {
+        match self.run_operation(|request_id| self.send_insert(key, object, request_id)).await {
+            Err(error) if status(&error) == Some(409) => Ok(()),
+            other => other,
         }
     }
 
     pub async fn delete(&self, key: &Key) -> Result<()> {
-        unless_missing(self.change(key.kind.calls()[3], key, json!({})).await).map(drop)
+        unless_missing(self.run_operation(|request_id| self.send_delete(key, request_id)).await).map(drop)
     }
 
-    /// Makes a call that starts an operation, and waits for that to succeed.
-    pub async fn change(&self, call: Call, key: &Key, more: Value) -> Result<()> {
-        let attempt = || {
-            let mut request = self.about(key, more.clone());
-            request["request_id"] = uuid::Uuid::new_v4().to_string().into();
-            async move { self.finish(call(self, request).await?).await }
+    pub async fn update_firewall(&self, firewall: &model::Firewall) -> Result<()> {
+        let update = |request_id: String| async {
+            let request = self.clients.firewalls().await?.update().set_project(&self.project);
+            let request = request.set_firewall(text(&firewall.name)).set_body(firewall.clone());
+            Ok(request.set_request_id(request_id).send().await?)
         };
-        insist(PATIENCE, attempt, is_early).await
+        self.run_operation(update).await
     }
 
-    async fn finish(&self, mut operation: Value) -> Result<()> {
-        let began = Instant::now();
-        while operation["status"] != "DONE" {
-            let (zone, region) = (last(operation.text("/zone")), last(operation.text("/region")));
-            let wait: Call = match (zone, region) {
-                ("", "") => Self::wait_global,
-                ("", _) => Self::wait_in_region,
-                _ => Self::wait_in_zone,
+    pub async fn update_backend_service(&self, service: &model::BackendService) -> Result<()> {
+        let update = |request_id: String| async {
+            let request = self.clients.backend_services().await?.update().set_project(&self.project);
+            let request = request.set_region(&self.region).set_backend_service(text(&service.name));
+            Ok(request.set_body(service.clone()).set_request_id(request_id).send().await?)
+        };
+        self.run_operation(update).await
+    }
+
+    pub async fn set_labels(&self, key: &Key, labels: &model::RegionSetLabelsRequest) -> Result<()> {
+        let Self { clients, project, region } = self;
+        let set = |request_id: String| async {
+            match key.kind {
+                Kind::Address => {
+                    let request = clients.addresses().await?.set_labels().set_project(project).set_region(region);
+                    let request = request.set_resource(&key.name).set_body(labels.clone());
+                    Ok(request.set_request_id(request_id).send().await?)
+                }
+                Kind::Rule => {
+                    let request =
+                        clients.forwarding_rules().await?.set_labels().set_project(project).set_region(region);
+                    let request = request.set_resource(&key.name).set_body(labels.clone());
+                    Ok(request.set_request_id(request_id).send().await?)
+                }
+                _ => bail!("seatrial does not label the {}", key.title()),
+            }
+        };
+        self.run_operation(set).await
+    }
+
+    pub async fn start_instance(&self, key: &Key) -> Result<()> {
+        let start = |request_id: String| async {
+            let request = self.clients.instances().await?.start().set_project(&self.project).set_zone(&key.zone);
+            Ok(request.set_instance(&key.name).set_request_id(request_id).send().await?)
+        };
+        self.run_operation(start).await
+    }
+
+    /// The list is empty until the instance has published something under `path`.
+    pub async fn guest_attributes(&self, key: &Key, path: &str) -> Result<Vec<model::GuestAttributesEntry>> {
+        let get = || async {
+            let request = self.clients.instances().await?.get_guest_attributes().set_project(&self.project);
+            Ok(request.set_zone(&key.zone).set_instance(&key.name).set_query_path(path).send().await?)
+        };
+        let attributes = unless_missing(with_retries(get).await)?;
+        Ok(attributes.and_then(|attributes| attributes.query_value).unwrap_or_default().items)
+    }
+
+    /// Returns the names of the instances in a group. A group that does not exist has none.
+    pub async fn members(&self, group: &Key) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let mut token = None;
+        loop {
+            let list = || async {
+                let request = self.clients.instance_groups().await?.list_instances().set_project(&self.project);
+                let request = request.set_zone(&group.zone).set_instance_group(&group.name);
+                let request = request.set_body(model::InstanceGroupsListInstancesRequest::new());
+                Ok(request.set_or_clear_page_token(token.as_deref()).send().await?)
             };
-            let request =
-                json!({"project": self.project, "zone": zone, "region": region, "operation": operation["name"]});
-            anyhow::ensure!(
-                began.elapsed() < OPERATION,
-                "the operation {} has not ended in 30 minutes",
-                operation["name"]
-            );
-            // It may answer at once, so the next call keeps its distance.
+            let Some(page) = unless_missing(with_retries(list).await)? else { return Ok(Vec::new()) };
+            names.extend(page.items.iter().map(|member| linked_name(&member.instance).to_owned()));
+            token = page.next_page_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(names);
+            }
+        }
+    }
+
+    pub async fn add_member(&self, group: &Key, instance: &Key) -> Result<()> {
+        let member = model::InstanceReference::new().set_instance(self.link(instance));
+        let body = model::InstanceGroupsAddInstancesRequest::new().set_instances([member]);
+        let add = |request_id: String| async {
+            let request = self.clients.instance_groups().await?.add_instances().set_project(&self.project);
+            let request = request.set_zone(&group.zone).set_instance_group(&group.name).set_body(body.clone());
+            Ok(request.set_request_id(request_id).send().await?)
+        };
+        self.run_operation(add).await
+    }
+
+    /// Starts an operation and waits for it to succeed. `start` gets the request id, by which Google drops duplicates.
+    async fn run_operation<F>(&self, start: impl Fn(String) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Operation>> + Send,
+    {
+        let attempt = || async {
+            let request_id = uuid::Uuid::new_v4().to_string();
+            let operation = with_retries(|| start(request_id.clone())).await?;
+            self.wait_for(operation).await
+        };
+        insist(RETRY_TIMEOUT, attempt, |error, _| is_not_ready(error)).await
+    }
+
+    async fn wait_for(&self, mut operation: Operation) -> Result<()> {
+        let is_done = |operation: &Operation| operation.status == Some(operation::Status::Done);
+        let began = Instant::now();
+        while !is_done(&operation) {
+            let name = text(&operation.name);
+            ensure!(began.elapsed() < OPERATION_TIMEOUT, "the operation \"{name}\" has not ended in 30 minutes");
+            // `wait` may answer at once, so there is a least time between two calls.
             let pause =
                 tokio::time::sleep(Duration::from_millis(50) + began.elapsed().min(Duration::from_secs(20)) / 10);
-            operation = wait(self, request)
-                .await
-                .map_err(|error| anyhow::anyhow!("{error:#}"))
-                .context("its outcome is unknown")?;
-            if operation["status"] != "DONE" {
+            // The error loses its status here, so that no caller takes a failed wait for a failed operation.
+            let waited = with_retries(|| self.send_wait(&operation)).await.map_err(|error| anyhow!("{error:#}"));
+            operation = waited.context("its outcome is unknown")?;
+            if !is_done(&operation) {
                 pause.await;
             }
         }
-        // A failed operation is a successful reply.
-        if serde_json::from_value::<model::Operation>(operation.clone())?.to_result().is_ok() {
-            return Ok(());
+        // A failed operation comes in a successful reply.
+        match operation.clone().to_result() {
+            Ok(_) => Ok(()),
+            Err(_) => Err(ApiError::of_failed_operation(&operation).into()),
         }
-        let messages: Vec<_> = operation.each("/error/errors").map(|error| error.text("/message")).collect();
-        let message = if messages.is_empty() { operation.text("/httpErrorMessage").into() } else { messages.join(" ") };
-        let codes = operation.each("/error/errors").map(|error| error["code"].clone()).collect();
-        Err(Refusal::new(operation["httpErrorStatusCode"].as_u64().unwrap_or(400) as u16, &codes, message).into())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ids_are_those_that_released_ledgers_hold() {
-        let stored = [
-            "gcp-network/a",
-            "gcp-subnet/a",
-            "gcp-firewall/a",
-            "gcp-router/a",
-            "gcp-address/a",
-            "gcp-check/a",
-            "gcp-globalcheck/a",
-            "gcp-httpcheck/a",
-            "gcp-disk/a",
-            "gcp-instance/a",
-            "gcp-group/a",
-            "gcp-backend/a",
-            "gcp-targetpool/a",
-            "gcp-rule/a",
-            "gcp-route/a",
-        ];
-        assert_eq!(Kind::ALL.len(), stored.len());
-        for (kind, id) in Kind::ALL.iter().zip(stored) {
-            let key = Key::new(*kind, "", "a");
-            assert_eq!(key.id().to_string(), id);
-            assert_eq!(Key::of(&key.id()), Some(key));
-        }
-        let zonal = Key::new(Kind::Disk, "us-central1-a", "a");
-        assert_eq!(zonal.id().to_string(), "gcp-disk/us-central1-a/a");
-        assert_eq!(Key::of(&zonal.id()), Some(zonal));
+    async fn send_wait(&self, operation: &Operation) -> Result<Operation> {
+        let Self { clients, project, .. } = self;
+        let name = text(&operation.name);
+        Ok(match (linked_name(&operation.zone), linked_name(&operation.region)) {
+            ("", "") => {
+                let request = clients.global_operations().await?.wait().set_project(project);
+                request.set_operation(name).send().await?
+            }
+            ("", region) => {
+                let request = clients.region_operations().await?.wait().set_project(project).set_region(region);
+                request.set_operation(name).send().await?
+            }
+            (zone, _) => {
+                let request = clients.zone_operations().await?.wait().set_project(project).set_zone(zone);
+                request.set_operation(name).send().await?
+            }
+        })
     }
 }

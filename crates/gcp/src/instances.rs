@@ -1,39 +1,45 @@
 //! From a pool to a provider spec, from that to an instance request, and back from an instance.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+use google_cloud_compute_v1::model::confidential_instance_config::ConfidentialInstanceType;
+use google_cloud_compute_v1::model::instance::Status;
+use google_cloud_compute_v1::model::scheduling::{OnHostMaintenance, ProvisioningModel};
+use google_cloud_compute_v1::model::{self, access_config};
 use ipnet::Ipv4Net;
 use seatrial_base::Arch;
 use seatrial_check::cloud::{Cloud, Hardware};
 use seatrial_check::gce;
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{Compute, Instance, Json, Marks, Order, Purpose, Rejected, SshKeys, State, locked, poll};
+use seatrial_cloud::{Compute, Instance, Marks, Order, Purpose, Rejected, SshKeys, State, locked, poll};
 use seatrial_config::model::{
-    ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpPool, HostMaintenance, MachineDisk,
-    MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
+    ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpMetadata, GcpPool, HostMaintenance,
+    MachineDisk, MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
 };
-use seatrial_render::machine_api::{API_VERSION, recipe_name, without_blanks};
-use serde_json::{Value, json};
+use seatrial_render::machine_api::{API_VERSION, recipe_name};
 
-use crate::api::{Api, Key, Kind, Refusal, unless_missing};
-use crate::{Gcp, last};
+use crate::Gcp;
+use crate::error::ApiError;
+use crate::kinds::{Key, Kind};
+use crate::object::{Object, linked_name, text};
 
 const USER: &str = "seatrial";
-const USUAL_DISK_GB: u32 = 128;
-const START: Duration = Duration::from_secs(900);
+const DEFAULT_DISK_GB: u32 = 128;
+const START_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) fn pool_settings(pool: &Pool) -> GcpPool {
     if let Some(Hardware::Gcp(settings)) = &pool.hardware { (**settings).clone() } else { GcpPool::default() }
 }
 
-fn stock_image(arch: Arch) -> String {
+fn default_image(arch: Arch) -> String {
     format!("projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}")
 }
 
 impl Gcp {
-    fn plain_machine(&self, zone: &str, machine_type: &str, subnet: &Key) -> GcpMachine {
+    fn base_machine(&self, zone: &str, machine_type: &str, subnet: &Key) -> GcpMachine {
         let interface =
             GcpInterface { network: self.network().name, subnetwork: subnet.name.clone(), ..GcpInterface::default() };
         GcpMachine {
@@ -55,9 +61,9 @@ impl Gcp {
         let disk = MachineDisk {
             boot: true,
             auto_delete: Some(true),
-            size_gb: settings.os_disk.disk_size_gb.unwrap_or(USUAL_DISK_GB),
+            size_gb: settings.os_disk.disk_size_gb.unwrap_or(DEFAULT_DISK_GB),
             r#type: settings.os_disk.disk_type.or(Some(gce::usual_boot_disk(&machine_type))),
-            image: image.or(Some(stock_image(self.cloud.arch))),
+            image: image.or(Some(default_image(self.cloud.arch))),
             encryption_key: settings.os_disk.encryption_key,
             ..MachineDisk::default()
         };
@@ -74,14 +80,16 @@ impl Gcp {
             tags: settings.tags,
             shielded_instance_config: Shielding { secure_boot: settings.secure_boot, ..Shielding::default() },
             user_data_secret: Some(SecretName { name: recipe_name(&pool.name) }),
-            ..self.plain_machine(zone, &machine_type, &self.subnet(is_control_plane))
+            ..self.base_machine(zone, &machine_type, &self.subnet(is_control_plane))
         }
     }
 
     pub(crate) fn bastion_machine(&self, zone: &str) -> GcpMachine {
-        let mut machine = self.plain_machine(zone, "e2-small", &self.subnet(false));
-        (machine.network_interfaces[0].public_ip, machine.can_ip_forward) = (true, Some(false));
-        let (r#type, image) = (Some(GcpDiskType::Standard), Some(stock_image(Arch::Amd64)));
+        let mut machine = self.base_machine(zone, "e2-small", &self.subnet(false));
+        machine.network_interfaces[0].public_ip = true;
+        machine.can_ip_forward = Some(false);
+        let r#type = Some(GcpDiskType::Standard);
+        let image = Some(default_image(Arch::Amd64));
         GcpMachine {
             disks: vec![MachineDisk { boot: true, size_gb: 20, r#type, image, ..MachineDisk::default() }],
             ..machine
@@ -89,7 +97,7 @@ impl Gcp {
     }
 
     /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
-    fn request(&self, order: &Order, machine: &GcpMachine, keys: &SshKeys) -> Result<Value> {
+    fn request(&self, order: &Order, machine: &GcpMachine, keys: &SshKeys) -> Result<model::Instance> {
         let GcpMachine {
             api_version: _,
             kind: _,
@@ -123,129 +131,148 @@ impl Gcp {
         if is_elsewhere || *deletion_protection || !target_pools.is_empty() {
             bail!(Rejected("another project or region, deletionProtection and targetPools are not supported".into()));
         }
-        let bound: Value = resource_manager_tags
-            .iter()
-            .map(|it| (format!("{}/{}", it.parent_id, it.key), it.value.as_str()))
-            .collect();
-        let usual_disks = [MachineDisk { boot: true, ..MachineDisk::default() }];
-        let mut disks: Vec<_> = if disks.is_empty() { &usual_disks } else { &disks[..] }.iter().collect();
-        disks.sort_by_key(|disk| !disk.boot);
-        let usual_interfaces = self.plain_machine(zone, "", &self.subnet(false)).network_interfaces;
-        let interface = |it: &GcpInterface| {
-            let project = it.project_id.as_ref().unwrap_or(project);
-            json!({
-                "network": format!("projects/{project}/global/networks/{}", it.network),
-                "subnetwork": format!("projects/{project}/regions/{region}/subnetworks/{}", it.subnetwork),
-                "accessConfigs": it.public_ip.then(|| json!([{"type": "ONE_TO_ONE_NAT"}])),
-            })
+        let mut request = model::Instance::new()
+            .set_name(&order.name)
+            .set_description(format!("{} {}", self.owner_tag(&order.name), order.marks))
+            .set_machine_type(format!("zones/{zone}/machineTypes/{}", machine.machine_type()))
+            .set_can_ip_forward(can_ip_forward.unwrap_or(self.cloud.is_routed))
+            .set_labels(self.labels_with(labels))
+            .set_tags(self.network_tags(order.marks.purpose, tags))
+            .set_metadata(metadata(order, keys, gcp_metadata)?)
+            .set_or_clear_shielded_instance_config(shielded_config(shielding))
+            .set_or_clear_confidential_instance_config(confidential_config(confidential_compute));
+
+        for gpu in gpus {
+            let accelerator = model::AcceleratorConfig::new()
+                .set_accelerator_type(format!("zones/{zone}/acceleratorTypes/{}", gpu.r#type))
+                .set_accelerator_count(i32::try_from(gpu.count.max(1))?);
+            request.guest_accelerators.push(accelerator);
+        }
+        for account in service_accounts {
+            let account =
+                model::ServiceAccount::new().set_or_clear_email(non_empty(&account.email)).set_scopes(&account.scopes);
+            request.service_accounts.push(account);
+        }
+
+        let is_spot = *preemptible || provisioning_model.is_some();
+        let cannot_migrate = is_spot || !gpus.is_empty() || gce::built_in_gpu(machine.machine_type()).is_some();
+        let maintenance = match on_host_maintenance {
+            Some(HostMaintenance::Migrate) => Some(OnHostMaintenance::Migrate),
+            Some(HostMaintenance::Terminate) => Some(OnHostMaintenance::Terminate),
+            None => cannot_migrate.then_some(OnHostMaintenance::Terminate),
         };
-        let own_tags: &[_] = match order.marks.purpose {
+        let scheduling = model::Scheduling::new()
+            .set_or_clear_on_host_maintenance(maintenance)
+            .set_automatic_restart(restart_policy.map_or(!is_spot, |policy| policy == RestartPolicy::Always))
+            .set_or_clear_preemptible(preemptible.then_some(true))
+            .set_or_clear_provisioning_model(provisioning_model.map(|_| ProvisioningModel::Spot));
+        request.scheduling = Some(scheduling);
+
+        let mut resource_tags = HashMap::new();
+        for tag in resource_manager_tags {
+            resource_tags.insert(format!("{}/{}", tag.parent_id, tag.key), tag.value.clone());
+        }
+        resource_tags.retain(|_, value| !value.is_empty());
+        if !resource_tags.is_empty() {
+            request.params = Some(model::InstanceParams::new().set_resource_manager_tags(resource_tags.clone()));
+        }
+
+        let mut disks = disks.clone();
+        if disks.is_empty() {
+            disks.push(MachineDisk { boot: true, ..MachineDisk::default() });
+        }
+        // Google requires the boot disk to come first.
+        disks.sort_by_key(|disk| !disk.boot);
+        request.disks = disks.iter().map(|disk| self.disk(disk, machine, &resource_tags)).collect();
+
+        let default_interfaces = self.base_machine(zone, "", &self.subnet(false)).network_interfaces;
+        let interfaces = if network_interfaces.is_empty() { &default_interfaces } else { network_interfaces };
+        request.network_interfaces = interfaces.iter().map(|interface| self.interface(interface)).collect();
+        Ok(request)
+    }
+
+    fn labels_with<'l>(&self, own: impl IntoIterator<Item = (&'l String, &'l String)>) -> BTreeMap<String, String> {
+        let mut labels = self.labels();
+        labels.extend(own.into_iter().map(|(key, value)| (key.clone(), value.clone())));
+        labels
+    }
+
+    /// The firewall rules select instances by these tags.
+    fn network_tags(&self, purpose: Purpose, user_tags: &[String]) -> model::Tags {
+        let own: &[_] = match purpose {
             Purpose::Bastion => &["bastion"],
             Purpose::ControlPlane => &["node", "control-plane"],
             Purpose::Pool | Purpose::Users => &["node"],
         };
-        let tags: std::collections::BTreeSet<_> =
-            own_tags.iter().map(|tag| self.cloud.name(tag)).chain(tags.clone()).collect();
-        let logins: Vec<_> =
-            [&keys.login()?.public].into_iter().chain(&order.guest_keys).map(|key| format!("{USER}:{key}")).collect();
-        let own_metadata = [
-            ("ssh-keys", Some(logins.join("\n"))),
-            ("block-project-ssh-keys", Some("TRUE".into())),
-            ("enable-oslogin", Some("FALSE".into())),
-            ("enable-guest-attributes", Some("TRUE".into())),
-            ("startup-script", order.script.clone()),
-        ];
-        let metadata = own_metadata.into_iter().filter_map(|(key, value)| Some(json!({"key": key, "value": value?})));
-
-        let is_spare = *preemptible || provisioning_model.is_some();
-        let cannot_migrate = is_spare || !gpus.is_empty() || gce::built_in_gpu(machine.machine_type()).is_some();
-        let maintenance = on_host_maintenance.or(cannot_migrate.then_some(HostMaintenance::Terminate));
-        let is_on = |switch: Option<Switch>| switch.map(|it| it == Switch::Enabled);
-        let technology = match confidential_compute {
-            ConfidentialCompute::Disabled => None,
-            ConfidentialCompute::Enabled | ConfidentialCompute::Sev => Some("SEV"),
-            ConfidentialCompute::SevSnp => Some("SEV_SNP"),
-            ConfidentialCompute::Tdx => Some("TDX"),
-        };
-        let accelerator = |gpu: &MachineGpu| json!({"acceleratorType": format!("zones/{zone}/acceleratorTypes/{}", gpu.r#type), "acceleratorCount": gpu.count.max(1)});
-        let mut request = without_blanks(json!({
-            "description": format!(" {}", order.marks),
-            "machineType": format!("zones/{zone}/machineTypes/{}", machine.machine_type()),
-            "guestAccelerators": gpus.iter().map(accelerator).collect::<Value>(),
-            "scheduling": {
-                "onHostMaintenance": maintenance.map(|it| it.to_string().to_uppercase()),
-                "automaticRestart": restart_policy.map_or(!is_spare, |policy| policy == RestartPolicy::Always),
-                "preemptible": preemptible.then_some(true),
-                "provisioningModel": provisioning_model.map(|_| "SPOT"),
-            },
-            "disks": disks.iter().map(|disk| self.disk(disk, machine, &bound)).collect::<Value>(),
-            "networkInterfaces": if network_interfaces.is_empty() { &usual_interfaces } else { network_interfaces }.iter().map(interface).collect::<Value>(),
-            "serviceAccounts": service_accounts,
-            "tags": {"items": tags},
-            "metadata": {"items": metadata.chain(gcp_metadata.iter().map(|entry| json!(entry))).collect::<Value>()},
-            "canIpForward": can_ip_forward.unwrap_or(self.cloud.is_routed),
-            "shieldedInstanceConfig": {
-                "enableSecureBoot": is_on(shielding.secure_boot),
-                "enableVtpm": is_on(shielding.virtualized_trusted_platform_module),
-                "enableIntegrityMonitoring": is_on(shielding.integrity_monitoring),
-            },
-            "confidentialInstanceConfig": {"confidentialInstanceType": technology},
-            "params": {"resourceManagerTags": bound},
-        }));
-        // A label's value may be empty.
-        let with_ours = |own| self.labels_with(own);
-        request["labels"] = with_ours(labels);
-        for (at, disk) in disks.iter().enumerate() {
-            request["disks"][at]["initializeParams"]["labels"] = with_ours(&disk.labels);
-        }
-        Ok(request)
+        let tags: BTreeSet<_> = own.iter().map(|tag| self.cloud.name(tag)).chain(user_tags.iter().cloned()).collect();
+        model::Tags::new().set_items(tags)
     }
 
-    fn labels_with<'l>(&self, own: impl IntoIterator<Item = (&'l String, &'l String)>) -> Value {
-        self.labels().into_iter().chain(own.into_iter().map(|(key, value)| (key.clone(), value.clone()))).collect()
+    fn interface(&self, interface: &GcpInterface) -> model::NetworkInterface {
+        let project = interface.project_id.as_ref().unwrap_or(&self.settings.project_id);
+        let region = self.cloud.region();
+        let public_ip = model::AccessConfig::new().set_type(access_config::Type::OneToOneNat);
+        model::NetworkInterface::new()
+            .set_network(format!("projects/{project}/global/networks/{}", interface.network))
+            .set_subnetwork(format!("projects/{project}/regions/{region}/subnetworks/{}", interface.subnetwork))
+            .set_access_configs(interface.public_ip.then_some(public_ip))
     }
 
-    fn disk(&self, disk: &MachineDisk, machine: &GcpMachine, bound: &Value) -> Value {
+    fn disk(
+        &self,
+        disk: &MachineDisk,
+        machine: &GcpMachine,
+        resource_tags: &HashMap<String, String>,
+    ) -> model::AttachedDisk {
         let project = &self.settings.project_id;
-        let in_project = |image: &String| {
-            if image.contains('/') { image.clone() } else { format!("projects/{project}/global/images/{image}") }
+        let image = match &disk.image {
+            Some(link) if link.contains('/') => Some(link.clone()),
+            Some(name) => Some(format!("projects/{project}/global/images/{name}")),
+            None => disk.boot.then(|| default_image(self.cloud.arch)),
         };
-        let key = disk.encryption_key.as_ref().map(|it| {
-            let (key, project) = (&it.kms_key, it.kms_key.project_id.as_ref().unwrap_or(project));
+        let encryption_key = disk.encryption_key.as_ref().map(|encryption| {
+            let key = &encryption.kms_key;
+            let project = key.project_id.as_ref().unwrap_or(project);
             let name = format!(
                 "projects/{project}/locations/{}/keyRings/{}/cryptoKeys/{}",
                 key.location, key.key_ring, key.name
             );
-            json!({"kmsKeyName": name, "kmsKeyServiceAccount": it.kms_key_service_account})
+            let account = encryption.kms_key_service_account.as_deref().and_then(non_empty);
+            model::CustomerEncryptionKey::new().set_kms_key_name(name).set_or_clear_kms_key_service_account(account)
         });
-        json!({
-            "boot": disk.boot,
-            "autoDelete": disk.auto_delete.unwrap_or(disk.boot),
-            "diskEncryptionKey": key,
-            "initializeParams": {
-                "diskSizeGb": if disk.size_gb == 0 { USUAL_DISK_GB } else { disk.size_gb }.to_string(),
-                "diskType": format!("zones/{}/diskTypes/{}", machine.zone, disk.r#type.unwrap_or(gce::usual_boot_disk(machine.machine_type()))),
-                "sourceImage": disk.image.as_ref().map(in_project).or(disk.boot.then(|| stock_image(self.cloud.arch))),
-                "resourceManagerTags": bound,
-            },
-        })
+        let disk_type = disk.r#type.unwrap_or(gce::usual_boot_disk(machine.machine_type()));
+        let parameters = model::AttachedDiskInitializeParams::new()
+            .set_disk_size_gb(if disk.size_gb == 0 { DEFAULT_DISK_GB } else { disk.size_gb })
+            .set_disk_type(format!("zones/{}/diskTypes/{disk_type}", machine.zone))
+            .set_or_clear_source_image(image)
+            .set_resource_manager_tags(resource_tags.clone())
+            .set_labels(self.labels_with(&disk.labels));
+        model::AttachedDisk::new()
+            .set_boot(disk.boot)
+            .set_auto_delete(disk.auto_delete.unwrap_or(disk.boot))
+            .set_or_clear_disk_encryption_key(encryption_key)
+            .set_initialize_params(parameters)
     }
 
-    /// `None` if it is not the cluster's.
-    pub(crate) fn instance(&self, thing: &Value) -> Option<Instance> {
-        let (name, zone) = (thing.text("/name"), last(thing.text("/zone")));
+    /// Returns `None` unless `object` is one of the cluster's instances.
+    pub(crate) fn instance(&self, object: &Object) -> Option<Instance> {
+        let Object::Instance(instance) = object else { return None };
+        let name = object.name();
+        let zone = linked_name(&instance.zone);
+        let interface = instance.network_interfaces.first();
+        let access = interface.and_then(|interface| interface.access_configs.first());
         Some(Instance {
-            marks: Marks::parse(thing.text("/description").strip_prefix(&self.mark(name))?.trim())?,
+            marks: Marks::parse(object.description().strip_prefix(&self.owner_tag(name))?.trim())?,
             name: name.into(),
             zone: zone.into(),
-            instance_type: last(thing.text("/machineType")).into(),
-            state: match thing.text("/status") {
-                "RUNNING" => State::Running,
-                "TERMINATED" | "STOPPED" | "SUSPENDED" => State::Stopped,
+            instance_type: linked_name(&instance.machine_type).into(),
+            state: match instance.status {
+                Some(Status::Running) => State::Running,
+                Some(Status::Terminated | Status::Stopped | Status::Suspended) => State::Stopped,
                 _ => State::Starting,
             },
-            address: thing.text("/networkInterfaces/0/networkIP").parse().ok(),
-            public_address: thing.text("/networkInterfaces/0/accessConfigs/0/natIP").parse().ok(),
+            address: interface.and_then(|interface| text(&interface.network_ip).parse().ok()),
+            public_address: access.and_then(|access| text(&access.nat_ip).parse().ok()),
             provider_id: format!("gce://{}/{zone}/{name}", self.settings.project_id),
             driver_labels: Default::default(),
         })
@@ -255,22 +282,65 @@ impl Gcp {
         self.key(Kind::Route, &format!("pods-{}", pods.network().to_string().replace('.', "-")))
     }
 
-    /// `None` if it vanished, as one does whose insert, made by an earlier run, has failed.
-    async fn bring_up(&self, key: &Key, request: &Value) -> Result<Option<Instance>> {
-        let mut thing = Some(self.ensure(key, request).await?);
-        if thing.as_ref().is_some_and(|thing| thing["status"] != "RUNNING") {
-            let settled = async || {
-                let now = self.api.get(key).await?;
-                match now.as_ref().and_then(|thing| self.instance(thing)).map(|instance| instance.state) {
-                    Some(State::Stopped) => self.api.change(Api::start_instance, key, json!({})).await.map(|()| None),
-                    Some(State::Starting) => Ok(None),
-                    _ => Ok(Some(now)),
-                }
-            };
-            thing = poll("the instance to run", START, settled).await?;
+    /// Returns `None` if the instance vanished, which happens when an earlier run's insert fails late.
+    async fn create_and_start(&self, key: &Key, request: &Object) -> Result<Option<Instance>> {
+        let created = self.ensure(key, request).await?;
+        if matches!(&created, Object::Instance(instance) if instance.status == Some(Status::Running)) {
+            return Ok(self.instance(&created));
         }
-        Ok(thing.and_then(|thing| self.instance(&thing)))
+        let settled = async || {
+            let instance = self.api.get(key).await?.and_then(|object| self.instance(&object));
+            match instance.as_ref().map(|instance| instance.state) {
+                Some(State::Stopped) => self.api.start_instance(key).await.map(|()| None),
+                Some(State::Starting) => Ok(None),
+                _ => Ok(Some(instance)),
+            }
+        };
+        poll("the instance to run", START_TIMEOUT, settled).await
     }
+}
+
+/// An empty string is left out of a request, so that Google applies its default.
+fn non_empty(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn metadata(order: &Order, keys: &SshKeys, user_entries: &[GcpMetadata]) -> Result<model::Metadata> {
+    let item = |key: &str, value: &str| {
+        model::metadata::Items::new().set_or_clear_key(non_empty(key)).set_or_clear_value(non_empty(value))
+    };
+    let logins: Vec<_> =
+        [&keys.login()?.public].into_iter().chain(&order.guest_keys).map(|key| format!("{USER}:{key}")).collect();
+    let mut items = vec![
+        item("ssh-keys", &logins.join("\n")),
+        item("block-project-ssh-keys", "TRUE"),
+        item("enable-oslogin", "FALSE"),
+        item("enable-guest-attributes", "TRUE"),
+    ];
+    if let Some(script) = &order.script {
+        items.push(item("startup-script", script));
+    }
+    items.extend(user_entries.iter().map(|entry| item(&entry.key, text(&entry.value))));
+    Ok(model::Metadata::new().set_items(items))
+}
+
+fn shielded_config(shielding: &Shielding) -> Option<model::ShieldedInstanceConfig> {
+    let is_on = |switch: Option<Switch>| switch.map(|switch| switch == Switch::Enabled);
+    let config = model::ShieldedInstanceConfig::new()
+        .set_or_clear_enable_secure_boot(is_on(shielding.secure_boot))
+        .set_or_clear_enable_vtpm(is_on(shielding.virtualized_trusted_platform_module))
+        .set_or_clear_enable_integrity_monitoring(is_on(shielding.integrity_monitoring));
+    (config != model::ShieldedInstanceConfig::new()).then_some(config)
+}
+
+fn confidential_config(setting: &ConfidentialCompute) -> Option<model::ConfidentialInstanceConfig> {
+    let technology = match setting {
+        ConfidentialCompute::Disabled => return None,
+        ConfidentialCompute::Enabled | ConfidentialCompute::Sev => ConfidentialInstanceType::Sev,
+        ConfidentialCompute::SevSnp => ConfidentialInstanceType::SevSnp,
+        ConfidentialCompute::Tdx => ConfidentialInstanceType::Tdx,
+    };
+    Some(model::ConfidentialInstanceConfig::new().set_confidential_instance_type(technology))
 }
 
 #[async_trait]
@@ -285,28 +355,29 @@ impl Compute for Gcp {
 
     async fn instances(&self) -> Result<Vec<Instance>> {
         if self.zones().is_empty() {
-            self.look_at_region().await?;
+            self.refresh_region().await?;
         }
-        Ok(self.list(Kind::Instance).await?.iter().filter_map(|(_, thing)| self.instance(thing)).collect())
+        Ok(self.list(Kind::Instance).await?.iter().filter_map(|(_, object)| self.instance(object)).collect())
     }
 
     async fn launch(&self, order: &Order, keys: &SshKeys) -> Result<Instance> {
         let ProviderSpec::Gcp(machine) = &order.spec else { bail!(Rejected("the cluster is on GCP".into())) };
-        let (key, request) =
-            (Key::new(Kind::Instance, &machine.zone, &order.name), self.request(order, machine, keys)?);
-        let outcome = match self.bring_up(&key, &request).await {
-            Ok(None) => self.bring_up(&key, &request).await,
+        let key = Key::new(Kind::Instance, &machine.zone, &order.name);
+        let request = Object::Instance(self.request(order, machine, keys)?);
+        let outcome = match self.create_and_start(&key, &request).await {
+            Ok(None) => self.create_and_start(&key, &request).await,
             outcome => outcome,
         };
-        let explain = |error: anyhow::Error| match error.downcast_ref::<Refusal>() {
-            Some(refusal) if refusal.is("zoneresourcepoolexhausted") => {
-                let (zone, wanted) = (&machine.zone, machine.machine_type());
+        let explain = |error: anyhow::Error| match error.downcast_ref::<ApiError>() {
+            Some(refusal) if refusal.has_reason("zoneresourcepoolexhausted") => {
+                let zone = &machine.zone;
+                let wanted = machine.machine_type();
                 Rejected(format!(
                     "the zone {zone} is out of `{wanted}` instances like this one; try later, or another zone"
                 ))
                 .into()
             }
-            Some(refusal) if matches!(refusal.status, 400 | 404 | 413) || refusal.is("quotaexceeded") => {
+            Some(refusal) if matches!(refusal.status, 400 | 404 | 413) || refusal.has_reason("quotaexceeded") => {
                 Rejected(refusal.message.clone()).into()
             }
             _ => error,
@@ -317,33 +388,39 @@ impl Compute for Gcp {
     async fn terminate(&self, instance: &Instance) -> Result<()> {
         let key = Key::new(Kind::Instance, &instance.zone, &instance.name);
         self.api.delete(&key).await?;
-        locked(&self.seen).things.remove(&key);
+        locked(&self.inventory).objects.remove(&key);
         Ok(())
     }
 
     async fn route(&self, instance: &Instance) -> Result<()> {
-        let (pods, hop) =
-            (instance.marks.pod_subnet, self.api.link(&Key::new(Kind::Instance, &instance.zone, &instance.name)));
-        let route = json!({"network": self.api.link(&self.network()), "destRange": pods, "nextHopInstance": hop, "priority": 1000});
+        let pods = instance.marks.pod_subnet;
+        let key = self.route_key(pods);
+        let route = model::Route::new()
+            .set_name(&key.name)
+            .set_description(self.owner_tag(&key.name))
+            .set_network(self.api.link(&self.network()))
+            .set_dest_range(pods.to_string())
+            .set_next_hop_instance(self.api.link(&Key::new(Kind::Instance, &instance.zone, &instance.name)))
+            .set_priority(1000_u32);
+        let route = Object::Route(route);
         // A route outlives its instance, and cannot be changed.
-        if last(self.ensure(&self.route_key(pods), &route).await?.text("/nextHopInstance")) != instance.name {
+        if let Object::Route(found) = self.ensure(&key, &route).await?
+            && linked_name(&found.next_hop_instance) != instance.name
+        {
             self.unroute(pods).await?;
-            self.ensure(&self.route_key(pods), &route).await?;
+            self.ensure(&key, &route).await?;
         }
         Ok(())
     }
 
     async fn unroute(&self, pods: Ipv4Net) -> Result<()> {
-        self.delete_thing(&self.route_key(pods)).await
+        self.delete_if_owned(&self.route_key(pods)).await
     }
 
     async fn host_keys(&self, instance: &Instance, _: &SshKeys) -> Result<Vec<String>> {
-        let request = self
-            .api
-            .about(&Key::new(Kind::Instance, &instance.zone, &instance.name), json!({"query_path": "hostkeys/"}));
-        let attributes = unless_missing(self.api.guest_attributes(request).await)?.unwrap_or_default();
-        let keys =
-            attributes.each("/queryValue/items").map(|item| format!("{} {}", item.text("/key"), item.text("/value")));
+        let key = Key::new(Kind::Instance, &instance.zone, &instance.name);
+        let attributes = self.api.guest_attributes(&key, "hostkeys/").await?;
+        let keys = attributes.iter().map(|entry| format!("{} {}", text(&entry.key), text(&entry.value)));
         Ok(keys.filter(|key| !key.contains(['\n', '\r'])).collect())
     }
 }
@@ -351,6 +428,7 @@ impl Compute for Gcp {
 #[cfg(test)]
 mod tests {
     use seatrial_config::shape::{Provider, Shape};
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -394,11 +472,11 @@ mod tests {
 
         // These say what the document is, or which Secret the controller reads.
         let own = ["/apiVersion", "/kind", "/metadata", "/userDataSecret/name", "/credentialsSecret/name"];
-        let usual = request(&full).unwrap();
+        let baseline = request(&full).unwrap();
         for (pointer, other) in others.into_iter().chain([("/targetPools".into(), pools)]) {
             let mut changed = full.clone();
             *changed.pointer_mut(&pointer).unwrap() = other;
-            assert_eq!(request(&changed).as_ref() == Some(&usual), own.contains(&pointer.as_str()), "{pointer}");
+            assert_eq!(request(&changed).as_ref() == Some(&baseline), own.contains(&pointer.as_str()), "{pointer}");
         }
     }
 }

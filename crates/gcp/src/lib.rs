@@ -1,12 +1,17 @@
 //! The `gcp` platform, on Google's client.
 //!
-//! Most resources take no labels, but all take a description with their insert. That is where the cluster's mark is.
+//! Most resources take no labels, but all take a description with their insert. So the owner tag is in the description.
 
 mod accounts;
 mod api;
-mod belongings;
+mod calls;
+mod clients;
+mod error;
 mod instances;
+mod kinds;
 mod network;
+mod object;
+mod owned;
 mod preflight;
 
 use std::collections::BTreeMap;
@@ -15,60 +20,63 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use google_cloud_compute_v1::model::{Project, Region};
+use google_cloud_iam_admin_v1::model::ServiceAccount;
+use google_cloud_iam_v1::model::Policy;
 use seatrial_check::Spec;
 use seatrial_check::addons::storage::Driver;
 use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{CLUSTER_MARK, Demand, Foundation, Instance, Json, Purpose, SshKeys, locked};
+use seatrial_cloud::{CLUSTER_MARK, Demand, Foundation, Instance, Purpose, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, ProviderSpec};
 use seatrial_engine::{Entries, Id, Outline, Resource};
-use serde_json::Value;
 
-pub use crate::api::Login;
-use crate::api::{Api, Key, Kind};
+use crate::accounts::PolicyTarget;
+use crate::api::Api;
+pub use crate::clients::Login;
+use crate::kinds::{Key, Kind, Scope};
+use crate::object::{Object, linked_name, name_in};
 
 pub struct Gcp {
     cloud: Cloud,
     settings: model::Gcp,
     api: Api,
-    seen: Mutex<Seen>,
+    inventory: Mutex<Inventory>,
 }
 
-/// What the last look found, and what was made since.
+/// What the last refresh found, and what was created since.
 #[derive(Default)]
-struct Seen {
-    project: Value,
-    region: Value,
-    /// Anyone's, but of instances and disks only those with the cluster's label.
-    things: BTreeMap<Key, Value>,
+struct Inventory {
+    project: Project,
+    region: Region,
+    /// This has anyone's resources, but only those instances and disks that have the cluster's label.
+    objects: BTreeMap<Key, Object>,
     /// The names of the instances behind the API's load balancer.
     members: Vec<String>,
-    /// The policy of the project, under no name, and of each service account that exists.
-    policies: BTreeMap<String, Value>,
-    /// Those of seatrial's own accounts that exist.
-    accounts: BTreeMap<String, Value>,
-}
-
-/// The last part of a link.
-fn last(link: &str) -> &str {
-    link.rsplit('/').next().unwrap_or_default()
+    policies: BTreeMap<PolicyTarget, Policy>,
+    /// Those of seatrial's own service accounts that exist, by email.
+    accounts: BTreeMap<String, ServiceAccount>,
 }
 
 impl Gcp {
     pub fn new(cloud: &Cloud, login: Login) -> Result<Self> {
         let Vendor::Gcp(settings) = &cloud.vendor else { anyhow::bail!("the cluster is not on GCP") };
         let api = Api::new(cloud, &settings.project_id, login);
-        Ok(Self { cloud: cloud.clone(), settings: (**settings).clone(), api, seen: Mutex::default() })
+        Ok(Self { cloud: cloud.clone(), settings: (**settings).clone(), api, inventory: Mutex::default() })
     }
 
-    /// It holds the thing's own name, so that a copy which someone makes of it is not taken for ours.
-    fn mark(&self, name: &str) -> String {
+    /// The tag holds the resource's own name, so that someone's copy of the resource is not taken for ours.
+    fn owner_tag(&self, name: &str) -> String {
         format!("seatrial made {name} for {};", self.cloud.cluster_id)
     }
 
-    fn owns(&self, thing: &Value) -> bool {
-        thing.text("/description").starts_with(&self.mark(last(thing.text("/name"))))
+    fn has_owner_tag(&self, name: &str, description: &str) -> bool {
+        description.starts_with(&self.owner_tag(name_in(name)))
+    }
+
+    fn owns(&self, object: &Object) -> bool {
+        self.has_owner_tag(object.name(), object.description())
     }
 
     /// The user's labels and the cluster's.
@@ -77,46 +85,54 @@ impl Gcp {
         users.chain([(CLUSTER_MARK.into(), self.cloud.cluster_id.clone())]).collect()
     }
 
-    fn thing(&self, key: &Key) -> Option<Value> {
-        locked(&self.seen).things.get(key).cloned()
+    fn cached(&self, key: &Key) -> Option<Object> {
+        locked(&self.inventory).objects.get(key).cloned()
     }
 
     fn zones(&self) -> Vec<String> {
         let mut zones: Vec<String> =
-            locked(&self.seen).region.each("/zones").map(|it| last(it.text("")).into()).collect();
+            locked(&self.inventory).region.zones.iter().map(|link| name_in(link).into()).collect();
         zones.sort();
         zones
     }
 
-    async fn look_at_region(&self) -> Result<()> {
-        let region =
-            self.api.region().await?.with_context(|| format!("the project has no region {}", self.cloud.region()))?;
-        locked(&self.seen).region = region;
+    async fn refresh_region(&self) -> Result<()> {
+        let region = self
+            .api
+            .get_region()
+            .await?
+            .with_context(|| format!("the project has no region {}", self.cloud.region()))?;
+        locked(&self.inventory).region = region;
         Ok(())
     }
 
-    async fn list(&self, kind: Kind) -> Result<Vec<(Key, Value)>> {
+    async fn list(&self, kind: Kind) -> Result<Vec<(Key, Object)>> {
         let label = format!("labels.{CLUSTER_MARK} = \"{}\"", self.cloud.cluster_id);
         let filter = matches!(kind, Kind::Instance | Kind::Disk).then_some(label.as_str());
-        let zones = if kind.is_zonal() { self.zones() } else { vec![String::new()] };
+        let zones = if kind.scope() == Scope::Zone { self.zones() } else { vec![String::new()] };
         let in_zone = async |zone: &String| {
-            let things = self.api.list(kind, zone, filter).await?.into_iter();
-            anyhow::Ok(things.map(|it| (Key::new(kind, zone, it.text("/name")), it)).collect::<Vec<_>>())
+            let objects = self.api.list(kind, zone, filter).await?.into_iter();
+            anyhow::Ok(objects.map(|object| (Key::new(kind, zone, object.name()), object)).collect::<Vec<_>>())
         };
         Ok(try_join_all(zones.iter().map(in_zone)).await?.concat())
     }
 
-    async fn look_at_everything(&self) -> Result<()> {
-        let project =
-            self.api.project().await?.with_context(|| format!("there is no project {}", self.settings.project_id))?;
-        self.look_at_region().await?;
+    async fn refresh(&self) -> Result<()> {
+        let project = self
+            .api
+            .get_project()
+            .await?
+            .with_context(|| format!("there is no project {}", self.settings.project_id))?;
+        self.refresh_region().await?;
         let lists = try_join_all(Kind::ALL.iter().map(|kind| self.list(*kind)));
-        let (things, ()) = tokio::try_join!(lists, self.look_at_accounts())?;
-        let things: BTreeMap<_, _> = things.into_iter().flatten().collect();
-        let groups = things.iter().filter(|(key, thing)| key.kind == Kind::Group && self.owns(thing));
+        let (objects, ()) = tokio::try_join!(lists, self.refresh_accounts())?;
+        let objects: BTreeMap<_, _> = objects.into_iter().flatten().collect();
+        let groups = objects.iter().filter(|(key, object)| key.kind == Kind::Group && self.owns(object));
         let members = try_join_all(groups.map(|(key, _)| self.api.members(key))).await?.concat();
-        let mut seen = locked(&self.seen);
-        (seen.project, seen.things, seen.members) = (project, things, members);
+        let mut inventory = locked(&self.inventory);
+        inventory.project = project;
+        inventory.objects = objects;
+        inventory.members = members;
         Ok(())
     }
 }
@@ -124,16 +140,10 @@ impl Gcp {
 #[async_trait]
 impl Foundation for Gcp {
     async fn look(&self, _: &Entries) -> Result<Vec<Instance>> {
-        if let Err(error) = self.look_at_everything().await {
+        if let Err(error) = self.refresh().await {
             return Err(self.with_missing_permissions(error).await);
         }
-        let seen = locked(&self.seen);
-        Ok(seen
-            .things
-            .iter()
-            .filter(|(key, _)| key.kind == Kind::Instance)
-            .filter_map(|(_, it)| self.instance(it))
-            .collect())
+        Ok(locked(&self.inventory).objects.values().filter_map(|object| self.instance(object)).collect())
     }
 
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>> {
@@ -169,12 +179,13 @@ impl Foundation for Gcp {
     }
 
     fn is_routed(&self, instance: &Instance) -> bool {
-        let route = self.thing(&self.route_key(instance.marks.pod_subnet));
-        route.is_some_and(|route| last(route.text("/nextHopInstance")) == instance.name)
+        let route = self.cached(&self.route_key(instance.marks.pod_subnet));
+        matches!(route, Some(Object::Route(route)) if linked_name(&route.next_hop_instance) == instance.name)
     }
 
     fn api_host(&self) -> Option<String> {
-        Some(self.thing(&self.key(Kind::Address, "api"))?.get("address")?.as_str()?.into())
+        let Object::Address(reserved) = self.cached(&self.key(Kind::Address, "api"))? else { return None };
+        reserved.address
     }
 
     fn bind(&self, spec: &mut Spec) {
@@ -186,12 +197,12 @@ impl Foundation for Gcp {
     }
 
     async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>> {
-        Ok(self.marked(with_volumes))
+        Ok(self.owned_resources(with_volumes))
     }
 
     async fn delete(&self, outline: &Outline) -> Result<Option<String>> {
         match Key::of(&outline.id) {
-            Some(key) => self.delete_thing(&key).await?,
+            Some(key) => self.delete_if_owned(&key).await?,
             None => self.delete_identity(&outline.id).await?,
         }
         Ok(None)

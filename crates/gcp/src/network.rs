@@ -1,43 +1,55 @@
 //! The network, its firewall rules and NAT, and the API's load balancer.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use google_cloud_compute_v1::model::firewall::Allowed;
+use google_cloud_compute_v1::model::router_nat::{NatIpAllocateOption, SourceSubnetworkIpRangesToNat};
+use google_cloud_compute_v1::model::router_nat_subnetwork_to_nat::SourceIpRangesToNat;
+use google_cloud_compute_v1::model::{
+    Address, Backend, BackendService, Firewall, ForwardingRule, HTTPSHealthCheck, HealthCheck, InstanceGroup, Network,
+    RegionSetLabelsRequest, Router, RouterNat, RouterNatSubnetworkToNat, Subnetwork, address, backend, backend_service,
+    forwarding_rule, health_check,
+};
 use seatrial_base::Stage;
-use seatrial_cloud::{Json, LANE, Lent, in_the_way, instance_outline, locked};
+use seatrial_cloud::{LANE, Lent, in_the_way, instance_outline, locked};
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::paths::{API_PORT, DEPOT_PORT};
-use serde_json::{Value, json};
 
-use crate::api::{Api, Call, Key, Kind};
-use crate::{Gcp, last};
+use crate::Gcp;
+use crate::kinds::{Key, Kind};
+use crate::object::{Object, linked_name, text};
 
-const PROBES: [&str; 4] = ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"];
+/// Google's health checks come from these ranges.
+const HEALTH_CHECK_RANGES: [&str; 4] = ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"];
 
 pub(crate) fn outline(key: &Key) -> Outline {
     Outline::new(key.id(), LANE, key.title(), Stage::Infrastructure)
 }
 
 pub(crate) fn resources(gcp: &Arc<Gcp>, control_planes: &[(String, String)]) -> Vec<Arc<dyn Resource>> {
-    let parts = gcp.parts();
-    let lent = gcp.lent();
-    let known: Vec<_> =
-        parts.iter().map(|(key, _)| key).chain(&lent).map(|key| (gcp.api.link(key), key.id())).collect();
-    let part = |(key, body): (Key, Value)| {
-        let texts = body.texts();
-        let needs = known.iter().filter(|(link, _)| texts.contains(&link.as_str())).map(|(_, id)| id.clone()).collect();
-        Arc::new(Part { gcp: gcp.clone(), key, body, needs }) as _
-    };
-    let member = |(name, zone): &(String, String)| {
-        Arc::new(Member { gcp: gcp.clone(), instance: Key::new(Kind::Instance, zone, name) }) as _
-    };
-    let lent = lent.iter().map(|key| Arc::new(Lent(outline(key))) as _);
-    lent.chain(parts.into_iter().map(part)).chain(control_planes.iter().map(member)).collect()
+    let wanted = gcp.network_objects();
+    let borrowed = gcp.borrowed();
+    let keys: Vec<Key> = wanted.iter().map(|(key, _)| key).chain(&borrowed).cloned().collect();
+    let mut resources: Vec<Arc<dyn Resource>> = Vec::new();
+    for key in &borrowed {
+        resources.push(Arc::new(Lent(outline(key))));
+    }
+    for (key, body) in wanted {
+        let references = body.references();
+        let needs = keys.iter().filter(|other| references.contains(&&*gcp.api.link(other))).map(Key::id).collect();
+        resources.push(Arc::new(NetworkResource { gcp: gcp.clone(), key, body, needs }));
+    }
+    for (name, zone) in control_planes {
+        resources.push(Arc::new(GroupMember { gcp: gcp.clone(), instance: Key::new(Kind::Instance, zone, name) }));
+    }
+    resources
 }
 
 impl Gcp {
-    /// A global or regional resource of the cluster's.
+    /// Returns the key of one of the cluster's global or regional resources.
     pub(crate) fn key(&self, kind: Kind, what: &str) -> Key {
         Key::new(kind, "", &self.cloud.name(what))
     }
@@ -50,11 +62,11 @@ impl Gcp {
     }
 
     pub(crate) fn subnet(&self, for_control_planes: bool) -> Key {
-        let (lent, own) = match for_control_planes {
+        let (borrowed, own) = match for_control_planes {
             true => (&self.settings.control_plane_subnet, "master-subnet"),
             false => (&self.settings.compute_subnet, "worker-subnet"),
         };
-        lent.as_ref().map_or(self.key(Kind::Subnet, own), |name| Key::new(Kind::Subnet, "", name))
+        borrowed.as_ref().map_or(self.key(Kind::Subnet, own), |name| Key::new(Kind::Subnet, "", name))
     }
 
     fn subnets(&self) -> Vec<Key> {
@@ -63,259 +75,346 @@ impl Gcp {
         subnets
     }
 
-    pub(crate) fn lent(&self) -> Vec<Key> {
-        [vec![self.network()], self.subnets()]
-            .concat()
-            .into_iter()
-            .filter(|_| self.settings.network.is_some())
-            .collect()
+    pub(crate) fn borrowed(&self) -> Vec<Key> {
+        if self.settings.network.is_none() {
+            return Vec::new();
+        }
+        [vec![self.network()], self.subnets()].concat()
     }
 
     fn group(&self, zone: &str) -> Key {
         Key::new(Kind::Group, zone, &self.cloud.name(&format!("api-{}", zone.rsplit('-').next().unwrap_or(zone))))
     }
 
-    /// Each resource with its request. What one needs follows from the links in that.
-    pub(crate) fn parts(&self) -> Vec<(Key, Value)> {
-        let mut parts = Vec::new();
+    /// Returns each resource with the body of its insert. The references in a body say what the resource needs.
+    pub(crate) fn network_objects(&self) -> Vec<(Key, Object)> {
+        let mut objects = Vec::new();
         if self.settings.network.is_none() {
-            parts.push((self.network(), json!({"autoCreateSubnetworks": false})));
+            let key = self.network();
+            let network = Network::new()
+                .set_name(&key.name)
+                .set_description(self.owner_tag(&key.name))
+                .set_auto_create_subnetworks(false);
+            objects.push((key, Object::Network(network)));
             let range = self.cloud.machine_network;
             let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-            let subnet = |half| json!({"network": self.api.link(&self.network()), "ipCidrRange": half, "privateIpGoogleAccess": true});
-            parts.extend(self.subnets().into_iter().zip(halves.map(subnet)));
+            for (key, half) in self.subnets().into_iter().zip(halves) {
+                let subnet = Subnetwork::new()
+                    .set_name(&key.name)
+                    .set_description(self.owner_tag(&key.name))
+                    .set_network(self.api.link(&self.network()))
+                    .set_ip_cidr_range(half.to_string())
+                    .set_private_ip_google_access(true);
+                objects.push((key, Object::Subnet(subnet)));
+            }
         }
-        parts.extend(self.router());
-        parts.extend(self.firewalls());
-        parts.extend(self.balancer());
-        parts
+        objects.extend(self.router());
+        objects.extend(self.firewalls());
+        objects.extend(self.load_balancer());
+        objects
     }
 
-    /// A subnet can have one NAT only, and a borrowed one may have the user's.
-    fn router(&self) -> Option<(Key, Value)> {
-        let (key, network, mut subnets) = (self.key(Kind::Router, "router"), self.network(), self.subnets());
-        let seen = locked(&self.seen);
-        let others = seen.things.iter().filter(|(other, it)| {
-            other.kind == Kind::Router && **other != key && last(it.text("/network")) == network.name
-        });
-        for nat in others.flat_map(|(_, router)| router.each("/nats")) {
-            let is_listed = |subnet: &Key| nat.each("/subnetworks").any(|it| last(it.text("/name")) == subnet.name);
-            subnets
-                .retain(|subnet| nat["sourceSubnetworkIpRangesToNat"] == "LIST_OF_SUBNETWORKS" && !is_listed(subnet));
+    /// A subnet can have only one NAT, and a borrowed subnet may already have the user's.
+    fn router(&self) -> Option<(Key, Object)> {
+        let key = self.key(Kind::Router, "router");
+        let network = self.network();
+        let mut subnets = self.subnets();
+        for (other, object) in &locked(&self.inventory).objects {
+            let Object::Router(router) = object else { continue };
+            if *other != key && linked_name(&router.network) == network.name {
+                subnets.retain(|subnet| !router.nats.iter().any(|nat| covers(nat, subnet)));
+            }
         }
-        let listed: Vec<_> = subnets
-            .iter()
-            .map(|it| json!({"name": self.api.link(it), "sourceIpRangesToNat": ["ALL_IP_RANGES"]}))
-            .collect();
-        let nat = json!({
-            "name": key.name,
-            "natIpAllocateOption": "AUTO_ONLY",
-            "sourceSubnetworkIpRangesToNat": "LIST_OF_SUBNETWORKS",
-            "subnetworks": listed,
-            // The fixed default of 64 ports does not carry a node's pods.
-            "enableDynamicPortAllocation": true,
-            "enableEndpointIndependentMapping": false,
-        });
-        (!subnets.is_empty()).then(|| (key, json!({"network": self.api.link(&network), "nats": [nat]})))
+        if subnets.is_empty() {
+            return None;
+        }
+        let whole_subnet = |subnet: &Key| {
+            RouterNatSubnetworkToNat::new()
+                .set_name(self.api.link(subnet))
+                .set_source_ip_ranges_to_nat([SourceIpRangesToNat::AllIpRanges])
+        };
+        let nat = RouterNat::new()
+            .set_name(&key.name)
+            .set_nat_ip_allocate_option(NatIpAllocateOption::AutoOnly)
+            .set_source_subnetwork_ip_ranges_to_nat(SourceSubnetworkIpRangesToNat::ListOfSubnetworks)
+            .set_subnetworks(subnets.iter().map(whole_subnet))
+            // The fixed default of 64 ports is too few for a node's pods.
+            .set_enable_dynamic_port_allocation(true)
+            .set_enable_endpoint_independent_mapping(false);
+        let router = Router::new()
+            .set_name(&key.name)
+            .set_description(self.owner_tag(&key.name))
+            .set_network(self.api.link(&network))
+            .set_nats([nat]);
+        Some((key, Object::Router(router)))
     }
 
-    fn firewalls(&self) -> Vec<(Key, Value)> {
-        let [node, control, bastion] = ["node", "control-plane", "bastion"].map(|tag| [self.cloud.name(tag)]);
-        let ports = |protocol: &str, ports: &[&str]| json!({"IPProtocol": protocol, "ports": ports});
-        let (api, depot, ssh) = (API_PORT.to_string(), DEPOT_PORT.to_string(), [ports("tcp", &["22"])]);
-        let mut among_nodes = vec![
-            ports("tcp", &["10250", "30000-32767"]),
-            ports("udp", &["30000-32767"]),
-            json!({"IPProtocol": "icmp"}),
-        ];
+    fn firewalls(&self) -> Vec<(Key, Object)> {
+        let nodes = self.cloud.name("node");
+        let control_planes = self.cloud.name("control-plane");
+        let bastion = self.cloud.name("bastion");
+        let api_port = API_PORT.to_string();
+        let pods: Vec<_> = self.cloud.pod_networks.iter().map(ToString::to_string).collect();
+        let mut api_clients = self.cloud.api_sources();
+        api_clients.extend(HEALTH_CHECK_RANGES.map(String::from));
+        let mut among_nodes =
+            vec![allow("tcp", &["10250", "30000-32767"]), allow("udp", &["30000-32767"]), allow("icmp", &[])];
         if !self.cloud.is_routed {
-            // The tunnels, BGP and health checks of Cilium, Calico and their kind.
+            // Cilium, Calico and their kind use these for tunnels, BGP and health checks.
             among_nodes.extend([
-                ports("tcp", &["179", "4240", "5473"]),
-                ports("udp", &["4789", "6081", "8472", "51871"]),
-                json!({"IPProtocol": "ipip"}),
+                allow("tcp", &["179", "4240", "5473"]),
+                allow("udp", &["4789", "6081", "8472", "51871"]),
+                allow("ipip", &[]),
             ]);
         }
-        let (pods, clients) =
-            (&self.cloud.pod_networks, [self.cloud.api_sources(), PROBES.map(Into::into).into()].concat());
-        let mut rules = vec![
-            ("api", json!({"sourceRanges": clients, "targetTags": control, "allowed": [ports("tcp", &[&api])]})),
-            ("etcd", json!({"sourceTags": control, "targetTags": control, "allowed": [ports("tcp", &["2379-2380"])]})),
-            (
-                "control-plane",
-                json!({"sourceTags": node, "targetTags": control, "allowed": [ports("tcp", &[&api, &depot])]}),
-            ),
-            ("nodes", json!({"sourceTags": node, "targetTags": node, "allowed": among_nodes})),
-            (
-                "pods",
-                json!({"sourceRanges": pods, "sourceTags": node, "destinationRanges": pods, "targetTags": node, "allowed": [{"IPProtocol": "all"}]}),
-            ),
-        ];
-        let entrance = if self.cloud.is_public { &bastion } else { &node };
-        rules.push(("ssh", json!({"sourceRanges": self.cloud.ssh_sources(), "targetTags": entrance, "allowed": ssh})));
-        rules.extend(
-            self.cloud
-                .is_public
-                .then(|| ("bastion", json!({"sourceTags": bastion, "targetTags": node, "allowed": ssh}))),
-        );
-        let in_network = |(name, mut rule): (&str, Value)| {
-            rule["network"] = self.api.link(&self.network()).into();
-            (self.key(Kind::Firewall, name), rule)
+        let ssh_target = if self.cloud.is_public { &bastion } else { &nodes };
+
+        let rule = |name: &str, target: &str, allowed: Vec<Allowed>| {
+            let name = self.cloud.name(name);
+            Firewall::new()
+                .set_description(self.owner_tag(&name))
+                .set_name(name)
+                .set_network(self.api.link(&self.network()))
+                .set_target_tags([target])
+                .set_allowed(allowed)
         };
-        rules.into_iter().map(in_network).collect()
-    }
-
-    /// It passes packets through, so a control plane that calls it reaches only itself. No node does: each has its agent.
-    fn balancer(&self) -> Vec<(Key, Value)> {
-        let [address, check, backend, rule] =
-            [Kind::Address, Kind::Check, Kind::Backend, Kind::Rule].map(|it| self.key(it, "api"));
-        let (link, scheme) =
-            (|key: &Key| self.api.link(key), if self.cloud.is_public { "EXTERNAL" } else { "INTERNAL" });
-        let groups: Vec<_> = self.zones().iter().map(|zone| self.group(zone)).collect();
-        let backends: Value =
-            groups.iter().map(|group| json!({"group": link(group), "balancingMode": "CONNECTION"})).collect();
-        let probe = json!({
-            "type": "HTTPS",
-            "httpsHealthCheck": {"port": API_PORT, "requestPath": "/readyz"},
-            "checkIntervalSec": 1,
-            "timeoutSec": 1,
-            "healthyThreshold": 2,
-            "unhealthyThreshold": 2,
-        });
-        let mut reserved = json!({"addressType": scheme});
-        let mut front = json!({
-            "loadBalancingScheme": scheme,
-            "IPAddress": link(&address),
-            "IPProtocol": "TCP",
-            "ports": [API_PORT.to_string()],
-            "backendService": link(&backend),
-        });
-        if !self.cloud.is_public {
-            reserved["subnetwork"] = link(&self.subnet(true)).into();
-            (front["subnetwork"], front["allowGlobalAccess"]) = (reserved["subnetwork"].clone(), true.into());
+        let mut rules = vec![
+            rule("api", &control_planes, vec![allow("tcp", &[&api_port])]).set_source_ranges(api_clients),
+            rule("etcd", &control_planes, vec![allow("tcp", &["2379-2380"])]).set_source_tags([&control_planes]),
+            rule("control-plane", &control_planes, vec![allow("tcp", &[&api_port, &DEPOT_PORT.to_string()])])
+                .set_source_tags([&nodes]),
+            rule("nodes", &nodes, among_nodes).set_source_tags([&nodes]),
+            rule("pods", &nodes, vec![allow("all", &[])])
+                .set_source_ranges(&pods)
+                .set_source_tags([&nodes])
+                .set_destination_ranges(&pods),
+            rule("ssh", ssh_target, vec![allow("tcp", &["22"])]).set_source_ranges(self.cloud.ssh_sources()),
+        ];
+        if self.cloud.is_public {
+            rules.push(rule("bastion", &nodes, vec![allow("tcp", &["22"])]).set_source_tags([&bastion]));
         }
-        let service = json!({"loadBalancingScheme": scheme, "protocol": "TCP", "healthChecks": [link(&check)], "backends": backends});
-        let groups = groups.into_iter().map(|group| (group, json!({"network": link(&self.network())})));
-        groups.chain([(address, reserved), (check, probe), (backend, service), (rule, front)]).collect()
+        rules.into_iter().map(|rule| (Key::new(Kind::Firewall, "", text(&rule.name)), Object::Firewall(rule))).collect()
     }
 
-    /// Makes a resource unless it is there, and returns it as it is.
-    pub(crate) async fn ensure(&self, key: &Key, body: &Value) -> Result<Value> {
-        let mut body = body.clone();
-        body["name"] = key.name.as_str().into();
-        body["description"] = format!("{}{}", self.mark(&key.name), body.text("/description")).into();
-        self.api.insert(key, &body).await?;
-        let thing = self.api.get(key).await?.context("it vanished as soon as it was made")?;
-        if !self.owns(&thing) {
+    /// The load balancer passes packets through, so a control plane that calls it reaches only itself.
+    /// That does no harm, since nodes reach the API through their agents.
+    fn load_balancer(&self) -> Vec<(Key, Object)> {
+        let name = self.cloud.name("api");
+        let description = self.owner_tag(&name);
+        let link = |kind| self.api.link(&self.key(kind, "api"));
+        let mut objects = Vec::new();
+
+        let mut backends = Vec::new();
+        for zone in self.zones() {
+            let key = self.group(&zone);
+            let group = InstanceGroup::new()
+                .set_name(&key.name)
+                .set_description(self.owner_tag(&key.name))
+                .set_network(self.api.link(&self.network()));
+            backends.push(
+                Backend::new().set_group(self.api.link(&key)).set_balancing_mode(backend::BalancingMode::Connection),
+            );
+            objects.push((key, Object::Group(group)));
+        }
+        let check = HealthCheck::new()
+            .set_name(&name)
+            .set_description(&description)
+            .set_type(health_check::Type::Https)
+            .set_https_health_check(HTTPSHealthCheck::new().set_port(API_PORT).set_request_path("/readyz"))
+            .set_check_interval_sec(1)
+            .set_timeout_sec(1)
+            .set_healthy_threshold(2)
+            .set_unhealthy_threshold(2);
+        let mut reserved = Address::new().set_name(&name).set_description(&description);
+        let mut service = BackendService::new()
+            .set_name(&name)
+            .set_description(&description)
+            .set_protocol(backend_service::Protocol::Tcp)
+            .set_health_checks([link(Kind::Check)])
+            .set_backends(backends);
+        let mut rule = ForwardingRule::new()
+            .set_name(&name)
+            .set_description(&description)
+            .set_ip_address(link(Kind::Address))
+            .set_ip_protocol(forwarding_rule::IPProtocol::Tcp)
+            .set_ports([API_PORT.to_string()])
+            .set_backend_service(link(Kind::Backend));
+        if self.cloud.is_public {
+            reserved.address_type = Some(address::AddressType::External);
+            service.load_balancing_scheme = Some(backend_service::LoadBalancingScheme::External);
+            rule.load_balancing_scheme = Some(forwarding_rule::LoadBalancingScheme::External);
+        } else {
+            reserved.address_type = Some(address::AddressType::Internal);
+            reserved.subnetwork = Some(self.api.link(&self.subnet(true)));
+            service.load_balancing_scheme = Some(backend_service::LoadBalancingScheme::Internal);
+            rule.load_balancing_scheme = Some(forwarding_rule::LoadBalancingScheme::Internal);
+            rule.subnetwork = reserved.subnetwork.clone();
+            rule.allow_global_access = Some(true);
+        }
+        objects.extend([
+            (self.key(Kind::Address, "api"), Object::Address(reserved)),
+            (self.key(Kind::Check, "api"), Object::Check(check)),
+            (self.key(Kind::Backend, "api"), Object::Backend(service)),
+            (self.key(Kind::Rule, "api"), Object::Rule(rule)),
+        ]);
+        objects
+    }
+
+    /// Creates a resource unless it exists, and returns it as it is now. `body` must have the name and the owner tag.
+    pub(crate) async fn ensure(&self, key: &Key, body: &Object) -> Result<Object> {
+        self.api.insert(key, body).await?;
+        let object = self.api.get(key).await?.context("it vanished as soon as it was made")?;
+        if !self.owns(&object) {
             return Err(in_the_way(&format!("the {}", key.title())));
         }
-        locked(&self.seen).things.insert(key.clone(), thing.clone());
-        Ok(thing)
+        locked(&self.inventory).objects.insert(key.clone(), object.clone());
+        Ok(object)
     }
 }
 
-struct Part {
+fn allow(protocol: &str, ports: &[&str]) -> Allowed {
+    Allowed::new().set_ip_protocol(protocol).set_ports(ports.iter().copied())
+}
+
+fn covers(nat: &RouterNat, subnet: &Key) -> bool {
+    nat.source_subnetwork_ip_ranges_to_nat != Some(SourceSubnetworkIpRangesToNat::ListOfSubnetworks)
+        || nat.subnetworks.iter().any(|listed| linked_name(&listed.name) == subnet.name)
+}
+
+/// Returns the settings that can change in place. Ledgers store these names and texts, so they must stay as they are.
+fn mutable_fields(object: &Object) -> Fields {
+    let mut fields = Fields::new();
+    let mut add = |name: &str, items: &[String]| {
+        let mut lines: Vec<_> = items.iter().map(|item| format!("{item}\n")).collect();
+        lines.sort();
+        fields.insert(name.into(), Field::text(lines.concat()));
+    };
+    match object {
+        Object::Firewall(rule) => {
+            let line = |allowed: &Allowed| format!("{} {}", text(&allowed.ip_protocol), allowed.ports.join(","));
+            add("sourceRanges", &rule.source_ranges);
+            add("sourceTags", &rule.source_tags);
+            add("destinationRanges", &rule.destination_ranges);
+            add("targetTags", &rule.target_tags);
+            add("allowed", &Vec::from_iter(rule.allowed.iter().map(line)));
+        }
+        Object::Backend(service) => {
+            let line = |backend: &Backend| format!("{} ", linked_name(&backend.group));
+            add("backends", &Vec::from_iter(service.backends.iter().map(line)));
+        }
+        _ => {}
+    }
+    fields
+}
+
+/// A part of the network or of the load balancer.
+struct NetworkResource {
     gcp: Arc<Gcp>,
     key: Key,
-    body: Value,
+    body: Object,
     needs: Vec<Id>,
 }
 
-impl Part {
-    /// The settings that can change, and the call that changes them.
-    fn changeable(&self) -> Option<(&'static [&'static str], Call)> {
-        match self.key.kind {
-            Kind::Firewall => Some((
-                &["sourceRanges", "sourceTags", "destinationRanges", "targetTags", "allowed"],
-                Api::update_firewall,
-            )),
-            Kind::Backend => Some((&["backends"], Api::update_backend)),
-            _ => None,
+impl NetworkResource {
+    /// Addresses and forwarding rules take labels only once they exist. Returns those that `object` has, if the user
+    /// wants any.
+    fn labels_of(&self, object: &Object) -> Option<RegionSetLabelsRequest> {
+        if self.gcp.settings.user_labels.is_empty() {
+            return None;
         }
+        let (labels, fingerprint) = match object {
+            Object::Address(address) => (&address.labels, &address.label_fingerprint),
+            Object::Rule(rule) => (&rule.labels, &rule.label_fingerprint),
+            _ => return None,
+        };
+        Some(
+            RegionSetLabelsRequest::new()
+                .set_labels(labels.clone())
+                .set_or_clear_label_fingerprint(fingerprint.clone()),
+        )
     }
 
-    /// These take labels only once they exist.
-    fn labelling(&self) -> Option<Call> {
-        let call: Option<Call> = match self.key.kind {
-            Kind::Address => Some(Api::label_address),
-            Kind::Rule => Some(Api::label_rule),
-            _ => None,
-        };
-        call.filter(|_| !self.gcp.settings.user_labels.is_empty())
+    /// Only the cluster's own labels are compared. Ledgers store each value as JSON, with `null` for a missing one.
+    fn labels_field(&self, labels: &HashMap<String, String>) -> Field {
+        let line = |key: &String| format!("{key}={}\n", serde_json::Value::from(labels.get(key).cloned()));
+        Field::text(self.gcp.labels().keys().map(line).collect::<String>())
     }
 
-    fn fields(&self, thing: &Value, labels: &Value) -> Fields {
-        let line = |item: &Value| match item.as_str() {
-            Some(text) => format!("{text}\n"),
-            None => format!(
-                "{}{} {}\n",
-                last(item.text("/group")),
-                item.text("/IPProtocol"),
-                item["ports"].texts().join(",")
-            ),
-        };
-        let field = |name: &&str| {
-            let mut lines: Vec<_> = thing[*name].as_array().into_iter().flatten().map(line).collect();
-            lines.sort();
-            ((*name).to_owned(), Field::text(lines.concat()))
-        };
-        let mut fields: Fields = self.changeable().iter().flat_map(|(names, _)| *names).map(field).collect();
-        let lines: String = self.gcp.labels().keys().map(|key| format!("{key}={}\n", labels[key])).collect();
-        fields.extend(self.labelling().map(|_| ("labels".into(), Field::text(lines))));
+    fn found(&self, object: &Object) -> Fields {
+        let mut fields = mutable_fields(object);
+        if let Some(current) = self.labels_of(object) {
+            fields.insert("labels".into(), self.labels_field(&current.labels));
+        }
         fields
     }
 }
 
 #[async_trait]
-impl Resource for Part {
+impl Resource for NetworkResource {
     fn outline(&self) -> Outline {
         outline(&self.key).needs(self.needs.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {
-        self.fields(&self.body, &json!(self.gcp.labels()))
+        let mut fields = mutable_fields(&self.body);
+        if self.labels_of(&self.body).is_some() {
+            fields.insert("labels".into(), self.labels_field(&HashMap::from_iter(self.gcp.labels())));
+        }
+        fields
     }
 
     async fn observe(&self) -> Result<Found> {
-        match self.gcp.thing(&self.key) {
+        match self.gcp.cached(&self.key) {
             None => Ok(Found::Absent),
-            Some(thing) if self.gcp.owns(&thing) => Ok(Found::Present(self.fields(&thing, &thing["labels"]))),
+            Some(object) if self.gcp.owns(&object) => Ok(Found::Present(self.found(&object))),
             Some(_) => Err(in_the_way(&format!("the {}", self.key.title()))),
         }
     }
 
     async fn apply(&self) -> Result<()> {
-        let (gcp, key) = (&self.gcp, &self.key);
-        let mut thing = match gcp.thing(key) {
-            Some(thing) => thing,
-            None => gcp.ensure(key, &self.body).await?,
+        let Self { gcp, key, body, .. } = self;
+        let object = match gcp.cached(key) {
+            Some(object) => object,
+            None => gcp.ensure(key, body).await?,
         };
-        if self.fields(&thing, &thing["labels"]) == self.wanted() {
+        if self.found(&object) == self.wanted() {
             return Ok(());
         }
-        if let Some(call) = self.labelling() {
-            gcp.labels().into_iter().for_each(|(key, value)| thing["labels"][key] = value.into());
-            let body = json!({"labels": thing["labels"], "labelFingerprint": thing["labelFingerprint"]});
-            gcp.api.change(call, key, json!({"resource": key.name, "body": body})).await?;
+        if let Some(mut request) = self.labels_of(&object) {
+            request.labels.extend(gcp.labels());
+            gcp.api.set_labels(key, &request).await?;
         }
-        if let Some((names, call)) = self.changeable() {
-            names.iter().for_each(|name| thing[*name] = self.body[*name].clone());
-            gcp.api.change(call, key, json!({"body": thing})).await?;
+        // An update replaces the whole resource, so it starts from what is there.
+        match (object, body.clone()) {
+            (Object::Firewall(mut rule), Object::Firewall(wanted)) => {
+                rule.source_ranges = wanted.source_ranges;
+                rule.source_tags = wanted.source_tags;
+                rule.destination_ranges = wanted.destination_ranges;
+                rule.target_tags = wanted.target_tags;
+                rule.allowed = wanted.allowed;
+                gcp.api.update_firewall(&rule).await?;
+            }
+            (Object::Backend(mut service), Object::Backend(wanted)) => {
+                service.backends = wanted.backends;
+                gcp.api.update_backend_service(&service).await?;
+            }
+            _ => {}
         }
-        let now = gcp.api.get(key).await?;
-        locked(&gcp.seen).things.extend(now.map(|thing| (key.clone(), thing)));
+        if let Some(updated) = gcp.api.get(key).await? {
+            locked(&gcp.inventory).objects.insert(key.clone(), updated);
+        }
         Ok(())
     }
 }
 
-/// A control plane's place behind the load balancer.
-struct Member {
+/// A control plane's membership in the instance group behind the load balancer.
+struct GroupMember {
     gcp: Arc<Gcp>,
     instance: Key,
 }
 
 #[async_trait]
-impl Resource for Member {
+impl Resource for GroupMember {
     fn outline(&self) -> Outline {
         let Key { name, zone, .. } = &self.instance;
         let outline =
@@ -324,19 +423,18 @@ impl Resource for Member {
     }
 
     async fn observe(&self) -> Result<Found> {
-        Ok(Found::present_if(locked(&self.gcp.seen).members.contains(&self.instance.name)))
+        Ok(Found::present_if(locked(&self.gcp.inventory).members.contains(&self.instance.name)))
     }
 
     async fn apply(&self) -> Result<()> {
-        let (api, group) = (&self.gcp.api, self.gcp.group(&self.instance.zone));
-        let added = api
-            .change(Api::add_members, &group, json!({"body": {"instances": [{"instance": api.link(&self.instance)}]}}))
-            .await;
+        let api = &self.gcp.api;
+        let group = self.gcp.group(&self.instance.zone);
+        let added = api.add_member(&group, &self.instance).await;
         // An earlier run's request may have arrived meanwhile.
         if added.is_err() && !api.members(&group).await?.contains(&self.instance.name) {
             return added;
         }
-        locked(&self.gcp.seen).members.push(self.instance.name.clone());
+        locked(&self.gcp.inventory).members.push(self.instance.name.clone());
         Ok(())
     }
 }

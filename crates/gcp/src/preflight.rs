@@ -1,22 +1,25 @@
-//! The live check: permissions, what the file names, what each zone has, and quota.
+//! Preflight checks: permissions, what the file names, what each zone has, and quota.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use google_cloud_compute_v1::model::deprecation_status::State;
+use google_cloud_compute_v1::model::{DeprecationStatus, MachineType};
 use seatrial_base::one_of;
 use seatrial_check::spec::Pool;
 use seatrial_check::{Spec, gce};
-use seatrial_cloud::{Demand, Json, locked, overlap, shadowing_route};
+use seatrial_cloud::{Demand, Instance, locked, overlap, shadowing_route};
 use seatrial_config::model::{GcpDiskType, GcpMachine, ProviderSpec};
 use seatrial_config::{Code, Finding, Path};
-use serde_json::{Value, json};
 
-use crate::api::{Key, Kind, status, unless_missing};
+use crate::error::{status, unless_missing, with_retries};
 use crate::instances::pool_settings;
-use crate::{Gcp, accounts, last};
+use crate::kinds::{Key, Kind};
+use crate::object::{Object, linked_name, text};
+use crate::{Gcp, accounts};
 
-/// For what is listed, and what is made and deleted.
+/// seatrial needs to list these collections, and to create and delete those in `MADE`.
 const LISTED: &str = "networks subnetworks firewalls routers addresses regionHealthChecks healthChecks httpHealthChecks \
     disks instances instanceGroups regionBackendServices targetPools forwardingRules routes";
 const MADE: &str =
@@ -29,7 +32,7 @@ const FOR_ACCOUNTS: &str =
 const FOR_ROLES: &str =
     "iam.serviceAccounts.setIamPolicy resourcemanager.projects.getIamPolicy resourcemanager.projects.setIamPolicy";
 
-/// By metric: how much more is needed, and the first place that needs it.
+/// For each quota metric, this holds how much more is needed and the first setting that needs it.
 type Needs = BTreeMap<String, (f64, Path)>;
 
 fn platform() -> Path {
@@ -40,8 +43,8 @@ fn missing(path: &Path, message: String, help: impl Into<String>) -> Finding {
     Finding::error(Code::NotInCloud, path, message, help)
 }
 
-fn is_usable(thing: &Value) -> bool {
-    !matches!(thing.text("/deprecated/state"), "OBSOLETE" | "DELETED")
+fn is_usable(deprecation: &Option<DeprecationStatus>) -> bool {
+    !deprecation.as_ref().is_some_and(|status| matches!(status.state, Some(State::Obsolete | State::Deleted)))
 }
 
 impl Gcp {
@@ -54,13 +57,16 @@ impl Gcp {
         let address = if self.cloud.is_public { "" } else { "Internal" };
         wanted.extend(["create", "delete"].map(|verb| format!("compute.addresses.{verb}{address}")));
         wanted.extend(more.iter().chain([&OTHERS]).flat_map(|names| names.split_whitespace()).map(Into::into));
-        let request = json!({"resource": format!("projects/{}", self.settings.project_id), "permissions": wanted});
-        let held = self.api.test_permissions(request).await?;
-        wanted.retain(|permission| !held["permissions"].texts().contains(&permission.as_str()));
+        let test = || async {
+            let request = self.api.clients.resource_manager().await?.test_iam_permissions();
+            Ok(request.set_resource(self.project_name()).set_permissions(&wanted).send().await?)
+        };
+        let held = with_retries(test).await?.permissions;
+        wanted.retain(|permission| !held.contains(permission));
         Ok(wanted)
     }
 
-    /// A refusal names one permission, and the user should hear of all at once.
+    /// Google's error names only one permission, and the user should learn of all at once.
     pub(crate) async fn with_missing_permissions(&self, error: anyhow::Error) -> anyhow::Error {
         if status(&error) != Some(403) {
             return error;
@@ -71,20 +77,23 @@ impl Gcp {
         }
     }
 
-    async fn machine_type(&self, zone: &str, name: &str) -> Result<Option<Value>> {
-        let request = json!({"project": self.settings.project_id, "zone": zone, "machine_type": name});
-        Ok(unless_missing(self.api.get_machine_type(request).await)?.filter(is_usable))
+    async fn machine_type(&self, zone: &str, name: &str) -> Result<Option<MachineType>> {
+        Ok(self.api.get_machine_type(zone, name).await?.filter(|found| is_usable(&found.deprecated)))
     }
 
-    /// What a zone lacks of a machine: the keys of the pool that ask for it, and its name.
+    /// Returns what a zone lacks for a machine, each as the pool's key that asks for it and a description.
     async fn lacks(&self, machine: &GcpMachine, zone: &str) -> Result<Vec<(&'static str, String)>> {
         let mut lacking = Vec::new();
         if self.machine_type(zone, machine.machine_type()).await?.is_none() {
             lacking.push(("type", format!("machine type `{}`", machine.machine_type())));
         }
         for gpu in &machine.gpus {
-            let request = json!({"project": self.settings.project_id, "zone": zone, "accelerator_type": gpu.r#type});
-            if !unless_missing(self.api.get_accelerator(request).await)?.is_some_and(|found| is_usable(&found)) {
+            if !self
+                .api
+                .get_accelerator_type(zone, &gpu.r#type)
+                .await?
+                .is_some_and(|found| is_usable(&found.deprecated))
+            {
                 lacking.push(("gpus", format!("GPU `{}`", gpu.r#type)));
             }
         }
@@ -97,7 +106,7 @@ impl Gcp {
         Ok(zones.iter().zip(lacking).filter(|(_, lacking)| lacking.is_empty()).map(|(zone, _)| zone.clone()).collect())
     }
 
-    /// Where no zone will do, the first stands in, so that the live check says what it lacks.
+    /// If no zone is suitable, this returns the first, so that preflight can say what it lacks.
     pub(crate) async fn suitable_zones(&self, pool: &Pool) -> Result<Vec<String>> {
         let suitable = self.zones_with(&self.pool_machine(pool, false, "")).await?;
         Ok(if suitable.is_empty() { self.zones().into_iter().take(1).collect() } else { suitable })
@@ -143,37 +152,27 @@ impl Gcp {
             }
         }
 
-        // Instances of one make are judged once.
-        let mut makes: Vec<(&Demand<'_>, &GcpMachine, f64)> = Vec::new();
+        // Identical machines are checked only once.
+        let mut distinct: Vec<(&Demand<'_>, &GcpMachine, f64)> = Vec::new();
         for demand in demands.iter().filter(|it| self.zones().iter().any(|zone| zone == it.spec.zone())) {
             let ProviderSpec::Gcp(machine) = &demand.spec else { continue };
-            match makes.iter_mut().find(|(_, known, _)| *known == &**machine) {
+            match distinct.iter_mut().find(|(_, known, _)| *known == &**machine) {
                 Some((.., count)) => *count += 1.0,
-                None => makes.push((demand, machine, 1.0)),
+                None => distinct.push((demand, machine, 1.0)),
             }
         }
-        let mut needs = self.fixed_needs();
-        let judged =
-            try_join_all(makes.iter().map(|(demand, machine, _)| self.judge_make(demand.pool, machine))).await?;
-        for ((demand, _, count), (found, amounts)) in makes.iter().zip(judged) {
+        let mut needs = self.network_needs();
+        let checked =
+            try_join_all(distinct.iter().map(|(demand, machine, _)| self.check_machine(demand.pool, machine))).await?;
+        for ((demand, _, count), (found, amounts)) in distinct.iter().zip(checked) {
             findings.extend(found);
             let path = demand.pool.map_or(platform(), |pool| pool.path.key("replicas"));
-            amounts
-                .into_iter()
-                .for_each(|(metric, amount)| needs.entry(metric).or_insert((0.0, path.clone())).0 += amount * count);
+            for (metric, amount) in amounts {
+                needs.entry(metric).or_insert((0.0, path.clone())).0 += amount * count;
+            }
         }
         for old in demands.iter().filter_map(|demand| demand.frees) {
-            let thing = self.thing(&Key::new(Kind::Instance, &old.zone, &old.name)).unwrap_or_default();
-            let disks = thing
-                .each("/disks")
-                .filter_map(|disk| self.thing(&Key::new(Kind::Disk, &old.zone, last(disk.text("/source")))));
-            let disks =
-                disks.map(|disk| (last(disk.text("/type")).to_owned(), disk.text("/sizeGb").parse().unwrap_or(0.0)));
-            let gpus = thing
-                .each("/guestAccelerators")
-                .map(|it| (last(it.text("/acceleratorType")).into(), it["acceleratorCount"].as_f64().unwrap_or(0.0)));
-            let described = self.machine_type(&old.zone, &old.instance_type).await?.unwrap_or_default();
-            for (metric, amount) in self.amounts(&described, gpus.collect(), disks.collect()) {
+            for (metric, amount) in self.usage_of(old).await? {
                 needs.entry(metric).and_modify(|(sum, _)| *sum -= amount);
             }
         }
@@ -181,46 +180,67 @@ impl Gcp {
         Ok(findings)
     }
 
+    /// Returns how much of each quota an existing instance uses.
+    async fn usage_of(&self, instance: &Instance) -> Result<Vec<(String, f64)>> {
+        let mut disks = Vec::new();
+        let mut gpus = Vec::new();
+        if let Some(Object::Instance(found)) = self.cached(&Key::new(Kind::Instance, &instance.zone, &instance.name)) {
+            for attached in &found.disks {
+                let key = Key::new(Kind::Disk, &instance.zone, linked_name(&attached.source));
+                if let Some(Object::Disk(disk)) = self.cached(&key) {
+                    disks.push((linked_name(&disk.r#type).into(), disk.size_gb.unwrap_or(0) as f64));
+                }
+            }
+            for gpu in &found.guest_accelerators {
+                gpus.push((linked_name(&gpu.accelerator_type).into(), gpu.accelerator_count.unwrap_or(0).into()));
+            }
+        }
+        let machine_type = self.machine_type(&instance.zone, &instance.instance_type).await?.unwrap_or_default();
+        Ok(self.amounts(&machine_type, gpus, disks))
+    }
+
     async fn borrowed_findings(&self, spec: &Spec) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
-        let lent = [
+        let borrowed = [
             ("network", self.network()),
             ("controlPlaneSubnet", self.subnet(true)),
             ("computeSubnet", self.subnet(false)),
         ];
-        for (field, key) in lent.into_iter().filter(|_| self.settings.network.is_some()) {
-            let (path, network) = (platform().key(field), self.network().name);
-            findings.extend(match self.thing(&key) {
+        for (field, key) in borrowed.into_iter().filter(|_| self.settings.network.is_some()) {
+            let path = platform().key(field);
+            let network = self.network().name;
+            findings.extend(match self.cached(&key) {
                 None => Some(missing(
                     &path,
                     format!("there is no {} in this project and region", key.title()),
                     "name one that exists",
                 )),
-                Some(thing) if key.kind == Kind::Subnet && last(thing.text("/network")) != network => Some(missing(
+                Some(Object::Subnet(subnet)) if linked_name(&subnet.network) != network => Some(missing(
                     &path,
                     format!("the {} is not in the network {network}", key.title()),
                     "name one that is",
                 )),
-                Some(thing) => overlap(spec, &key.name, thing.text("/ipCidrRange"), &path),
+                Some(Object::Subnet(subnet)) => overlap(spec, &key.name, text(&subnet.ip_cidr_range), &path),
+                Some(_) => None,
             });
         }
-        let taken = locked(&self.seen).things.iter().find_map(|(key, route)| {
-            let is_foreign =
-                key.kind == Kind::Route && last(route.text("/network")) == self.network().name && !self.owns(route);
-            shadowing_route(spec, &key.name, route.text("/destRange")).filter(|_| is_foreign)
+        let taken = locked(&self.inventory).objects.iter().find_map(|(key, object)| {
+            let Object::Route(route) = object else { return None };
+            let is_foreign = linked_name(&route.network) == self.network().name && !self.owns(object);
+            shadowing_route(spec, &key.name, text(&route.dest_range)).filter(|_| is_foreign)
         });
         findings.extend(taken);
         for pool in &spec.pools {
             let Some(email) = pool_settings(pool).service_account else { continue };
             let path = pool.path.keys("platform.gcp.serviceAccount");
-            match self.account(&email).await {
+            match unless_missing(self.get_account(&email).await) {
                 Ok(Some(_)) => {}
                 Ok(None) => findings.push(missing(
                     &path,
                     format!("there is no service account {email}"),
                     "name one that exists, or remove this",
                 )),
-                // It may be used by someone who may not read it.
+                // A user may be allowed to use an account without being allowed to read it.
                 Err(error) => findings.push(Finding::warning(
                     Code::Unjudged,
                     &path,
@@ -232,13 +252,14 @@ impl Gcp {
         Ok(findings)
     }
 
-    /// What is wrong with a make of instance, and what one of them takes.
-    async fn judge_make(
+    /// Returns what is wrong with a machine, and how much of each quota one instance of it takes.
+    async fn check_machine(
         &self,
         pool: Option<&Pool>,
         machine: &GcpMachine,
     ) -> Result<(Vec<Finding>, Vec<(String, f64)>)> {
-        let (place, zone) = (pool.map_or(platform(), |pool| pool.path.keys("platform.gcp")), &machine.zone);
+        let section = pool.map_or(platform(), |pool| pool.path.keys("platform.gcp"));
+        let zone = &machine.zone;
         let mut findings = Vec::new();
         for (keys, what) in self.lacks(machine, zone).await? {
             let help = match self.zones_with(machine).await? {
@@ -247,18 +268,12 @@ impl Gcp {
                 }
                 others => format!("set `zones` to {}", one_of(others)),
             };
-            findings.push(missing(&place.key(keys), format!("the zone {zone} has no {what}"), help));
+            findings.push(missing(&section.key(keys), format!("the zone {zone} has no {what}"), help));
         }
         for image in machine.disks.iter().filter_map(|disk| disk.image.as_deref()) {
-            let request = json!({"project": image.split('/').nth(1), "image": last(image), "family": last(image)});
-            let found = if image.contains("/family/") {
-                self.api.get_image_family(request)
-            } else {
-                self.api.get_image(request)
-            };
-            if !unless_missing(found.await)?.is_some_and(|found| is_usable(&found)) {
+            if !self.api.get_image(image).await?.is_some_and(|found| is_usable(&found.deprecated)) {
                 findings.push(missing(
-                    &place.key("osImage"),
+                    &section.key("osImage"),
                     format!("there is no image {image}"),
                     "name one that exists",
                 ));
@@ -272,17 +287,20 @@ impl Gcp {
         amounts.extend(
             machine.network_interfaces.iter().filter(|it| it.public_ip).map(|_| ("IN_USE_ADDRESSES".into(), 1.0)),
         );
-        amounts.extend((pool.is_some() && self.cloud.is_routed).then(|| ("ROUTES".into(), 1.0)));
+        if pool.is_some() && self.cloud.is_routed {
+            amounts.push(("ROUTES".into(), 1.0));
+        }
         Ok((findings, amounts))
     }
 
     fn amounts(
         &self,
-        machine_type: &Value,
+        machine_type: &MachineType,
         mut gpus: Vec<(String, f64)>,
         disks: Vec<(String, f64)>,
     ) -> Vec<(String, f64)> {
-        let (name, cpus) = (machine_type.text("/name"), machine_type["guestCpus"].as_f64().unwrap_or(0.0));
+        let name = text(&machine_type.name);
+        let cpus = f64::from(machine_type.guest_cpus.unwrap_or(0));
         let mut amounts = vec![("INSTANCES".into(), 1.0)];
         if gce::built_in_gpu(name).is_none() {
             let family = gce::family(name);
@@ -293,10 +311,10 @@ impl Gcp {
             };
             amounts.extend([(metric, cpus), ("CPUS_ALL_REGIONS".into(), cpus)]);
         } else {
-            let built_in = |it: &Value| {
-                (it.text("/guestAcceleratorType").into(), it["guestAcceleratorCount"].as_f64().unwrap_or(0.0))
-            };
-            gpus = machine_type.each("/accelerators").map(built_in).collect();
+            gpus.clear();
+            for gpu in &machine_type.accelerators {
+                gpus.push((text(&gpu.guest_accelerator_type).into(), gpu.guest_accelerator_count.unwrap_or(0).into()));
+            }
         }
         for (gpu, count) in gpus {
             let metric = format!("{}_GPUS", gpu.replace("-tesla", "").replace('-', "_").to_uppercase());
@@ -311,10 +329,10 @@ impl Gcp {
         amounts
     }
 
-    /// What the network and the load balancer still need.
-    fn fixed_needs(&self) -> Needs {
+    /// Returns the quota that the missing parts of the network and the load balancer will take.
+    fn network_needs(&self) -> Needs {
         let mut needs = Needs::new();
-        for (key, _) in self.parts().iter().filter(|(key, _)| self.thing(key).is_none()) {
+        for (key, _) in self.network_objects().iter().filter(|(key, _)| self.cached(key).is_none()) {
             let metrics: &[_] = match key.kind {
                 Kind::Network => &["NETWORKS"],
                 Kind::Subnet => &["SUBNETWORKS"],
@@ -326,31 +344,35 @@ impl Gcp {
                 Kind::Group => &["INSTANCE_GROUPS"],
                 _ => &[],
             };
-            metrics
-                .iter()
-                .for_each(|metric| needs.entry((*metric).into()).or_insert((0.0, platform().key("region"))).0 += 1.0);
+            for metric in metrics {
+                needs.entry((*metric).into()).or_insert((0.0, platform().key("region"))).0 += 1.0;
+            }
         }
         needs
     }
 
     /// A metric that is not listed is unknown, not zero.
     fn over_quota(&self, needs: &Needs) -> Vec<Finding> {
-        let seen = locked(&self.seen);
-        let scopes = [(self.cloud.region(), &seen.region), ("the project", &seen.project)];
-        let finding = |(scope, quota): (&str, &Value)| {
-            let metric = quota.text("/metric");
-            let ((needed, path), limit) = (needs.get(metric)?, quota["limit"].as_f64().filter(|limit| *limit >= 0.0)?);
-            let free = (limit - quota["usage"].as_f64().unwrap_or(0.0)).max(0.0);
-            let message =
-                format!("this needs {needed} more of the quota {metric}, and {scope} has {free} of {limit} left");
-            (*needed > free).then(|| {
-                Finding::error(Code::OverQuota, path, message, "ask Google for more, or use fewer or smaller machines")
-            })
-        };
-        scopes
-            .into_iter()
-            .flat_map(|(scope, holder)| holder.each("/quotas").map(move |quota| (scope, quota)))
-            .filter_map(finding)
-            .collect()
+        let inventory = locked(&self.inventory);
+        let mut findings = Vec::new();
+        for (scope, quotas) in
+            [(self.cloud.region(), &inventory.region.quotas), ("the project", &inventory.project.quotas)]
+        {
+            for quota in quotas {
+                // Metrics go by name, because Google adds them faster than the SDK does.
+                let Some(metric) = quota.metric.as_ref().and_then(|metric| metric.name()) else { continue };
+                let Some((needed, path)) = needs.get(metric) else { continue };
+                let Some(limit) = quota.limit.filter(|limit| *limit >= 0.0) else { continue };
+                let free = (limit - quota.usage.unwrap_or(0.0)).max(0.0);
+                if *needed > free {
+                    let message = format!(
+                        "this needs {needed} more of the quota {metric}, and {scope} has {free} of {limit} left"
+                    );
+                    let help = "ask Google for more, or use fewer or smaller machines";
+                    findings.push(Finding::error(Code::OverQuota, path, message, help));
+                }
+            }
+        }
+        findings
     }
 }

@@ -1,0 +1,125 @@
+//! Google's errors, and which of them are worth a retry.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::FutureExt;
+use google_cloud_compute_v1::model::Operation;
+use google_cloud_gax::error::Error as SdkError;
+use seatrial_base::{Failure, Stage};
+use seatrial_cloud::{Json, insist};
+
+use crate::object::text;
+
+/// A new service account is unknown elsewhere for about a minute, and what was just deleted stays in use for a while.
+pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// An error from Google, in the reply to a request or in a finished operation.
+#[derive(Debug)]
+pub(crate) struct ApiError {
+    pub status: u16,
+    /// Google spells a reason as `quotaExceeded` or `QUOTA_EXCEEDED`, so these are in lower case and have no `_`.
+    reasons: String,
+    pub message: String,
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl ApiError {
+    fn new(status: u16, reasons: &[&str], message: String) -> Self {
+        Self { status, reasons: reasons.join(" ").to_lowercase().replace('_', ""), message }
+    }
+
+    pub fn of_failed_operation(operation: &Operation) -> Self {
+        let errors = operation.error.iter().flat_map(|error| &error.errors);
+        let codes: Vec<_> = errors.clone().map(|error| text(&error.code)).collect();
+        let messages: Vec<_> = errors.map(|error| text(&error.message)).collect();
+        let message = if messages.is_empty() { text(&operation.http_error_message).into() } else { messages.join(" ") };
+        let status = operation.http_error_status_code.and_then(|code| code.try_into().ok());
+        Self::new(status.unwrap_or(400), &codes, message)
+    }
+
+    pub fn has_reason(&self, reason: &str) -> bool {
+        self.reasons.contains(reason)
+    }
+
+    /// The request may or may not have arrived, so it is sent again under the same id.
+    fn is_retryable(&self) -> bool {
+        self.status == 429 || self.status >= 500 || self.has_reason("ratelimitexceeded")
+    }
+
+    /// The request was refused for now, so it is sent again under a new id.
+    fn is_not_ready(&self) -> bool {
+        let message = self.message.to_lowercase();
+        let lacks_account =
+            self.status == 400 && message.contains("service account") && message.contains("does not exist");
+        self.has_reason("resourcenotready")
+            || self.has_reason("resourceinusebyanother")
+            || self.has_reason("ratelimitexceeded")
+            || lacks_account
+    }
+}
+
+pub(crate) fn status(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<ApiError>().map(|error| error.status)
+}
+
+pub(crate) fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if status(&error) == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(crate) fn is_not_ready(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(ApiError::is_not_ready)
+}
+
+/// Sends one request until it succeeds or fails for good. Every call to Google goes through this.
+pub(crate) async fn with_retries<T, F>(send: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>> + Send,
+{
+    // The SDK's futures are large, so each goes on the heap.
+    let attempt = || send().boxed().map(|outcome| outcome.map_err(classify));
+    insist(RETRY_TIMEOUT, attempt, is_retryable).await
+}
+
+fn is_retryable(error: &anyhow::Error, elapsed: Duration) -> bool {
+    match error.downcast_ref::<SdkError>() {
+        // A wrong address must not take minutes to show.
+        Some(error) if error.is_connect() => elapsed < Duration::from_secs(3),
+        Some(error) => error.is_io() || error.is_timeout() || error.is_transport(),
+        None => error.downcast_ref::<ApiError>().is_some_and(ApiError::is_retryable),
+    }
+}
+
+/// Turns an HTTP error of the SDK's into an [`ApiError`], and a failed login into advice.
+fn classify(error: anyhow::Error) -> anyhow::Error {
+    let Some(cause) = error.downcast_ref::<SdkError>() else { return error };
+    match (cause.http_status_code(), cause.status()) {
+        (Some(code), Some(status)) => {
+            // The services put the reason in details of different types, so every string in them counts.
+            let details = serde_json::to_value(&status.details).unwrap_or_default();
+            ApiError::new(code, &details.texts(), status.message.clone()).into()
+        }
+        (Some(code), None) => ApiError::new(code, &[], format!("Google's API answered with the status {code}")).into(),
+        _ if cause.is_authentication() => no_credentials(&error).into(),
+        _ => error,
+    }
+}
+
+pub(crate) fn no_credentials(error: &anyhow::Error) -> Failure {
+    Failure::new(Stage::Infrastructure, format!("there are no credentials for GCP that work: {}", error.root_cause()))
+        .help(
+            "run `gcloud auth application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS; \
+             with neither, the metadata server is asked",
+        )
+}

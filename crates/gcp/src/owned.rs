@@ -1,0 +1,141 @@
+//! What `destroy` finds in the project, by owner tags and by references.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use google_cloud_compute_v1::model::Disk;
+use seatrial_cloud::{CLUSTER_MARK, instance_outline, locked, route_outline};
+use seatrial_engine::{Id, Outline};
+use seatrial_render::balancer_uid;
+
+use crate::accounts::account_id;
+use crate::kinds::{Key, Kind};
+use crate::network::outline;
+use crate::object::{Object, linked_name, name_in, text};
+use crate::{Gcp, Inventory};
+
+impl Gcp {
+    /// Returns what Google's controller has created for Services. It tags nothing. But each load balancer has a firewall
+    /// rule for the cluster's nodes that is named after it, and shared resources have the cluster's uid in their names.
+    fn service_resources(&self, inventory: &Inventory) -> BTreeSet<Key> {
+        let node_tag = self.cloud.name("node");
+        let uid = balancer_uid(&self.cloud);
+        let mut balancers = Vec::new();
+        for (key, object) in &inventory.objects {
+            if let Object::Firewall(rule) = object
+                && rule.target_tags == [node_tag.as_str()]
+                && object.description().contains("kubernetes.io/service-name")
+            {
+                balancers.extend(key.name.strip_prefix("k8s-fw-"));
+            }
+        }
+        let is_theirs = |key: &&Key| {
+            let name = key.name.strip_prefix("k8s-fw-").or(key.name.strip_prefix("k8s-")).unwrap_or(&key.name);
+            let is_shared = key.name.starts_with("k8s-") && name.split('-').any(|word| word == uid);
+            let is_own = balancers
+                .contains(&name.trim_end_matches("-http-hc").trim_end_matches("-hc").trim_end_matches("-deny"));
+            (is_shared || is_own)
+                && !matches!(
+                    key.kind,
+                    Kind::Network | Kind::Subnet | Kind::Router | Kind::Disk | Kind::Instance | Kind::Route
+                )
+        };
+        inventory.objects.keys().filter(is_theirs).cloned().collect()
+    }
+
+    pub(crate) fn owned_resources(&self, with_volumes: bool) -> Vec<Outline> {
+        let identities = self.identities();
+        let inventory = locked(&self.inventory);
+        let of_services = self.service_resources(&inventory);
+        let mut boot_disks = BTreeSet::new();
+        for object in inventory.objects.values().filter(|object| self.owns(object)) {
+            if let Object::Instance(instance) = object {
+                let disks = instance.disks.iter().filter(|disk| disk.auto_delete == Some(true));
+                boot_disks.extend(disks.map(|disk| relative(text(&disk.source))));
+            }
+        }
+
+        let mut found = Vec::new();
+        for (key, object) in &inventory.objects {
+            let outline = match object {
+                Object::Disk(_) if boot_disks.contains(&*self.api.link(key)) => continue,
+                Object::Disk(disk) if self.has_foreign_user(disk, &inventory) => {
+                    outline(key).borrowed().because("an instance that is not the cluster's uses it")
+                }
+                Object::Disk(_) if with_volumes => {
+                    outline(key).because("it holds a volume, and --delete-volumes was given")
+                }
+                Object::Disk(_) => {
+                    outline(key).borrowed().because("it holds a volume's data; --delete-volumes would delete it")
+                }
+                _ if of_services.contains(key) => outline(key).because("it was made for a LoadBalancer Service"),
+                _ if !self.owns(object) => continue,
+                Object::Instance(_) => instance_outline(&key.name),
+                Object::Route(route) => match text(&route.dest_range).parse() {
+                    Ok(pods) => route_outline(linked_name(&route.next_hop_instance), pods),
+                    Err(_) => continue,
+                },
+                _ => outline(key),
+            };
+            found.push((key, object, outline));
+        }
+
+        // No reference keeps an instance from being deleted, and a forwarding rule refers to its address by the IP.
+        let mut by_reference: HashMap<String, (Kind, Id)> = HashMap::new();
+        for (key, object, outline) in found.iter().filter(|(key, ..)| key.kind != Kind::Instance) {
+            by_reference.insert(self.api.link(key), (key.kind, outline.id.clone()));
+            if let Object::Address(reserved) = object
+                && let Some(ip) = &reserved.address
+            {
+                by_reference.insert(ip.clone(), (key.kind, outline.id.clone()));
+            }
+        }
+        // The Services' firewall rules are deleted last, because the rest is found through them.
+        let service_rules: Vec<_> = of_services.iter().filter(|key| key.kind == Kind::Firewall).map(Key::id).collect();
+        let mut outlines = Vec::new();
+        for (key, object, mut outline) in found {
+            for reference in object.references() {
+                if let Some((kind, id)) = by_reference.get(relative(reference))
+                    && *kind < key.kind
+                {
+                    outline.needs.push(id.clone());
+                }
+            }
+            if let Object::Instance(instance) = object {
+                outline.needs.extend(instance.service_accounts.iter().map(|account| account_id(text(&account.email))));
+            }
+            if of_services.contains(key) && key.kind != Kind::Firewall {
+                outline.needs.extend(service_rules.iter().cloned());
+            }
+            outlines.push(outline);
+        }
+        outlines.extend(identities);
+        outlines.extend(self.borrowed().iter().map(|key| outline(key).borrowed()));
+        outlines
+    }
+
+    fn has_foreign_user(&self, disk: &Disk, inventory: &Inventory) -> bool {
+        let is_ours = |user: &String| {
+            let key = Key::new(Kind::Instance, linked_name(&disk.zone), name_in(user));
+            inventory.objects.get(&key).is_some_and(|instance| self.owns(instance))
+        };
+        !disk.users.iter().all(is_ours)
+    }
+
+    /// Whatever the ledger says, a resource is deleted only if it still has the cluster's tag.
+    pub(crate) async fn delete_if_owned(&self, key: &Key) -> Result<()> {
+        let Some(object) = self.api.get(key).await? else { return Ok(()) };
+        let is_volume =
+            matches!(&object, Object::Disk(disk) if disk.labels.get(CLUSTER_MARK) == Some(&self.cloud.cluster_id));
+        let is_ours = self.owns(&object) || is_volume || self.service_resources(&locked(&self.inventory)).contains(key);
+        if is_ours {
+            self.api.delete(key).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Drops the host from a link, because replies name another host than the one that was asked.
+fn relative(link: &str) -> &str {
+    link.find("projects/").map_or(link, |start| &link[start..])
+}
