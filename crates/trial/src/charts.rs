@@ -15,7 +15,7 @@ use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
 use serde_json::Value;
 
 use crate::blame::{Setting, suspicion};
-use crate::complaint;
+use crate::problem::{Cause, Problem};
 
 /// What other objects are refused without. These are really made, which does no harm on a throw-away server.
 const PREREQUISITES: [&str; 4] = ["Namespace", "ServiceAccount", "PriorityClass", "RuntimeClass"];
@@ -79,55 +79,39 @@ impl<'a> Bench<'a> {
         let mut unknown_kinds = BTreeSet::new();
         let mut problems =
             self.problems(release, chart, &values(release, document, &withheld), &mut unknown_kinds).await?;
-        let mut unmendable: Vec<String> = Vec::new();
+        let mut untraced: Vec<Problem> = Vec::new();
         let mut findings = Vec::new();
-        while let Some(problem) =
-            problems.iter().find(|it| !unmendable.iter().any(|known| complaint::is_same(known, it))).cloned()
-        {
+        while let Some(problem) = problems.iter().find(|it| !untraced.iter().any(|known| known.is_same(it))).cloned() {
             let mut suspects = settings(release, &|path| document.is_out(path, &withheld));
             suspects.sort_by_cached_key(|setting| {
-                std::cmp::Reverse((points_at(setting, &problem), suspicion(setting, &problem)))
+                std::cmp::Reverse((points_at(setting, &problem.message), suspicion(setting, &problem.message)))
             });
             let mut culprit = None;
             for suspect in suspects.into_iter().take(MOST_SUSPECTS) {
                 let without = values(release, document, &[&withheld[..], std::slice::from_ref(&suspect.path)].concat());
                 let now = self.problems(release, chart, &without, &mut BTreeSet::new()).await?;
                 // Leaving out a value that the chart requires hides the problem behind another, and proves nothing.
-                let is_hidden = now.iter().any(|it| it.starts_with(UNRENDERED)) && !problem.starts_with(UNRENDERED);
-                let count = |all: &[String]| all.iter().filter(|it| complaint::is_same(it, &problem)).count();
+                let is_hidden = now.iter().any(Problem::is_render_error) && !problem.is_render_error();
+                let count = |all: &[Problem]| all.iter().filter(|it| it.is_same(&problem)).count();
                 if !is_hidden && count(&now) < count(&problems) {
-                    (culprit, problems) = (Some(suspect), now);
+                    culprit = Some(suspect);
+                    problems = now;
                     break;
                 }
             }
-            let help = advice(&problem);
-            match culprit {
-                Some(setting) => {
-                    let slip = likely_key(chart, &setting.inner).filter(|_| problem.ends_with("not allowed"));
-                    let help = slip.map_or(help.into(), |key| format!("did you mean `{key}`?"));
-                    let finding = Finding::error(Code::Refused, &setting.path, problem.as_str(), help);
-                    findings.push(
-                        if setting.values.is_empty()
-                            || problem.contains("not declared")
-                            || problem.ends_with("not allowed")
-                        {
-                            finding.at_key()
-                        } else {
-                            finding
-                        },
-                    );
-                    withheld.push(setting.path);
-                }
-                None => {
-                    findings.push(Finding::error(
-                        Code::Refused,
-                        &release.chart_path,
-                        problem.as_str(),
-                        format!("no value of yours causes this; {help}"),
-                    ));
-                    unmendable.push(problem);
-                }
-            }
+            let help = problem.advice();
+            let Some(setting) = culprit else {
+                let help = format!("no value of yours causes this; {help}");
+                findings.push(Finding::error(Code::Refused, &release.chart_path, &problem.message, help));
+                untraced.push(problem);
+                continue;
+            };
+            let intended_key = likely_key(chart, &setting.inner).filter(|_| problem.is_forbidden_key());
+            let help = intended_key.map_or(help.into(), |key| format!("did you mean `{key}`?"));
+            let finding = Finding::error(Code::Refused, &setting.path, &problem.message, help);
+            let is_about_key = setting.values.is_empty() || problem.is_undeclared_field() || problem.is_forbidden_key();
+            findings.push(if is_about_key { finding.at_key() } else { finding });
+            withheld.push(setting.path);
         }
         for kind in unknown_kinds {
             let message = format!(
@@ -150,7 +134,7 @@ impl<'a> Bench<'a> {
             });
         }
         let search = Search { helm: self.helm, release, chart, cluster: &self.cluster };
-        if !unmendable.iter().any(|problem| problem.starts_with(UNRENDERED)) {
+        if !untraced.iter().any(Problem::is_render_error) {
             findings.extend(search.findings(&values(release, document, &withheld)).await);
         }
         document.report_all(findings);
@@ -164,14 +148,10 @@ impl<'a> Bench<'a> {
         chart: &Chart,
         values: &Value,
         unknown_kinds: &mut BTreeSet<String>,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<Problem>> {
         let mut objects = match self.helm.render(release, chart, values, &self.cluster, true).await {
             Ok(rendered) => manifests(&rendered),
-            Err(error) => {
-                return Ok(split_schema_errors(&error.to_string())
-                    .map(|reason| format!("{UNRENDERED}: {reason}"))
-                    .collect());
-            }
+            Err(error) => return Ok(Problem::of_render_error(&error.to_string())),
         };
         objects.retain(|object| !object.is_test);
         let mut problems = self.install_crds(release, &objects).await?;
@@ -192,7 +172,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Those that an earlier rendering has installed are known by their kinds, and are not sent again.
-    async fn install_crds(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<String>> {
+    async fn install_crds(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<Problem>> {
         let is_served = |bench: &Self, crd: &Manifest| {
             bench.kinds.iter().any(|((version, _), (plural, _))| {
                 crd.name == format!("{plural}.{}", version.split('/').next().unwrap_or_default())
@@ -201,7 +181,7 @@ impl<'a> Bench<'a> {
         let (mut problems, mut awaited) = (Vec::new(), Vec::new());
         for crd in objects.iter().filter(|object| object.is_crd() && !is_served(self, object)) {
             match self.send(crd, release, false).await? {
-                Some(refusal) => problems.push(format!("the API server refuses the CRD {}: {refusal}", crd.name)),
+                Some(refusal) => problems.push(Problem::of_api_server("CRD", &crd.name, refusal)),
                 None => awaited.push(crd),
             }
         }
@@ -216,30 +196,29 @@ impl<'a> Bench<'a> {
         Ok(problems)
     }
 
-    async fn refusals(&self, object: &Manifest, release: &Release) -> Result<Vec<String>> {
+    async fn refusals(&self, object: &Manifest, release: &Release) -> Result<Vec<Problem>> {
         let Manifest { kind, name, .. } = object;
         if kind == "NetworkPolicy"
             && object.api_version.starts_with("networking.k8s.io/")
             && self.rules.refuses_network_policies
         {
-            return Ok(vec![format!(
-                "the cluster refuses the NetworkPolicy {name}, since `Routed` would not enforce it"
-            )]);
+            let message = format!("the cluster refuses the NetworkPolicy {name}, since `Routed` would not enforce it");
+            return Ok(vec![Problem::of_policy(Cause::UnenforcedNetworkPolicy, message)]);
         }
         if object.wants_load_balancer && self.rules.refuses_load_balancers {
-            return Ok(vec![format!(
-                "the cluster refuses the Service {name}, since nothing would make its load balancer"
-            )]);
+            let message = format!("the cluster refuses the Service {name}, since nothing would make its load balancer");
+            return Ok(vec![Problem::of_policy(Cause::NoLoadBalancer, message)]);
         }
         if kind == "StorageClass" && object.is_default_class && self.rules.has_default_class {
-            return Ok(vec![format!("the StorageClass {name} would be a second default")]);
+            let message = format!("the StorageClass {name} would be a second default");
+            return Ok(vec![Problem::of_policy(Cause::SecondDefaultClass, message)]);
         }
         let refusal = self.send(object, release, true).await?;
         Ok(refusal
             .iter()
             .flat_map(|text| split_api_errors(text))
             .filter(|reason| !is_empty_key(reason))
-            .map(|reason| format!("the API server refuses the {kind} {name}: {reason}"))
+            .map(|reason| Problem::of_api_server(kind, name, reason))
             .collect())
     }
 
@@ -274,8 +253,6 @@ impl<'a> Bench<'a> {
             .then(|| message.into()))
     }
 }
-
-const UNRENDERED: &str = "the chart does not render";
 
 fn key(object: &Manifest) -> (String, String) {
     (object.api_version.clone(), object.kind.clone())
@@ -320,46 +297,4 @@ fn split_api_errors(message: &str) -> Vec<String> {
         .lines()
         .map(|line| value.replace(line.trim(), "$1").into())
         .collect()
-}
-
-fn split_schema_errors(message: &str) -> impl Iterator<Item = String> {
-    let lines = message
-        .lines()
-        .filter_map(|line| line.trim_start().strip_prefix("- "))
-        .filter(|line| !line.ends_with(" failed"));
-    let one_by_one = |line: &str| match line
-        .strip_suffix(" not allowed")
-        .and_then(|it| it.split_once("': additional properties "))
-    {
-        Some((place, names)) => names
-            .split(", ")
-            .map(|name| format!("{place}/{}': this key is not allowed", name.trim_matches('\'')))
-            .collect(),
-        None => vec![line.to_owned()],
-    };
-    let listed: Vec<_> = lines.flat_map(one_by_one).collect();
-    let is_schema = message.contains("specifications of the schema") && !listed.is_empty();
-    if is_schema { listed } else { vec![message.split_whitespace().collect::<Vec<_>>().join(" ")] }.into_iter()
-}
-
-fn advice(problem: &str) -> &'static str {
-    match problem {
-        _ if problem.contains("expected string") || problem.contains("want string") => {
-            "text is needed here, so quote the value"
-        }
-        _ if problem.contains("not declared")
-            || problem.contains("unknown field")
-            || problem.contains("not allowed") =>
-        {
-            "no such field exists; remove or correct it"
-        }
-        _ if problem.contains("NetworkPolicy") => {
-            "switch the chart's policy off, or set `networking.unenforcedPolicies: Allow`"
-        }
-        _ if problem.contains("second default") => {
-            "switch that off in the chart, or set `storage.defaultClass.enabled: false`"
-        }
-        _ if problem.contains("missing in charts/") => "run `helm dependency build` in the chart's folder",
-        _ => "change the values until the chart takes them",
-    }
 }

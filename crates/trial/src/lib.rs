@@ -9,6 +9,7 @@ mod complaint;
 mod containerd;
 mod hearing;
 mod objects;
+mod problem;
 mod proof;
 mod remarks;
 pub mod sandbox;
