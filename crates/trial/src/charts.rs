@@ -1,4 +1,4 @@
-//! Charts before the throw-away API server: their CRDs are installed, and every object is sent through a dry run.
+//! Validates charts on the throw-away API server: their CRDs are installed, and every object is sent through a dry run.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,16 +14,17 @@ use seatrial_helm::discovery::{self, DISCOVERY, Kinds};
 use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
 use serde_json::Value;
 
-use crate::blame::{Setting, suspicion};
+use crate::bisect::{Setting, suspicion};
 use crate::problem::{Cause, Problem};
 
-/// What other objects are refused without. These are really made, which does no harm on a throw-away server.
+/// Other objects are refused without these kinds.
+/// So they are really created, which does no harm on a throw-away server.
 const PREREQUISITES: [&str; 4] = ["Namespace", "ServiceAccount", "PriorityClass", "RuntimeClass"];
-const MOST_SUSPECTS: usize = 60;
+const MAX_SUSPECTS: usize = 60;
 
 /// What the cluster that the chart is meant for would refuse beyond the API's own rules.
 #[derive(Default)]
-pub(crate) struct HouseRules {
+pub(crate) struct ClusterPolicy {
     pub refuses_network_policies: bool,
     pub refuses_load_balancers: bool,
     pub has_default_class: bool,
@@ -33,25 +34,25 @@ pub(crate) struct HouseRules {
     pub kubernetes_is_known: bool,
 }
 
-pub(crate) struct Bench<'a> {
+pub(crate) struct ChartValidator<'a> {
     api: &'a Client,
     helm: &'a Helm,
-    rules: HouseRules,
+    policy: ClusterPolicy,
     cluster: Capabilities,
     kinds: Kinds,
 }
 
-impl<'a> Bench<'a> {
-    pub async fn new(api: &'a Client, helm: &'a Helm, kubernetes: Version, rules: HouseRules) -> Result<Self> {
-        let mut bench = Self {
+impl<'a> ChartValidator<'a> {
+    pub async fn new(api: &'a Client, helm: &'a Helm, kubernetes: Version, policy: ClusterPolicy) -> Result<Self> {
+        let mut validator = Self {
             api,
             helm,
-            rules,
+            policy,
             cluster: Capabilities { kubernetes, api_versions: Vec::new() },
             kinds: Kinds::new(),
         };
-        bench.discover().await?;
-        Ok(bench)
+        validator.discover().await?;
+        Ok(validator)
     }
 
     async fn discover(&mut self) -> Result<()> {
@@ -62,18 +63,20 @@ impl<'a> Bench<'a> {
             self.kinds.extend(discovery::kinds(groups["items"].as_array().map_or(&[], Vec::as_slice)));
         }
         self.cluster.api_versions =
-            discovery::api_versions(&self.kinds).union(&self.rules.other_api_versions).cloned().collect();
+            discovery::api_versions(&self.kinds).union(&self.policy.other_api_versions).cloned().collect();
         Ok(())
     }
 
-    pub async fn judge(&mut self, release: &Release, chart: &Chart, document: &mut Document) -> Result<()> {
-        // The file's own rules have seen to the `gpuOperator` section.
+    pub async fn validate(&mut self, release: &Release, chart: &Chart, document: &mut Document) -> Result<()> {
+        // The file's own rules have already checked the `gpuOperator` section.
         if chart.name == gpu::NAME
             && !release.values_path.starts_with(&Path::of("gpuOperator"))
             && let Ok(version) = release.version.as_ref().unwrap_or(&chart.version).parse()
         {
-            let kubernetes = self.rules.kubernetes_is_known.then_some(self.cluster.kubernetes);
-            gpu::findings(release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));
+            let kubernetes = self.policy.kubernetes_is_known.then_some(self.cluster.kubernetes);
+            for finding in gpu::findings(release, version, kubernetes) {
+                document.report(finding);
+            }
         }
         let mut withheld = Vec::new();
         let mut unknown_kinds = BTreeSet::new();
@@ -87,7 +90,7 @@ impl<'a> Bench<'a> {
                 std::cmp::Reverse((points_at(setting, &problem.message), suspicion(setting, &problem.message)))
             });
             let mut culprit = None;
-            for suspect in suspects.into_iter().take(MOST_SUSPECTS) {
+            for suspect in suspects.into_iter().take(MAX_SUSPECTS) {
                 let without = values(release, document, &[&withheld[..], std::slice::from_ref(&suspect.path)].concat());
                 let now = self.problems(release, chart, &without, &mut BTreeSet::new()).await?;
                 // Leaving out a value that the chart requires hides the problem behind another, and proves nothing.
@@ -118,7 +121,7 @@ impl<'a> Bench<'a> {
                 "the chart makes a {kind}, a kind that neither Kubernetes {} nor a chart before it defines",
                 self.cluster.kubernetes
             );
-            findings.push(match self.rules.may_have_other_kinds {
+            findings.push(match self.policy.may_have_other_kinds {
                 true => Finding::warning(
                     Code::Unjudged,
                     &release.chart_path,
@@ -141,7 +144,7 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    /// Why the chart does not render, or else each refusal of one of its objects.
+    /// Returns why the chart does not render, or else each refusal of one of its objects.
     async fn problems(
         &mut self,
         release: &Release,
@@ -171,14 +174,15 @@ impl<'a> Bench<'a> {
         Ok(problems)
     }
 
-    /// Those that an earlier rendering has installed are known by their kinds, and are not sent again.
+    /// CRDs that an earlier rendering has installed are known by their kinds, and are not sent again.
     async fn install_crds(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<Problem>> {
-        let is_served = |bench: &Self, crd: &Manifest| {
-            bench.kinds.iter().any(|((version, _), (plural, _))| {
+        let is_served = |validator: &Self, crd: &Manifest| {
+            validator.kinds.iter().any(|((version, _), (plural, _))| {
                 crd.name == format!("{plural}.{}", version.split('/').next().unwrap_or_default())
             })
         };
-        let (mut problems, mut awaited) = (Vec::new(), Vec::new());
+        let mut problems = Vec::new();
+        let mut awaited = Vec::new();
         for crd in objects.iter().filter(|object| object.is_crd() && !is_served(self, object)) {
             match self.send(crd, release, false).await? {
                 Some(refusal) => problems.push(Problem::of_api_server("CRD", &crd.name, refusal)),
@@ -200,16 +204,16 @@ impl<'a> Bench<'a> {
         let Manifest { kind, name, .. } = object;
         if kind == "NetworkPolicy"
             && object.api_version.starts_with("networking.k8s.io/")
-            && self.rules.refuses_network_policies
+            && self.policy.refuses_network_policies
         {
             let message = format!("the cluster refuses the NetworkPolicy {name}, since `Routed` would not enforce it");
             return Ok(vec![Problem::of_policy(Cause::UnenforcedNetworkPolicy, message)]);
         }
-        if object.wants_load_balancer && self.rules.refuses_load_balancers {
+        if object.wants_load_balancer && self.policy.refuses_load_balancers {
             let message = format!("the cluster refuses the Service {name}, since nothing would make its load balancer");
             return Ok(vec![Problem::of_policy(Cause::NoLoadBalancer, message)]);
         }
-        if kind == "StorageClass" && object.is_default_class && self.rules.has_default_class {
+        if kind == "StorageClass" && object.is_default_class && self.policy.has_default_class {
             let message = format!("the StorageClass {name} would be a second default");
             return Ok(vec![Problem::of_policy(Cause::SecondDefaultClass, message)]);
         }
@@ -222,7 +226,7 @@ impl<'a> Bench<'a> {
             .collect())
     }
 
-    /// A server-side apply, which names every undeclared field at once. Returns what is wrong with the object itself.
+    /// A server-side apply names every undeclared field at once. Returns what is wrong with the object itself.
     async fn send(&self, object: &Manifest, release: &Release, is_dry: bool) -> Result<Option<String>> {
         let Some((plural, is_namespaced)) = self.kinds.get(&key(object)) else { return Ok(None) };
         let root = if object.api_version.contains('/') { "apis" } else { "api" };
@@ -247,10 +251,9 @@ impl<'a> Bench<'a> {
         let body: Value = serde_json::from_slice(&answer.bytes().await?).unwrap_or_default();
         let message = body["message"].as_str().unwrap_or_default();
         // Other refusals are about what this empty cluster lacks: a namespace, a webhook, a Service's range.
-        let is_its_fault = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
+        let is_invalid = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
             && !message.contains("failed to allocate IP");
-        Ok((is_its_fault || (status.is_server_error() && message.contains("typed patch object")))
-            .then(|| message.into()))
+        Ok((is_invalid || (status.is_server_error() && message.contains("typed patch object"))).then(|| message.into()))
     }
 }
 
@@ -262,25 +265,26 @@ fn values(release: &Release, document: &Document, withheld: &[Path]) -> Value {
     release.effective_values(&|path| document.is_out(path, withheld))
 }
 
-/// Each key and each single item of the user's values that is still in force.
+/// Returns each key and each single item of the user's values that is still in force.
 fn settings(release: &Release, is_out: &dyn Fn(&Path) -> bool) -> Vec<Setting> {
     let mut all = Setting::inside(&release.values_path, &release.values);
     all.retain(|setting| !is_out(&setting.path));
     all
 }
 
-/// How many of the last steps of a value's path are those of the field that a refusal names.
+/// Counts how many of the last steps of a value's path are those of the field that a refusal names.
 fn points_at(setting: &Setting, problem: &str) -> usize {
     let spelt = |from: usize| Path(setting.inner.0[from..].into());
     let is_named = |from: &usize| {
-        let (dotted, slashed) = (spelt(*from).to_string(), spelt(*from).key_names().collect::<Vec<_>>().join("/"));
+        let dotted = spelt(*from).to_string();
+        let slashed = spelt(*from).key_names().collect::<Vec<_>>().join("/");
         let ends = [format!(".{dotted}:"), format!("{dotted}\""), format!("/{slashed}'")];
         matches!(setting.inner.0[*from], Step::Key(_)) && ends.iter().any(|end| problem.contains(end))
     };
     (0..setting.inner.0.len()).find(is_named).map_or(0, |from| setting.inner.0.len() - from)
 }
 
-/// Only a server-side apply refuses these, and the install is none.
+/// Only a server-side apply refuses a key without a value, and the real install does not use one.
 fn is_empty_key(reason: &str) -> bool {
     reason.split_once(": Invalid value: \"null\"").is_some_and(|(field, _)| !field.ends_with(']'))
 }

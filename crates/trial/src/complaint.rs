@@ -1,4 +1,4 @@
-//! The one line that matters in what a program printed before it gave up.
+//! Extracts the error message, here called the complaint, from the output of a program that failed.
 
 use std::sync::LazyLock;
 
@@ -6,13 +6,13 @@ use regex::Regex;
 use seatrial_base::pattern;
 use serde_json::Value;
 
-/// Go's flag packages, cobra, a panic, and containerd.
+/// This matches the errors of Go's flag packages, cobra, a panic and containerd.
 static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?m)^(?:(?:Error|error|panic|containerd|Incorrect Usage)[:.] (.+)|((?:flag provided but|invalid (?:boolean )?value|unknown flag).+))$",
     )
 });
-/// klog's errors, with a quoted or a many-lined `err`, or with none.
+/// This matches klog's errors, with a quoted or a many-lined `err`, or with none.
 static KLOG: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"(?m)^[EF][0-9]{4} [^\]]*\] (?:.*? err=("(?:[^"\\]|\\.)*")|.*? err=<\n((?s:.*?))\n ?>|(.*))"#)
 });
@@ -43,7 +43,8 @@ pub(crate) fn is_only_about(complaint: &str, word: &str) -> bool {
     complaint.contains(word) && !complaint.ends_with(']')
 }
 
-/// Whether two complaints say the same. Go lists errors in no fixed order, and a position moves when a line is left out.
+/// Whether two complaints say the same.
+/// Go lists errors in no fixed order, and a position moves when a line is left out.
 pub(crate) fn is_same(a: &str, b: &str) -> bool {
     let words = |text: &str| {
         let mut words: Vec<String> = POSITION
@@ -58,7 +59,7 @@ pub(crate) fn is_same(a: &str, b: &str) -> bool {
     words(a) == words(b)
 }
 
-/// Of a list of errors, those that are no longer in `rest`.
+/// Returns those errors of a list that are no longer in `rest`.
 pub(crate) fn without(complaint: &str, rest: Option<&str>) -> String {
     let Some((_, list)) =
         complaint.strip_suffix(']').and_then(|it| it.split_once('[')).filter(|it| it.1.contains(", "))

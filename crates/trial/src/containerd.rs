@@ -1,4 +1,4 @@
-//! Starting containerd far enough to see its CRI plugin load.
+//! Starts containerd far enough to see its CRI plugin load.
 
 use anyhow::Result;
 use seatrial_base::files;
@@ -10,12 +10,12 @@ use serde_json::Value;
 use crate::sandbox::Sandbox;
 
 const CONFIG: &str = "/etc/containerd/config.toml";
-/// containerd makes it once all its plugins have had their turn.
+/// containerd creates this socket once it has tried to load every plugin.
 pub(crate) const SOCKET: &str = "/run/containerd/containerd.sock";
 /// containerd 2 has split the plugin, but this part still needs all the others.
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
-/// How Go words the system's refusals, which in the sandbox say nothing about a node.
+/// These are Go's texts for system errors. In the sandbox they say nothing about a node.
 const SYSTEM_ERRORS: [&str; 10] = [
     "address family not supported",
     "cannot assign requested address",
@@ -31,7 +31,7 @@ const SYSTEM_ERRORS: [&str; 10] = [
 /// These load only with the right kernel, file system or tools.
 const SNAPSHOTTERS: [&str; 7] = ["aufs", "blockfile", "btrfs", "devmapper", "erofs", "overlayfs", "zfs"];
 
-/// Lays out a configuration with which containerd ends if CRI does not load. Otherwise it only logs that, and runs on.
+/// Writes a configuration with which containerd exits if CRI does not load. Otherwise it only logs that, and runs on.
 pub(crate) fn prepare(sandbox: &Sandbox, service: &Service) -> Result<()> {
     files::remove(&sandbox.outside(SOCKET))?;
     let Some(file) = service.files.iter().find(|file| file.path == CONFIG) else { return Ok(()) };
@@ -49,16 +49,16 @@ pub(crate) fn prepare(sandbox: &Sandbox, service: &Service) -> Result<()> {
     Ok(sandbox.write(CONFIG, toml::to_string(&config)?.as_bytes())?)
 }
 
-/// Without the plugin's name, which would make its whole section the first suspect.
+/// Removes the plugin's name, which would make its whole section the first suspect.
 pub(crate) fn reason(complaint: &str) -> String {
     complaint.replace(&format!("load required plugin {CRI}: "), "CRI does not load: ")
 }
 
 /// Whether a node may have what containerd missed in the sandbox.
-pub(crate) fn may_pass_on_a_node(complaint: &str, settings: &Settings) -> bool {
+pub(crate) fn may_work_on_a_node(complaint: &str, settings: &Settings) -> bool {
     let imports = settings.config.get("imports").map(|list| Path::default().leaves(list)).unwrap_or_default();
-    let is_the_nodes = |name: &str| settings.files.iter().all(|file| file.path != name);
-    let imports_from_node = imports.iter().filter_map(|(_, name)| Value::as_str(name)).any(is_the_nodes);
+    let is_on_node = |name: &str| settings.files.iter().all(|file| file.path != name);
+    let imports_from_node = imports.iter().filter_map(|(_, name)| Value::as_str(name)).any(is_on_node);
     let lacks_snapshotter = |name: &str| complaint.contains(&format!("failed to find snapshotter \"{name}"));
     // An imported file may define a runtime, or a snapshotter of any name.
     let lacks_definition = complaint.contains("no corresponding runtime") || lacks_snapshotter("");

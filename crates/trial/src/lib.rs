@@ -1,19 +1,19 @@
-//! The trial: the real binaries judge what `apply` would ship, in a sandbox that has no network and no disk.
+//! The trial: the real binaries check what `apply` would ship, in a sandbox that has no network and no disk.
 //!
-//! A binary stops at its first complaint. So the setting that caused it is found, by leaving out suspects until the
-//! complaint changes, and the binary is asked again without it.
+//! A binary stops at its first complaint. So the trial finds the setting that caused it, by leaving out suspects
+//! until the complaint changes, and runs the binary again without that setting.
 
-mod blame;
+mod bisect;
 mod charts;
 mod complaint;
 mod containerd;
-mod hearing;
+mod harness;
+mod ignored;
+mod known_names;
 mod objects;
 mod problem;
 mod proof;
-mod remarks;
 pub mod sandbox;
-mod vocabulary;
 
 use std::collections::BTreeSet;
 
@@ -31,15 +31,15 @@ use seatrial_helm::{Chart, Helm};
 use seatrial_render::{Blueprint, paths};
 use tokio::process::Child;
 
-use crate::blame::Judge;
-use crate::charts::{Bench, HouseRules};
-use crate::hearing::{Court, Mode};
+use crate::bisect::Bisector;
+use crate::charts::{ChartValidator, ClusterPolicy};
+use crate::harness::{Harness, Mode};
 use crate::sandbox::Sandbox;
 
-/// All that it takes to judge add-ons.
+/// Add-ons can be checked with only these running.
 const SERVERS: [Component; 2] = [Component::Etcd, Component::ApiServer];
 
-/// The servers that passed, for as long as they are kept.
+/// The servers that passed. They run until this is dropped.
 type Running = [Option<Child>; 2];
 
 /// Adds the binaries' findings to `checked`. Returns false if the file is too broken to be tried.
@@ -57,27 +57,29 @@ pub async fn run(
     let components = if spec.platform.has_nodes() { &Component::ALL[..] } else { &SERVERS };
     let programs = components.iter().map(|it| it.program()).chain([Artifact::Agent]);
     let described = try_join_all(programs.map(|it| store.describe(it, Arch::NATIVE))).await?;
-    // The agent is seatrial itself, so a new release of ours judges afresh.
+    // The agent is seatrial itself, so a new release of ours runs the trial again.
     let digests = described.iter().map(|stored| &stored.sha256).chain(charts.iter().map(|(_, chart)| &chart.sha256));
     let inputs: String = digests.chain(&served).cloned().chain([spec.digest()]).collect();
-    let verdict = store.cache.private_folder("verdicts")?.join(digest::of(inputs));
-    if verdict.exists() {
+    let passed_marker = store.cache.private_folder("verdicts")?.join(digest::of(inputs));
+    if passed_marker.exists() {
         tracing::debug!("this configuration has passed the trial before");
         return Ok(true);
     }
 
     let task = progress.begin("trial", &format!("Kubernetes {} judges the configuration", spec.version), None);
-    let court = convene(Blueprint::provisional(sample(spec.clone()))?, components, store).await?;
+    let harness = start_harness(Blueprint::provisional(sample(spec.clone()))?, components, store).await?;
     let (findings, _running) = if spec.platform.has_nodes() {
-        hear_all(&court, checked, &spec).await?
+        check_components(&harness, checked, &spec).await?
     } else {
-        hear_servers(&court, checked).await?
+        check_servers(&harness, checked).await?
     };
-    findings.into_iter().for_each(|finding| checked.document.report(finding));
+    for finding in findings {
+        checked.document.report(finding);
+    }
     let networking = &spec.networking;
     let is_unenforced =
         networking.network_type == NetworkType::Routed && networking.unenforced_policies == UnenforcedPolicies::Refuse;
-    let rules = HouseRules {
+    let policy = ClusterPolicy {
         refuses_network_policies: spec.platform.has_nodes() && is_unenforced,
         refuses_load_balancers: spec.platform.name() == "ibmcloud",
         other_api_versions: served,
@@ -86,15 +88,15 @@ pub async fn run(
         kubernetes_is_known: spec.platform.has_nodes()
             || checked.input.as_ref().is_some_and(|it| it.options.existing.is_some()),
     };
-    judge_charts(&court, &spec, &charts, rules, &mut checked.document, store).await?;
+    check_charts(&harness, &spec, &charts, policy, &mut checked.document, store).await?;
     task.finish();
     if checked.document.offered == offered && !checked.document.has_errors() {
-        files::write(&verdict, "", 0o600)?;
+        files::write(&passed_marker, "", 0o600)?;
     }
     Ok(true)
 }
 
-/// Judges a release that belongs to no install-config, on the API server that `plain` describes.
+/// Checks a release that belongs to no install-config, on the API server that `plain` describes.
 pub async fn run_chart(
     release: &Release,
     document: &mut Document,
@@ -108,16 +110,16 @@ pub async fn run_chart(
         return Ok(());
     }
     let task = progress.begin("trial", &format!("Kubernetes {} judges the chart", spec.version), None);
-    let court = convene(Blueprint::provisional(sample(spec.clone()))?, &SERVERS, store).await?;
-    let _running = hear_servers(&court, plain).await?;
+    let harness = start_harness(Blueprint::provisional(sample(spec.clone()))?, &SERVERS, store).await?;
+    let _running = check_servers(&harness, plain).await?;
     let kubernetes_is_known = plain.input.as_ref().is_some_and(|input| input.config.kubernetes.version.is_some());
-    let rules = HouseRules { may_have_other_kinds: true, kubernetes_is_known, ..HouseRules::default() };
-    judge_charts(&court, &spec, &charts, rules, document, store).await?;
+    let policy = ClusterPolicy { may_have_other_kinds: true, kubernetes_is_known, ..ClusterPolicy::default() };
+    check_charts(&harness, &spec, &charts, policy, document, store).await?;
     task.finish();
     Ok(())
 }
 
-/// A chart that cannot be had is reported at its line, and left out.
+/// A chart that cannot be fetched is reported at its line, and left out.
 async fn fetch_charts<'r>(
     releases: &'r [Release],
     document: &mut Document,
@@ -137,58 +139,60 @@ async fn fetch_charts<'r>(
     Ok(charts)
 }
 
-async fn judge_charts(
-    court: &Court,
+async fn check_charts(
+    harness: &Harness,
     spec: &Spec,
     charts: &[(&Release, Chart)],
-    rules: HouseRules,
+    policy: ClusterPolicy,
     document: &mut Document,
     store: &Store,
 ) -> Result<()> {
     if charts.is_empty() {
         return Ok(());
     }
-    let (api, helm) = (court.client(paths::API_PORT)?, Helm::new(store).await?);
-    let mut bench = Bench::new(&api, &helm, spec.version, rules).await?;
+    let api = harness.client(paths::API_PORT)?;
+    let helm = Helm::new(store).await?;
+    let mut validator = ChartValidator::new(&api, &helm, spec.version, policy).await?;
     for (release, chart) in charts {
-        bench
-            .judge(release, chart, document)
+        validator
+            .validate(release, chart, document)
             .await
             .with_context(|| format!("the trial of {} could not be held", release.name))?;
     }
     Ok(())
 }
 
-async fn convene(blueprint: Blueprint, components: &[Component], store: &Store) -> Result<Court> {
+async fn start_harness(blueprint: Blueprint, components: &[Component], store: &Store) -> Result<Harness> {
     let verified =
         components.iter().map(async |it| anyhow::Ok((*it, store.verified(it.program(), Arch::NATIVE).await?.path)));
     let programs = try_join_all(verified).await?;
     let sandbox = Sandbox::start(&programs).await?;
-    Ok(Court::new(sandbox, programs.into_iter().collect(), blueprint))
+    Ok(Harness::new(sandbox, programs.into_iter().collect(), blueprint))
 }
 
-async fn hear_servers(court: &Court, checked: &Checked) -> Result<(Vec<Finding>, Running)> {
-    let [mut etcd, mut api] = SERVERS.map(|component| Judge::new(court, checked, component, 0));
-    let running = [etcd.settle(Mode::Live).await?, api.settle(Mode::Live).await?];
+async fn check_servers(harness: &Harness, checked: &Checked) -> Result<(Vec<Finding>, Running)> {
+    let [mut etcd, mut api] = SERVERS.map(|component| Bisector::new(harness, checked, component, 0));
+    let running = [etcd.run_until_accepted(Mode::Live).await?, api.run_until_accepted(Mode::Live).await?];
     Ok(([etcd.findings(), api.findings()].concat(), running))
 }
 
-async fn hear_all(court: &Court, checked: &Checked, spec: &Spec) -> Result<(Vec<Finding>, Running)> {
-    let judge = |component, pool| Judge::new(court, checked, component, pool);
-    let in_need_of_etcd = async {
-        let (mut controllers, mut scheduler) = (judge(Component::ControllerManager, 0), judge(Component::Scheduler, 0));
+async fn check_components(harness: &Harness, checked: &Checked, spec: &Spec) -> Result<(Vec<Finding>, Running)> {
+    let bisector = |component, pool| Bisector::new(harness, checked, component, pool);
+    let control_plane = async {
+        let mut controllers = bisector(Component::ControllerManager, 0);
+        let mut scheduler = bisector(Component::Scheduler, 0);
         let ((findings, running), ..) = tokio::try_join!(
-            hear_servers(court, checked),
-            controllers.settle(Mode::Quick),
-            scheduler.settle(Mode::Quick)
+            check_servers(harness, checked),
+            controllers.run_until_accepted(Mode::ParseOnly),
+            scheduler.run_until_accepted(Mode::ParseOnly)
         )?;
-        // Only its serving flags go unread in the quick hearing.
+        // The parse-only run checks all but the scheduler's serving flags, so only flags call for a live run.
         let has_flags = !spec.components[&Component::Scheduler].args.is_empty();
-        let scheduling = async { if has_flags { scheduler.settle(Mode::Live).await } else { Ok(None) } };
-        tokio::try_join!(controllers.settle(Mode::Live), scheduling)?;
+        let scheduling = async { if has_flags { scheduler.run_until_accepted(Mode::Live).await } else { Ok(None) } };
+        tokio::try_join!(controllers.run_until_accepted(Mode::Live), scheduling)?;
         anyhow::Ok(([findings, controllers.findings(), scheduler.findings()].concat(), running))
     };
-    let on_their_own = async {
+    let node_components = async {
         let kubelets = spec
             .pools
             .iter()
@@ -197,21 +201,21 @@ async fn hear_all(court: &Court, checked: &Checked, spec: &Spec) -> Result<(Vec<
         let kubelets = kubelets.map(|(at, _)| (Component::Kubelet, at));
         let mut findings = Vec::new();
         for (component, pool) in kubelets.chain([(Component::KubeProxy, 0), (Component::Containerd, 0)]) {
-            let mut judge = judge(component, pool);
-            judge.settle(Mode::Quick).await?;
+            let mut bisector = bisector(component, pool);
+            bisector.run_until_accepted(Mode::ParseOnly).await?;
             if component == Component::Containerd {
-                judge.settle(Mode::Live).await?;
+                bisector.run_until_accepted(Mode::Live).await?;
             }
-            findings.extend(judge.findings());
+            findings.extend(bisector.findings());
         }
         anyhow::Ok(findings)
     };
     let ((first, running), second) =
-        tokio::try_join!(in_need_of_etcd, on_their_own).context("the trial could not be held")?;
+        tokio::try_join!(control_plane, node_components).context("the trial could not be held")?;
     Ok(([first, second].concat(), running))
 }
 
-/// The cluster with one machine in each pool, as a pool's machines differ only in their names and addresses.
+/// Returns the cluster with one machine in each pool, since a pool's machines differ only in their names and addresses.
 fn sample(mut spec: Spec) -> Spec {
     for (at, pool) in spec.pools.iter_mut().enumerate() {
         let name = Some(format!("node-{at}"));
@@ -219,6 +223,8 @@ fn sample(mut spec: Spec) -> Spec {
     }
     // Empty pools have a machine now, for which the real networks may have no room.
     spec.networking.machine_network.clear();
-    spec.networking.cluster_network.iter_mut().for_each(|network| network.host_prefix = 30);
+    for network in &mut spec.networking.cluster_network {
+        network.host_prefix = 30;
+    }
     spec
 }

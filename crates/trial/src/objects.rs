@@ -1,4 +1,4 @@
-//! Sending every object that would be installed through the throw-away API server.
+//! Sends every object that would be installed through the throw-away API server.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use serde_json::Value;
 
 pub(crate) const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
 
-pub(crate) async fn forget_default_account(api: &Client) -> Result<()> {
+pub(crate) async fn delete_default_account(api: &Client) -> Result<()> {
     api.delete(format!("https://localhost{DEFAULT_ACCOUNT}")).send().await?;
     Ok(())
 }
 
-/// The first refusal, if there is one.
+/// Returns the first refusal, if there is one.
 pub(crate) async fn dry_run(api: &Client, blueprint: &Blueprint) -> Result<Option<String>> {
     let nodes = blueprint.layout.0.iter().map(|node| node_object(&blueprint.spec, node));
     let all: Vec<_> = objects(&blueprint.spec)
@@ -26,7 +26,7 @@ pub(crate) async fn dry_run(api: &Client, blueprint: &Blueprint) -> Result<Optio
 }
 
 async fn refusal(api: &Client, object: &Value) -> Result<Option<String>> {
-    // Other objects go into it.
+    // A Namespace is really created, because other objects go into it.
     let dry = if object["kind"] == "Namespace" { "" } else { "dryRun=All&" };
     let url = format!("https://localhost{}?{dry}fieldValidation=Strict&fieldManager=seatrial", api_path(object));
     let mut tries_left = 50;
@@ -39,12 +39,13 @@ async fn refusal(api: &Client, object: &Value) -> Result<Option<String>> {
         }
         let body: Value = serde_json::from_slice(&answer.bytes().await?).unwrap_or_default();
         // The system's namespaces and Service range appear just after the server is ready.
-        let is_early = status.is_server_error()
+        let is_retryable = status.is_server_error()
             || status == StatusCode::TOO_MANY_REQUESTS
             || body["details"]["kind"] == "namespaces";
         tries_left -= 1;
-        if !is_early || tries_left == 0 {
-            let (kind, name) = (object["kind"].as_str().unwrap_or_default(), &object["metadata"]["name"]);
+        if !is_retryable || tries_left == 0 {
+            let kind = object["kind"].as_str().unwrap_or_default();
+            let name = &object["metadata"]["name"];
             return Ok(Some(format!(
                 "the cluster's own {kind} {name} cannot be made: {}",
                 body["message"].as_str().unwrap_or(status.as_str())

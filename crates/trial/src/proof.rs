@@ -9,8 +9,8 @@ use seatrial_check::{Component, Spec};
 use seatrial_render::{Blueprint, Keyring, Layout, Node, paths};
 use serde_json::Value;
 
-use crate::hearing::Mode;
-use crate::{SERVERS, convene, sample};
+use crate::harness::Mode;
+use crate::{SERVERS, sample, start_harness};
 
 const ENCRYPTION: &str = "encryption-provider-config";
 
@@ -45,20 +45,21 @@ pub async fn prove(
     let (layout, mut keys) = (Layout::provisional(&spec)?, keys.clone());
     keys.provide(&spec, &layout)?;
     let node = layout.0[0].clone();
-    let court = convene(Blueprint { spec: spec.clone(), layout, leaving: Vec::new(), keys }, &SERVERS, store).await?;
-    restore(&node, &court.outside(paths::ETCD_DATA)).await?;
+    let harness =
+        start_harness(Blueprint { spec: spec.clone(), layout, leaving: Vec::new(), keys }, &SERVERS, store).await?;
+    restore(&node, &harness.outside(paths::ETCD_DATA)).await?;
     let mut running = Vec::new();
     for component in SERVERS.into_iter().filter(|it| is_readable || *it == Component::Etcd) {
-        let heard = court.hear(&spec, component, 0, Mode::Restored).await?;
-        if let Some(complaint) = heard.complaint {
+        let outcome = harness.run(&spec, component, 0, Mode::Restored).await?;
+        if let Some(complaint) = outcome.complaint {
             bail!("{} does not start on it: {complaint}", component.name());
         }
-        running.push(heard.running);
+        running.push(outcome.running);
     }
     if !is_readable {
         return Ok(Proof { nodes: 0, secrets: None });
     }
-    let api = court.client(paths::API_PORT)?;
+    let api = harness.client(paths::API_PORT)?;
     let count = async |kind: &str| {
         let request = api.get(format!("https://localhost/api/v1/{kind}"));
         let answer =

@@ -1,7 +1,7 @@
 //! A user, mount and network namespace with only a loopback, in which the node's files stand at their real paths.
 //!
 //! Its root is a tmpfs and all of the host that it shows is read-only, so nothing is left however the trial ends.
-//! A holder process keeps it, and leads Unix sockets to the ports inside.
+//! A holder process keeps it alive, and forwards Unix sockets to the ports inside.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -23,8 +23,8 @@ use tokio::net::{TcpStream, UnixListener};
 use tokio::process::{Child, Command};
 
 const PORTS: [u16; 4] = [2379, paths::API_PORT, 10257, 10259];
-/// The C library, and what Go programs read of the kernel.
-const SHOWN: [&str; 8] =
+/// The programs need the C library, and what Go reads from the kernel.
+const HOST_PATHS: [&str; 8] =
     ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/proc", "/sys", "/dev/urandom"];
 
 pub(crate) struct Sandbox {
@@ -53,14 +53,16 @@ impl Sandbox {
         Ok(Self { _holder: holder, root: process.join("root"), namespaces })
     }
 
-    /// Where a path of the sandbox is seen from outside.
+    /// Returns the path under which a file of the sandbox is seen from outside.
     pub fn outside(&self, path: &str) -> PathBuf {
         self.root.join(path.trim_start_matches('/'))
     }
 
     pub fn write(&self, path: &str, content: &[u8]) -> io::Result<()> {
         let path = self.outside(path);
-        path.parent().map(fs::create_dir_all).transpose()?;
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent)?;
+        }
         fs::write(path, content)
     }
 
@@ -81,7 +83,7 @@ impl Sandbox {
         let enter = move || namespaces.iter().try_for_each(|it| Ok(move_into_link_name_space(it.as_fd(), None)?));
         // SAFETY: the closure makes system calls only, and allocates nothing.
         unsafe { command.pre_exec(enter) };
-        // Only now, as a change of credentials clears it.
+        // This comes last, because a change of credentials clears the parent-death signal.
         process::die_with_parent(&mut command);
         command
     }
@@ -91,9 +93,10 @@ fn socket(port: u16) -> String {
     format!("/run/ports/{port}")
 }
 
-/// The holder. It must be called while the process has one thread.
+/// Runs the holder process. This must be called while the process has one thread.
 pub fn hold(programs: &[PathBuf]) -> Result<()> {
-    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
     // SAFETY: only sharing the table of file descriptors is unsafe to give up.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.context("cannot make a user namespace")?;
     for (file, text) in
@@ -131,7 +134,7 @@ fn build_root(programs: &[PathBuf]) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     // The new root needs some folder to be mounted on, and a cache is never in this one.
     let root = Path::new("/sys/fs/cgroup");
-    let sources = SHOWN.iter().chain(&["/dev/null"]).map(|path| (PathBuf::from(path), (*path).to_owned()));
+    let sources = HOST_PATHS.iter().chain(&["/dev/null"]).map(|path| (PathBuf::from(path), (*path).to_owned()));
     let programs = programs
         .iter()
         .map(|path| (path.clone(), format!("{}/{}", paths::BIN, path.file_name().unwrap_or_default().display())));
@@ -148,7 +151,9 @@ fn build_root(programs: &[PathBuf]) -> Result<()> {
     mount::mount("tmpfs", root, "tmpfs", MountFlags::empty(), None)?;
     for (tree, is_folder, target) in trees {
         fs::create_dir_all(if is_folder { &target } else { target.parent().unwrap_or(root) })?;
-        (!is_folder).then(|| File::create(&target)).transpose()?;
+        if !is_folder {
+            File::create(&target)?;
+        }
         mount::move_mount(&tree, "", rustix::fs::CWD, &target, mount::MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
     }
     std::env::set_current_dir(root)?;
@@ -160,7 +165,8 @@ fn build_root(programs: &[PathBuf]) -> Result<()> {
 
 fn make_read_only(tree: &impl AsRawFd) -> io::Result<()> {
     let attributes = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (here, flags) = (CString::default(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let here = CString::default();
+    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: both pointers outlive the call, and the size is that of what the second points to.
     let status = unsafe {
         libc::syscall(

@@ -1,4 +1,4 @@
-//! Running one component once, on the files that it would be given, and hearing what it says.
+//! Runs one component once in the sandbox, on the files that a node would get, and collects its output.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,51 +16,51 @@ use tokio::process::Child;
 use crate::sandbox::Sandbox;
 use crate::{complaint, containerd, objects};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(40);
+const READY_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// No file can be made here, so a program that is told to use it stops once it has checked all before.
-const STOP: &str = "/dev/null/stop";
-const EFFECTIVE: &str = "/tmp/effective";
+const STOP_PATH: &str = "/dev/null/stop";
+const EFFECTIVE_CONFIG: &str = "/tmp/effective";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
-    /// It reads its settings and stops.
-    Quick,
-    /// It runs until it does its job.
+    /// The component reads its settings and exits.
+    ParseOnly,
+    /// The component runs until it is ready.
     Live,
-    /// The same on data that is there already, to which nothing is added.
+    /// The component runs on restored data until it is ready, and nothing is added to the data.
     Restored,
 }
 
-pub(crate) struct Heard {
-    /// Why it refused, if it did.
+pub(crate) struct Outcome {
+    /// The component's error message, if it refused its settings.
     pub complaint: Option<String>,
     pub output: String,
-    /// A live process that passed, for as long as it is kept.
+    /// A live process that passed. It runs until this is dropped.
     pub running: Option<Child>,
 }
 
-pub(crate) struct Court {
+pub(crate) struct Harness {
     sandbox: Sandbox,
     pub programs: HashMap<Component, PathBuf>,
     blueprint: Blueprint,
 }
 
-impl Court {
+impl Harness {
     pub fn new(sandbox: Sandbox, programs: HashMap<Component, PathBuf>, blueprint: Blueprint) -> Self {
-        let court = Self { sandbox, programs, blueprint };
+        let harness = Self { sandbox, programs, blueprint };
         // A component also reads files that belong to those before it.
-        court
-            .blueprint
-            .services(&court.blueprint.layout.0[0], &Facts::default())
-            .iter()
-            .for_each(|service| court.lay_out(service));
-        court
+        for service in harness.blueprint.services(&harness.blueprint.layout.0[0], &Facts::default()) {
+            harness.write_files(&service);
+        }
+        harness
     }
 
     /// A file that cannot be written lies in the host's part of the sandbox. The flag that names it is then left out.
-    fn lay_out(&self, service: &Service) {
-        service.files.iter().for_each(|file| drop(self.sandbox.write(&file.path, &file.content)));
+    fn write_files(&self, service: &Service) {
+        for file in &service.files {
+            let _ = self.sandbox.write(&file.path, &file.content);
+        }
     }
 
     pub fn outside(&self, path: &str) -> PathBuf {
@@ -72,20 +72,20 @@ impl Court {
     }
 
     /// `pool` says whose kubelet is meant.
-    pub async fn hear(&self, spec: &Spec, component: Component, pool: usize, mode: Mode) -> Result<Heard> {
+    pub async fn run(&self, spec: &Spec, component: Component, pool: usize, mode: Mode) -> Result<Outcome> {
         let blueprint = Blueprint { spec: spec.clone(), ..self.blueprint.clone() };
         let node = &blueprint.layout.0[pool];
         let services = blueprint.services(node, &Facts::default());
         let service = services.iter().find(|service| service.name == component.name()).context("no such service")?;
-        self.lay_out(service);
+        self.write_files(service);
         let mut process = service.process.clone().context("it has no process")?;
-        process.args.extend(stage_directions(component, mode));
+        process.args.extend(extra_flags(component, mode));
         if component == Component::Etcd && mode != Mode::Restored {
             files::unless_missing(std::fs::remove_dir_all(self.sandbox.outside(paths::ETCD_DATA)))?;
             process.env.extend(etcd_membership(&[(node.name.clone(), node.etcd_peer_url())], true));
         }
         if (component, mode) == (Component::ControllerManager, Mode::Live) {
-            objects::forget_default_account(&self.client(paths::API_PORT)?).await?;
+            objects::delete_default_account(&self.client(paths::API_PORT)?).await?;
         }
         if (component, mode) == (Component::Containerd, Mode::Live) {
             containerd::prepare(&self.sandbox, service)?;
@@ -94,20 +94,22 @@ impl Court {
         let (mut child, log) = self.spawn(&process, component)?;
         let waited = tokio::select! {
             status = child.wait() => Err(status?.success()),
-            outcome = self.does_its_job(component, (mode == Mode::Live).then_some(&blueprint)), if mode != Mode::Quick => Ok(outcome?),
-            () = tokio::time::sleep(PATIENCE) => Ok(Some(format!("it was not ready after {} s", PATIENCE.as_secs()))),
+            outcome = self.wait_until_ready(component, (mode == Mode::Live).then_some(&blueprint)), if mode != Mode::ParseOnly => Ok(outcome?),
+            () = tokio::time::sleep(READY_TIMEOUT) => Ok(Some(format!("it was not ready after {} s", READY_TIMEOUT.as_secs()))),
         };
         let output = String::from_utf8_lossy(&std::fs::read(log)?).into_owned();
         let complaint = match waited {
             Ok(complaint) => complaint,
-            Err(true) if mode == Mode::Quick => None,
+            Err(true) if mode == Mode::ParseOnly => None,
             Err(_) if component == Component::Containerd => Some(containerd::reason(&complaint::extract(&output))),
-            Err(_) => Some(complaint::extract(&output)).filter(|complaint| !complaint::is_only_about(complaint, STOP)),
+            Err(_) => {
+                Some(complaint::extract(&output)).filter(|complaint| !complaint::is_only_about(complaint, STOP_PATH))
+            }
         };
         if complaint.is_some() {
             child.kill().await?;
         }
-        Ok(Heard { running: (complaint.is_none() && mode != Mode::Quick).then_some(child), complaint, output })
+        Ok(Outcome { running: (complaint.is_none() && mode != Mode::ParseOnly).then_some(child), complaint, output })
     }
 
     pub async fn help(&self, component: Component) -> Result<String> {
@@ -141,30 +143,32 @@ impl Court {
     }
 
     /// Waits until a live component works. An API server that works may still refuse an object.
-    async fn does_its_job(&self, component: Component, blueprint: Option<&Blueprint>) -> Result<Option<String>> {
+    async fn wait_until_ready(&self, component: Component, blueprint: Option<&Blueprint>) -> Result<Option<String>> {
         let (port, path) = match component {
             Component::Etcd => (2379, "/version"),
             Component::ApiServer => (paths::API_PORT, "/readyz"),
-            // Its /healthz can pass just before a fatal error. No controller acts until all have started.
+            // The controller manager's /healthz can pass just before a fatal error.
+            // No controller acts until all have started.
             Component::ControllerManager => (paths::API_PORT, objects::DEFAULT_ACCOUNT),
             Component::Scheduler => (10259, "/healthz"),
             Component::Containerd => {
                 while !self.has_file(containerd::SOCKET) {
-                    tokio::time::sleep(POLL).await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
                 tracing::debug!("containerd has loaded its CRI plugin");
                 return Ok(None);
             }
             _ => bail!("{} is never run", component.name()),
         };
-        let (client, began) = (self.client(port)?, Instant::now());
+        let client = self.client(port)?;
+        let began = Instant::now();
         while !client
             .get(format!("https://localhost{path}"))
             .send()
             .await
             .is_ok_and(|answer| answer.status().is_success())
         {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         tracing::debug!("{} works after {:?}", component.name(), began.elapsed());
         match blueprint.filter(|_| component == Component::ApiServer) {
@@ -174,23 +178,26 @@ impl Court {
     }
 }
 
-/// What is added to a component's flags, so that it stops in time or finds its peers.
-fn stage_directions(component: Component, mode: Mode) -> Vec<String> {
+/// Returns the flags that make a component stop in time, or find its peers in the sandbox.
+fn extra_flags(component: Component, mode: Mode) -> Vec<String> {
     let master = format!("--master=https://127.0.0.1:{}", paths::API_PORT);
-    let directions: &[&str] = match (component, mode) {
-        (Component::ControllerManager, Mode::Quick) => &["--secure-port=0", &format!("--kubeconfig={STOP}")],
+    let flags: &[&str] = match (component, mode) {
+        (Component::ControllerManager, Mode::ParseOnly) => &["--secure-port=0", &format!("--kubeconfig={STOP_PATH}")],
         (Component::ControllerManager, _) => {
             &["--leader-elect=false", &master, "--authentication-kubeconfig=", "--authorization-kubeconfig="]
         }
-        (Component::Scheduler, Mode::Quick) => &["--secure-port=0", &format!("--write-config-to={EFFECTIVE}")],
+        (Component::Scheduler, Mode::ParseOnly) => {
+            &["--secure-port=0", &format!("--write-config-to={EFFECTIVE_CONFIG}")]
+        }
         (Component::Scheduler, _) => {
             &["--leader-elect=false", "--authentication-kubeconfig=", "--authorization-kubeconfig="]
         }
-        // The lock comes after its checks, and before it touches the machine. The cgroups here are not the node's.
-        (Component::Kubelet, _) => &["--fail-cgroupv1=false", &format!("--lock-file={STOP}")],
-        (Component::KubeProxy, _) => &[&format!("--write-config-to={EFFECTIVE}")],
-        (Component::Containerd, Mode::Quick) => &["config", "dump"],
+        // The kubelet takes its lock after its checks, and before it touches the machine. The cgroups here are not
+        // the node's.
+        (Component::Kubelet, _) => &["--fail-cgroupv1=false", &format!("--lock-file={STOP_PATH}")],
+        (Component::KubeProxy, _) => &[&format!("--write-config-to={EFFECTIVE_CONFIG}")],
+        (Component::Containerd, Mode::ParseOnly) => &["config", "dump"],
         (Component::Etcd | Component::ApiServer | Component::Containerd, _) => &[],
     };
-    directions.iter().map(ToString::to_string).collect()
+    flags.iter().map(ToString::to_string).collect()
 }

@@ -1,4 +1,4 @@
-//! Tracing each complaint of one component to the user's setting.
+//! Traces each complaint of one component to the user's setting.
 
 use anyhow::{Context, Result, ensure};
 use seatrial_check::spec::Settings;
@@ -7,12 +7,12 @@ use seatrial_config::{Code, Finding, Path, Step};
 use serde_json::Value;
 use tokio::process::Child;
 
-use crate::hearing::{Court, Heard, Mode};
-use crate::vocabulary::Vocabulary;
-use crate::{complaint, containerd, remarks, sample};
+use crate::harness::{Harness, Mode, Outcome};
+use crate::known_names::KnownNames;
+use crate::{complaint, containerd, ignored, sample};
 
-/// Each costs a run of the binary. Suspects come in order of likelihood, so the rest would hardly be it.
-const MOST_SUSPECTS: usize = 100;
+/// Each suspect costs a run of the binary. Suspects come in order of likelihood, so later ones are rarely the cause.
+const MAX_SUSPECTS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -35,15 +35,17 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
-    /// Each key, and each single item of a list, in a mapping that stands at `base`.
+    /// Returns each key, and each single item of a list, in a mapping that stands at `base`.
     pub fn inside(base: &Path, mapping: &Value) -> Vec<Self> {
-        let (mut open, mut settings) = (Path::default().children(mapping), Vec::new());
+        let mut open = Path::default().children(mapping);
+        let mut settings = Vec::new();
         while let Some((inner, value)) = open.pop() {
             open.extend(inner.children(value));
             let text =
                 value.as_str().map(Into::into).or((value.is_number() || value.is_boolean()).then(|| value.to_string()));
             if text.is_some() || matches!(inner.0.last(), Some(Step::Key(_))) {
-                let (path, name) = (base.join(&inner), inner.last_key().into());
+                let path = base.join(&inner);
+                let name = inner.last_key().into();
                 settings.push(Self { kind: Kind::Key, path, inner, name, values: Vec::from_iter(text) });
             }
         }
@@ -51,8 +53,8 @@ impl Setting {
     }
 }
 
-pub(crate) struct Judge<'a> {
-    court: &'a Court,
+pub(crate) struct Bisector<'a> {
+    harness: &'a Harness,
     checked: &'a Checked,
     component: Component,
     pool: usize,
@@ -60,25 +62,25 @@ pub(crate) struct Judge<'a> {
     findings: Vec<Finding>,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(court: &'a Court, checked: &'a Checked, component: Component, pool: usize) -> Self {
-        Self { court, checked, component, pool, withheld: Vec::new(), findings: Vec::new() }
+impl<'a> Bisector<'a> {
+    pub fn new(harness: &'a Harness, checked: &'a Checked, component: Component, pool: usize) -> Self {
+        Self { harness, checked, component, pool, withheld: Vec::new(), findings: Vec::new() }
     }
 
     pub fn findings(self) -> Vec<Finding> {
         self.findings
     }
 
-    /// Asks until the component accepts what is left. A live one is returned running.
-    pub async fn settle(&mut self, mode: Mode) -> Result<Option<Child>> {
-        self.withhold_what_cannot_be_judged()?;
-        let vocabulary = Vocabulary::new(self.court, self.component);
-        let mut heard = self.hear(&[], mode).await?;
-        while let Some(complaint) = heard.complaint.take() {
+    /// Runs the component, leaving out each setting that it refuses, until it accepts the rest. Returns a live process.
+    pub async fn run_until_accepted(&mut self, mode: Mode) -> Result<Option<Child>> {
+        self.withhold_untestable_flags()?;
+        let known_names = KnownNames::new(self.harness, self.component);
+        let mut outcome = self.run(&[], mode).await?;
+        while let Some(complaint) = outcome.complaint.take() {
             let spec = self.spec(&[])?;
             let starts_containerd = (self.component, mode) == (Component::Containerd, Mode::Live);
             let Some((culprit, next)) = self.culprit(&complaint, mode).await? else {
-                // It asks much more of this computer's kernel than the others do.
+                // containerd asks much more of this computer's kernel than the others do.
                 ensure!(
                     starts_containerd,
                     "{} refuses even seatrial's own settings: {complaint}",
@@ -91,44 +93,50 @@ impl<'a> Judge<'a> {
                 return Ok(None);
             };
             let reason = complaint::without(&complaint, next.complaint.as_deref());
-            self.findings.push(if starts_containerd && containerd::may_pass_on_a_node(&complaint, self.of(&spec)) {
-                let message = format!("containerd needs something for this that the trial lacks: {reason}");
-                Finding::warning(Code::Unjudged, &culprit.path, message, "make sure that every node has it")
-            } else {
-                vocabulary.refusal(&culprit, &reason, &spec, &self.checked.document).await?
-            });
+            self.findings.push(
+                if starts_containerd && containerd::may_work_on_a_node(&complaint, self.settings_in(&spec)) {
+                    let message = format!("containerd needs something for this that the trial lacks: {reason}");
+                    Finding::warning(Code::Unjudged, &culprit.path, message, "make sure that every node has it")
+                } else {
+                    known_names.refusal(&culprit, &reason, &spec, &self.checked.document).await?
+                },
+            );
             self.withheld.push(culprit.path);
-            heard = next;
+            outcome = next;
         }
         let spec = self.spec(&[])?;
-        let settings = self.settings(&spec);
+        let settings = self.suspects(&spec);
         self.findings
-            .extend(remarks::findings(&heard.output, &settings, &vocabulary, &spec, &self.checked.document).await?);
-        Ok(heard.running)
+            .extend(ignored::findings(&outcome.output, &settings, &known_names, &spec, &self.checked.document).await?);
+        Ok(outcome.running)
     }
 
     fn spec(&self, also_withheld: &[Path]) -> Result<Spec> {
         self.checked.sound_part(&[&self.withheld, also_withheld].concat()).map(sample).context("nothing is left to try")
     }
 
-    async fn hear(&self, also_withheld: &[Path], mode: Mode) -> Result<Heard> {
-        self.court.hear(&self.spec(also_withheld)?, self.component, self.pool, mode).await
+    async fn run(&self, also_withheld: &[Path], mode: Mode) -> Result<Outcome> {
+        self.harness.run(&self.spec(also_withheld)?, self.component, self.pool, mode).await
     }
 
-    /// The setting without which the complaint changes, and what was heard then.
-    async fn culprit(&self, complaint: &str, mode: Mode) -> Result<Option<(Setting, Heard)>> {
-        let mut suspects = self.settings(&self.spec(&[])?);
+    /// Returns the setting without which the complaint changes, and the outcome of the run without it.
+    async fn culprit(&self, complaint: &str, mode: Mode) -> Result<Option<(Setting, Outcome)>> {
+        let mut suspects = self.suspects(&self.spec(&[])?);
         suspects.sort_by_cached_key(|setting| std::cmp::Reverse(suspicion(setting, complaint)));
-        suspects.truncate(MOST_SUSPECTS);
+        suspects.truncate(MAX_SUSPECTS);
         let paths: Vec<_> = suspects.iter().map(|setting| setting.path.clone()).collect();
-        // Where two settings make the same mistake, leaving out either changes nothing, so then they are piled up.
-        for piles_up in [false, true] {
+        // Where two settings make the same mistake, leaving out either changes nothing, so a second pass leaves
+        // out more and more at once.
+        for is_cumulative in [false, true] {
             for (at, suspect) in suspects.iter().enumerate() {
-                let heard = self.hear(&paths[if piles_up { 0 } else { at }..=at], mode).await?;
-                if !heard.complaint.as_ref().is_some_and(|now| complaint::is_same(now, complaint)) {
-                    let heard =
-                        if piles_up { drop_then(heard, self.hear(&paths[at..=at], mode)).await? } else { heard };
-                    return Ok(Some((suspect.clone(), heard)));
+                let outcome = self.run(&paths[if is_cumulative { 0 } else { at }..=at], mode).await?;
+                if !outcome.complaint.as_ref().is_some_and(|now| complaint::is_same(now, complaint)) {
+                    let outcome = if is_cumulative {
+                        stop_then(outcome, self.run(&paths[at..=at], mode)).await?
+                    } else {
+                        outcome
+                    };
+                    return Ok(Some((suspect.clone(), outcome)));
                 }
             }
         }
@@ -136,30 +144,28 @@ impl<'a> Judge<'a> {
     }
 
     /// Leaves out flags that need what the sandbox lacks: a file that is the host's own, or a key service.
-    fn withhold_what_cannot_be_judged(&mut self) -> Result<()> {
+    fn withhold_untestable_flags(&mut self) -> Result<()> {
         let spec = self.spec(&[])?;
-        for flag in self.settings(&spec).into_iter().filter(|setting| setting.kind == Kind::Flag) {
-            let file = self.of(&spec).files.iter().find(|file| flag.values.contains(&file.path));
+        for flag in self.suspects(&spec).into_iter().filter(|setting| setting.kind == Kind::Flag) {
+            let file = self.settings_in(&spec).files.iter().find(|file| flag.values.contains(&file.path));
             let holds = |word: &str| file.is_some_and(|file| String::from_utf8_lossy(&file.content).contains(word));
-            if flag.name == "encryption-provider-config" && holds("kms") {
+            let needs_kms = flag.name == "encryption-provider-config" && holds("kms");
+            let is_host_file =
+                |value: &String| seatrial_check::names_input_file(&flag.name, value) && !self.harness.has_file(value);
+            let needs_host_file = file.is_none() && flag.values.iter().any(is_host_file);
+            if needs_kms {
                 let message = "the trial cannot reach a KMS plugin, so it did not judge this file";
-                self.findings.push(Finding::warning(
-                    Code::Unjudged,
-                    &flag.path,
-                    message,
-                    "try it on a cluster that does not matter first",
-                ));
-            } else if !flag.values.iter().any(|value| {
-                seatrial_check::names_input_file(&flag.name, value) && !self.court.has_file(value) && file.is_none()
-            }) {
-                continue;
+                let help = "try it on a cluster that does not matter first";
+                self.findings.push(Finding::warning(Code::Unjudged, &flag.path, message, help));
             }
-            self.withheld.push(flag.path);
+            if needs_kms || needs_host_file {
+                self.withheld.push(flag.path);
+            }
         }
         Ok(())
     }
 
-    fn of<'s>(&self, spec: &'s Spec) -> &'s Settings {
+    fn settings_in<'s>(&self, spec: &'s Spec) -> &'s Settings {
         if self.component == Component::Kubelet {
             &spec.pools[self.pool].kubelet
         } else {
@@ -167,15 +173,18 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// What the user wrote for this component and is still in force. A pool's own settings come before the shared ones.
-    fn settings(&self, spec: &Spec) -> Vec<Setting> {
+    /// Returns what the user wrote for this component and is still in force.
+    /// A pool's own settings come before the shared ones.
+    fn suspects(&self, spec: &Spec) -> Vec<Setting> {
         let Some(input) = &self.checked.input else { return Vec::new() };
         let mut settings = Vec::new();
         for (section, process, config) in input.sections_of(self.component, self.pool) {
             let mut add = |kind, path, name: &str, values| {
                 settings.push(Setting { kind, path, inner: Path::default(), name: name.into(), values })
             };
-            for (name, values) in process.args.iter().filter(|(name, _)| self.of(spec).args.contains_key(*name)) {
+            for (name, values) in
+                process.args.iter().filter(|(name, _)| self.settings_in(spec).args.contains_key(*name))
+            {
                 add(Kind::Flag, section.key("args").key(name), name, values.clone());
             }
             for (name, value) in &process.env {
@@ -204,14 +213,14 @@ impl<'a> Judge<'a> {
 }
 
 /// A live process must have let go of its port before the next one starts.
-async fn drop_then(heard: Heard, next: impl Future<Output = Result<Heard>>) -> Result<Heard> {
-    if let Some(mut running) = heard.running {
+async fn stop_then(outcome: Outcome, next: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    if let Some(mut running) = outcome.running {
         running.kill().await?;
     }
     next.await
 }
 
-/// How much of a setting the complaint mentions, and then how narrow the setting is.
+/// Ranks a setting by how much of it the complaint mentions, and then by how narrow it is.
 pub(crate) fn suspicion(setting: &Setting, complaint: &str) -> (usize, usize) {
     let complaint = complaint.to_lowercase();
     let mentions = |word: &str| {
@@ -243,6 +252,6 @@ pub(crate) fn suspicion(setting: &Setting, complaint: &str) -> (usize, usize) {
         }
         _ => 2 * named + 3 * valued,
     };
-    // Among those that it does not mention at all, a file is the likeliest.
+    // Among the settings that the complaint does not mention, a file is the likeliest.
     (2 * score + usize::from(setting.kind == Kind::File), setting.path.0.len())
 }

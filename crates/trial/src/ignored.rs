@@ -1,4 +1,4 @@
-//! What a component accepted but said, or showed, that it ignores.
+//! Finds the settings that a component accepts but, by its own output, ignores.
 
 use std::sync::LazyLock;
 
@@ -9,9 +9,8 @@ use seatrial_check::{Component, Spec};
 use seatrial_config::{Code, Document, Finding};
 use serde_json::Value;
 
-use crate::blame::{Kind, Setting};
-
-use crate::vocabulary::Vocabulary;
+use crate::bisect::{Kind, Setting};
+use crate::known_names::KnownNames;
 
 static UNKNOWN_FIELD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"unknown field \\*"([^"\\]+)|Ignoring unknown key in TOML.* key="?([^"\s][^"\n]*?)"?(?: [a-z]+=|\n)"#)
@@ -27,11 +26,11 @@ static IGNORED: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) async fn findings(
     output: &str,
     settings: &[Setting],
-    vocabulary: &Vocabulary<'_>,
+    known_names: &KnownNames<'_>,
     spec: &Spec,
     document: &Document,
 ) -> Result<Vec<Finding>> {
-    let program = vocabulary.component.name();
+    let program = known_names.component.name();
     let of_kind = |kind| settings.iter().filter(move |setting| setting.kind == kind);
     let mut findings = Vec::new();
 
@@ -41,16 +40,16 @@ pub(crate) async fn findings(
         let exact: Vec<_> = of_kind(Kind::Key).filter(|key| key.inner.to_string() == field).collect();
         let keys = if exact.is_empty() { of_kind(Kind::Key).filter(|key| key.name == last).collect() } else { exact };
         let holds_it = |file: &&Setting| {
-            let files = spec.components[&vocabulary.component].files.iter().filter(|it| it.path == file.name);
+            let files = spec.components[&known_names.component].files.iter().filter(|it| it.path == file.name);
             files.into_iter().any(|it| String::from_utf8_lossy(&it.content).contains(last))
         };
         for setting in keys.into_iter().chain(of_kind(Kind::File).find(holds_it)) {
-            findings.push(vocabulary.unknown_field(setting, last, document).await?);
+            findings.push(known_names.unknown_field(setting, last, document).await?);
         }
     }
-    if vocabulary.component == Component::Containerd {
+    if known_names.component == Component::Containerd {
         for key in dropped_keys(output, of_kind(Kind::Key)) {
-            findings.push(vocabulary.unknown_field(key, &key.name, document).await?);
+            findings.push(known_names.unknown_field(key, &key.name, document).await?);
         }
     }
 
@@ -77,7 +76,7 @@ pub(crate) async fn findings(
             Finding::warning(Code::Deprecated, &gate.path, &message, "remove it before you upgrade").at_key()
         }));
     }
-    // A warning of klog's or of etcd's. At `-v`, the lines that only list the flags start with an I.
+    // Only warnings of klog and etcd count. At `-v`, the lines that only list the flags start with an I.
     let is_warning = |line: &&str| line.starts_with('W') || line.contains(r#""level":"warn""#);
     for line in output.lines().filter(is_warning).filter(|line| IGNORED.is_match(line)) {
         let is_named = |setting: &&Setting| match setting.kind {
@@ -88,7 +87,7 @@ pub(crate) async fn findings(
             _ => false,
         };
         for setting in settings.iter().filter(is_named) {
-            let help = vocabulary.help_for_name(setting).await?.unwrap_or_else(|| "remove it".into());
+            let help = known_names.help_for_name(setting).await?.unwrap_or_else(|| "remove it".into());
             findings.push(
                 Finding::error(
                     Code::NoEffect,
@@ -102,7 +101,7 @@ pub(crate) async fn findings(
     }
 
     for flag in of_kind(Kind::Flag).filter(|flag| flag.values.len() > 1) {
-        if !vocabulary.can_repeat(&flag.name).await? {
+        if !known_names.can_repeat(&flag.name).await? {
             let message = format!("{program} takes only the last value of `--{}`", flag.name);
             findings.push(Finding::error(
                 Code::NoEffect,

@@ -9,30 +9,30 @@ use seatrial_config::nearest::{certain, nearest};
 use seatrial_config::{Code, Document, Finding};
 use tokio::sync::OnceCell;
 
-use crate::blame::{Kind, Setting};
-use crate::hearing::Court;
+use crate::bisect::{Kind, Setting};
+use crate::harness::Harness;
 
-/// pflag's names for the kinds of flag that gather their values.
-const GATHERING_TYPES: [&str; 7] = ["strings", "stringArray", "Slice", "map", "Map", "stringTo", "namedCertKey"];
+/// pflag's names for the kinds of flag that collect repeated values.
+const REPEATABLE_TYPES: [&str; 7] = ["strings", "stringArray", "Slice", "map", "Map", "stringTo", "namedCertKey"];
 
-/// Both sources are read only when a finding needs them.
-pub(crate) struct Vocabulary<'c> {
-    court: &'c Court,
+/// The help text and the binary are read only when a finding needs them.
+pub(crate) struct KnownNames<'c> {
+    harness: &'c Harness,
     pub component: Component,
     help: OnceCell<String>,
     fields: OnceCell<BTreeSet<String>>,
 }
 
-impl<'c> Vocabulary<'c> {
-    pub fn new(court: &'c Court, component: Component) -> Self {
-        Self { court, component, help: OnceCell::new(), fields: OnceCell::new() }
+impl<'c> KnownNames<'c> {
+    pub fn new(harness: &'c Harness, component: Component) -> Self {
+        Self { harness, component, help: OnceCell::new(), fields: OnceCell::new() }
     }
 
     async fn help(&self) -> Result<&str> {
-        Ok(self.help.get_or_try_init(|| self.court.help(self.component)).await?)
+        Ok(self.help.get_or_try_init(|| self.harness.help(self.component)).await?)
     }
 
-    /// Each flag, and the word after it, which is its type.
+    /// Returns each flag, and the word after it, which is its type.
     async fn flags(&self) -> Result<impl Iterator<Item = (&str, &str)>> {
         Ok(self.help().await?.lines().filter_map(|line| {
             let mut words = line.split_whitespace().skip_while(|word| word.len() == 3 && word.ends_with(','));
@@ -41,25 +41,23 @@ impl<'c> Vocabulary<'c> {
     }
 
     pub async fn can_repeat(&self, flag: &str) -> Result<bool> {
-        Ok(self.flags().await?.any(|(name, kind)| name == flag && GATHERING_TYPES.iter().any(|it| kind.contains(it))))
+        Ok(self.flags().await?.any(|(name, kind)| name == flag && REPEATABLE_TYPES.iter().any(|it| kind.contains(it))))
     }
 
-    /// The keys of its configuration, from the struct tags that Go keeps in a binary.
+    /// Returns the keys of the component's configuration, from the struct tags that Go keeps in a binary.
     async fn fields(&self) -> Result<&BTreeSet<String>> {
         let tag: &[u8] = if self.component == Component::Containerd { b"toml:" } else { b"json:" };
-        let path = self.court.programs[&self.component].clone();
+        let path = self.harness.programs[&self.component].clone();
         let read = move || {
-            let (mut reader, mut piece) = (BufReader::with_capacity(1 << 18, std::fs::File::open(path)?), Vec::new());
-            let (mut fields, mut is_name) = (BTreeSet::new(), false);
+            let mut reader = BufReader::with_capacity(1 << 18, std::fs::File::open(path)?);
+            let mut piece = Vec::new();
+            let mut fields = BTreeSet::new();
+            let mut is_name = false;
             while reader.read_until(b'"', &mut piece)? > 0 {
                 let text = &piece[..piece.len() - 1];
-                fields.extend(
-                    std::str::from_utf8(text)
-                        .ok()
-                        .filter(|_| is_name)
-                        .and_then(|it| it.split(',').next())
-                        .map(String::from),
-                );
+                if is_name && let Ok(tag_value) = std::str::from_utf8(text) {
+                    fields.extend(tag_value.split(',').next().map(String::from));
+                }
                 is_name = text.ends_with(tag);
                 piece.clear();
             }
@@ -68,12 +66,12 @@ impl<'c> Vocabulary<'c> {
         self.fields.get_or_try_init(async || tokio::task::spawn_blocking(read).await?).await
     }
 
-    /// "Did you mean", for a flag, a gate, or a variable of etcd's.
+    /// Returns a "did you mean" for a flag, a gate, or a variable of etcd's.
     pub async fn help_for_name(&self, setting: &Setting) -> Result<Option<String>> {
         Ok(self.near_name(setting).await?.map(|(name, _)| format!("did you mean `{name}`?")))
     }
 
-    /// The nearest name that the binary knows, and whether it is beyond doubt.
+    /// Returns the nearest name that the binary knows, and whether it is certainly the intended one.
     async fn near_name(&self, setting: &Setting) -> Result<Option<(String, bool)>> {
         let known: Vec<String> = match setting.kind {
             Kind::Flag => self.flags().await?.map(|(name, _)| name.into()).collect(),
@@ -91,8 +89,8 @@ impl<'c> Vocabulary<'c> {
             |name: &&str| setting.kind != Kind::Flag || seatrial_check::managed::flag(self.component, name).is_none();
         let known = || known.iter().map(String::as_str).filter(is_offered);
         let near = nearest(&setting.name, known()).filter(|name| *name != setting.name);
-        let is_slip = |name: &&str| name.len().abs_diff(setting.name.len()) <= 3;
-        Ok(near.filter(is_slip).map(|name| (name.into(), certain(&setting.name, known()).is_some())))
+        let is_typo = |name: &&str| name.len().abs_diff(setting.name.len()) <= 3;
+        Ok(near.filter(is_typo).map(|name| (name.into(), certain(&setting.name, known()).is_some())))
     }
 
     pub async fn unknown_field(&self, setting: &Setting, field: &str, document: &Document) -> Result<Finding> {
@@ -106,7 +104,7 @@ impl<'c> Vocabulary<'c> {
         };
         let place = if setting.kind == Kind::File { format!(" in {}", setting.name) } else { String::new() };
         let message = format!("{} knows no field `{field}`{place}", self.component.name());
-        Ok(placed(
+        Ok(locate_in_file(
             Finding::error(Code::UnknownField, &setting.path, message, help).at_key().fixed_by(fix),
             setting,
             field,
@@ -121,7 +119,8 @@ impl<'c> Vocabulary<'c> {
                 return self.unknown_field(setting, field, document).await;
             }
         }
-        let (name, program) = (&setting.name, self.component.name());
+        let name = &setting.name;
+        let program = self.component.name();
         let release =
             if self.component.takes_feature_gates() { format!("{program} {}", spec.version) } else { program.into() };
         let refused = |message: String, help: String| Finding::error(Code::Refused, &setting.path, message, help);
@@ -148,12 +147,12 @@ impl<'c> Vocabulary<'c> {
         let near = items.filter(|_| setting.kind == Kind::Flag).find_map(|item| certain(item, words.iter().copied()));
         let help =
             near.map_or("change the value, or remove the setting".into(), |word| format!("did you mean `{word}`?"));
-        Ok(placed(refused(format!("{release} refuses `{name}`: {reason}"), help), setting, "", document))
+        Ok(locate_in_file(refused(format!("{release} refuses `{name}`: {reason}"), help), setting, "", document))
     }
 }
 
 /// A finding about a file points at its source, and into it where it is written in place.
-fn placed(mut finding: Finding, setting: &Setting, key: &str, document: &Document) -> Finding {
+fn locate_in_file(mut finding: Finding, setting: &Setting, key: &str, document: &Document) -> Finding {
     if setting.kind != Kind::File {
         return finding;
     }
