@@ -53,7 +53,8 @@ impl Clients {
     }
 }
 
-/// Declares an accessor for each client. A function cannot do this, since the trait that the builders share is internal.
+/// Declares an accessor for each client.
+/// A function cannot do this, since the trait that the builders share is internal.
 macro_rules! clients {
     ($($name:ident: $client:ty = $service:literal,)*) => {
         #[derive(Default)]

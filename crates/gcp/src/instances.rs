@@ -458,7 +458,8 @@ mod tests {
         let spec = seatrial_check::Checked::text("a", config.into(), Default::default()).spec().unwrap();
         let gcp = Gcp::new(spec.cloud().unwrap(), crate::Login::User).unwrap();
         let request = |value: &Value| {
-            let (machine, plain) = (serde_json::from_value(value.clone()).unwrap(), ProviderSpec::Gcp(Box::default()));
+            let machine = serde_json::from_value(value.clone()).unwrap();
+            let plain = ProviderSpec::Gcp(Box::default());
             let marks = Marks::new(Purpose::Pool, "a", &plain, Default::default());
             let order = Order { name: "a".into(), spec: plain, marks, guest_keys: Vec::new(), script: None };
             gcp.request(&order, &machine, &SshKeys::new("a")).ok()

@@ -15,8 +15,9 @@ use crate::object::{Object, linked_name, name_in, text};
 use crate::{Gcp, Inventory};
 
 impl Gcp {
-    /// Returns what Google's controller has created for Services. It tags nothing. But each load balancer has a firewall
-    /// rule for the cluster's nodes that is named after it, and shared resources have the cluster's uid in their names.
+    /// Returns what Google's controller has created for Services. It tags nothing. But each load balancer has a
+    /// firewall rule for the cluster's nodes that is named after it, and shared resources have the cluster's uid in
+    /// their names.
     fn service_resources(&self, inventory: &Inventory) -> BTreeSet<Key> {
         let node_tag = self.cloud.name("node");
         let uid = balancer_uid(&self.cloud);

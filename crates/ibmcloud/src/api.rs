@@ -16,7 +16,7 @@ use crate::kinds::Kind;
 
 /// The date selects the API's behaviour.
 const VERSION: [(&str, &str); 2] = [("version", "2026-10-06"), ("generation", "2")];
-pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Service {
@@ -43,27 +43,27 @@ impl Service {
 }
 
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     pub status: u16,
     pub code: String,
     message: String,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for ApiError {}
 
 pub(crate) fn status(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.status)
+    error.downcast_ref::<ApiError>().map(|refusal| refusal.status)
 }
 
 pub(crate) fn is_name_taken(error: &anyhow::Error) -> bool {
     error
-        .downcast_ref::<Refusal>()
+        .downcast_ref::<ApiError>()
         .is_some_and(|it| it.code.to_lowercase().contains("unique") || it.code.contains("duplicate"))
 }
 
@@ -94,21 +94,22 @@ impl Api {
         Ok(Self { cloud: cloud.clone(), key, client, token: Mutex::default() })
     }
 
-    /// What paths are added to. Only the VPC's has a version in it.
+    /// Returns a service's base URL. Only the VPC's has a version in it.
     pub fn root(&self, service: Service) -> String {
-        let usual = match service {
+        let default_host = match service {
             Service::Iam => "iam",
             Service::Vpc => &format!("{}.iaas", self.cloud.region()),
             Service::ResourceManager | Service::ResourceController => "resource-controller",
             Service::GlobalTagging => "tags.global-search-tagging",
             Service::GlobalSearch => "api.global-search-tagging",
         };
-        let root = self.cloud.endpoint(service.name()).map_or(format!("https://{usual}.cloud.ibm.com"), Into::into);
+        let root =
+            self.cloud.endpoint(service.name()).map_or(format!("https://{default_host}.cloud.ibm.com"), Into::into);
         let bare = ["/v1", "/v2", "/v3"].iter().find_map(|version| root.strip_suffix(version)).unwrap_or(&root);
         format!("{bare}{}", if service == Service::Vpc { "/v1" } else { "" })
     }
 
-    /// IBM's own SDK also renews it at four fifths of its life.
+    /// IBM's own SDK also renews a token at four fifths of its life.
     async fn token(&self, refused: Option<&str>) -> Result<Token> {
         let mut slot = self.token.lock().await;
         if let Some(token) =
@@ -122,13 +123,14 @@ impl Api {
         let key = self.key.as_ref().ok_or_else(|| failure("IC_API_KEY is not set".into()))?;
         let form = [("grant_type", "urn:ibm:params:oauth:grant-type:apikey"), ("apikey", key)];
         let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
-        let (url, asked) = (format!("{}/identity/token", self.root(Service::Iam)), Instant::now());
+        let url = format!("{}/identity/token", self.root(Service::Iam));
+        let asked = Instant::now();
         let ask = || {
-            answer(
+            send_once(
                 self.client.post(&url).header("content-type", "application/x-www-form-urlencoded").body(form.clone()),
             )
         };
-        let reply = match insist(PATIENCE, ask, |error, spent| may_pass(error, spent, true)).await {
+        let reply = match insist(RETRY_TIMEOUT, ask, |error, elapsed| is_retryable(error, elapsed, true)).await {
             Err(error) if status(&error).is_some() => {
                 return Err(failure(format!("IBM Cloud refuses the API key: {error}")).into());
             }
@@ -152,7 +154,7 @@ impl Api {
         Ok(self.token(None).await?.claims.text("/iam_id").into())
     }
 
-    /// `repeatable` says that sending it twice does no harm.
+    /// `repeatable` says that sending the request twice does no harm.
     async fn send(
         &self,
         service: Service,
@@ -162,24 +164,24 @@ impl Api {
         repeatable: bool,
     ) -> Result<Value> {
         let once = |token: &str| {
-            let request = self.client.request(method.clone(), url.clone()).bearer_auth(token);
-            let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-            answer(
-                body.into_iter()
-                    .fold(request, |request, body| request.header("content-type", kind).body(body.to_string())),
-            )
+            let mut request = self.client.request(method.clone(), url.clone()).bearer_auth(token);
+            if let Some(body) = body {
+                let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+                request = request.header("content-type", kind).body(body.to_string());
+            }
+            send_once(request)
         };
         let attempt = async || {
             let token = self.token(None).await?.text;
             match once(&token).await {
-                // This computer may have slept.
+                // The token may have expired while this computer slept.
                 Err(error) if status(&error) == Some(401) => once(&self.token(Some(&token)).await?.text).await,
                 other => other,
             }
         };
         // The resource manager also says 500 when it means no, and the caller knows what to do about that.
         let repeatable = repeatable && (service, &method) != (Service::ResourceManager, &Method::DELETE);
-        insist(PATIENCE, attempt, |error, spent| may_pass(error, spent, repeatable)).await
+        insist(RETRY_TIMEOUT, attempt, |error, elapsed| is_retryable(error, elapsed, repeatable)).await
     }
 
     fn url(&self, service: Service, path: &str, query: &[(&str, &str)]) -> Result<Url> {
@@ -209,7 +211,8 @@ impl Api {
 
     /// Of a link to the next page, only `start` is taken: its host may be one that cannot be reached from here.
     pub async fn pages(&self, service: Service, path: &str, key: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
-        let (mut all, mut start) = (Vec::new(), None::<String>);
+        let mut all = Vec::new();
+        let mut start = None::<String>;
         loop {
             let query: Vec<_> = query.iter().copied().chain(start.as_deref().map(|start| ("start", start))).collect();
             let page = self.send(service, Method::GET, &self.url(service, path, &query)?, None, true).await?;
@@ -224,10 +227,11 @@ impl Api {
         }
     }
 
-    /// The CRNs that are known to have a tag. That one is missing proves nothing.
+    /// Returns the CRNs that are known to have a tag. The index lags, so a missing CRN proves nothing.
     pub async fn tagged(&self, tag: &str) -> Result<Vec<String>> {
         let url = self.url(Service::GlobalSearch, "/v3/resources/search", &[("limit", "1000")])?;
-        let (mut all, mut request) = (Vec::new(), json!({"query": format!("tags:\"{tag}\""), "fields": ["crn"]}));
+        let mut all = Vec::new();
+        let mut request = json!({"query": format!("tags:\"{tag}\""), "fields": ["crn"]});
         loop {
             let page = self.send(Service::GlobalSearch, Method::POST, &url, Some(&request), true).await?;
             all.extend(page.each("/items").map(|item| item.text("/crn").to_owned()));
@@ -250,20 +254,21 @@ impl Api {
             );
             Ok(())
         };
-        insist(PATIENCE, attempt, |error, _| status(error).is_none_or(|code| code == 404)).await
+        insist(RETRY_TIMEOUT, attempt, |error, _| status(error).is_none_or(|code| code == 404)).await
     }
 }
 
-fn may_pass(error: &anyhow::Error, spent: Duration, repeatable: bool) -> bool {
+fn is_retryable(error: &anyhow::Error, elapsed: Duration, repeatable: bool) -> bool {
     // A wrong address must not take minutes to show.
-    let never_left =
-        error.downcast_ref::<reqwest::Error>().is_some_and(|it| it.is_connect()) && spent < Duration::from_secs(3);
-    never_left || status(error) == Some(429) || (repeatable && is_uncertain(error))
+    let was_not_sent =
+        error.downcast_ref::<reqwest::Error>().is_some_and(|it| it.is_connect()) && elapsed < Duration::from_secs(3);
+    was_not_sent || status(error) == Some(429) || (repeatable && is_uncertain(error))
 }
 
-async fn answer(request: RequestBuilder) -> Result<Value> {
+async fn send_once(request: RequestBuilder) -> Result<Value> {
     let response = request.header("accept", "application/json").send().await?;
-    let (status, body) = (response.status(), response.bytes().await?);
+    let status = response.status();
+    let body = response.bytes().await?;
     if status.is_success() {
         return if body.is_empty() {
             Ok(Value::Null)
@@ -276,5 +281,5 @@ async fn answer(request: RequestBuilder) -> Result<Value> {
     let mut message = first(["/errors/0/message", "/errorMessage", "/message"]).map_or(status.to_string(), Into::into);
     message.extend(body["trace"].as_str().map(|trace| format!(" (trace {trace})")));
     let code = first(["/errors/0/code", "/errorCode", "/code"]).unwrap_or_default().into();
-    Err(Refusal { status: status.as_u16(), code, message }.into())
+    Err(ApiError { status: status.as_u16(), code, message }.into())
 }

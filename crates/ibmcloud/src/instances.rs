@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use crate::api::{Service, status};
 use crate::kinds::{Key, Kind};
-use crate::network::SLOWEST;
-use crate::{Ibm, Seen};
+use crate::network::OPERATION_TIMEOUT;
+use crate::{Ibm, Inventory};
 
 const SCRIPT: &str = "/var/lib/cloud/seatrial-join";
 const INSTANCES: &str = "/instances";
@@ -27,7 +27,7 @@ pub(crate) fn pool_settings(pool: &Pool) -> IbmPool {
 }
 
 impl Ibm {
-    fn plain_machine(&self, zone: &str, profile: &str, is_control_plane: bool) -> IbmMachine {
+    fn base_machine(&self, zone: &str, profile: &str, is_control_plane: bool) -> IbmMachine {
         let subnet = self.subnet(is_control_plane, zone).map(|key| key.name).unwrap_or_default();
         IbmMachine {
             api_version: Some("ibmcloudproviderconfig.openshift.io/v1beta1".into()),
@@ -55,45 +55,45 @@ impl Ibm {
                 ..MachineVolume::default()
             },
             user_data_secret: Some(SecretName { name: recipe_name(&pool.name) }),
-            ..self.plain_machine(zone, &settings.r#type.unwrap_or_default(), is_control_plane)
+            ..self.base_machine(zone, &settings.r#type.unwrap_or_default(), is_control_plane)
         }
     }
 
-    /// Its floating IP is tied to a zone, so it is always in the first.
+    /// The bastion's floating IP is tied to a zone, so the bastion is always in the first zone.
     pub(crate) fn bastion_machine(&self) -> IbmMachine {
-        let zones = locked(&self.seen).zones.clone();
+        let zones = locked(&self.inventory).zones.clone();
         let zone = zones.into_iter().find(|zone| self.subnet(true, zone).is_some()).unwrap_or_default();
-        self.plain_machine(&zone, "cx2-2x4", true)
+        self.base_machine(&zone, "cx2-2x4", true)
     }
 
-    /// The name of the boot volume's attachment, which is there from the first moment.
-    fn seal(&self, instance: &str) -> String {
+    /// This names the boot volume's attachment. Unlike a tag, that name exists as soon as the instance does.
+    fn owner_checksum(&self, instance: &str) -> String {
         format!("seatrial-{}", &digest::of(format!("{} {instance}", self.cloud.cluster_id))[..24])
     }
 
-    /// `None` if it is not the cluster's. The network interface's name holds the marks.
-    pub(crate) fn instance(&self, seen: &Seen, thing: &Value) -> Option<Instance> {
+    /// Returns `None` if the instance is not the cluster's. The network interface's name holds the marks.
+    pub(crate) fn instance(&self, inventory: &Inventory, resource: &Value) -> Option<Instance> {
         let (name, zone, interface) =
-            (thing.text("/name"), thing.text("/zone/name"), &thing["primary_network_interface"]);
+            (resource.text("/name"), resource.text("/zone/name"), &resource["primary_network_interface"]);
         let marks = Marks::parse(interface.text("/name"))
-            .filter(|_| thing["boot_volume_attachment"]["name"] == self.seal(name))?;
-        let floating = || seen.all(Kind::FloatingIp).find(|it| it["target"]["id"] == interface["id"]);
+            .filter(|_| resource["boot_volume_attachment"]["name"] == self.owner_checksum(name))?;
+        let floating = || inventory.all(Kind::FloatingIp).find(|it| it["target"]["id"] == interface["id"]);
         let public_address = (marks.purpose == Purpose::Bastion)
             .then(floating)
             .flatten()
             .and_then(|it| it.text("/address").parse().ok());
-        let account = thing.text("/crn").split(':').nth(6).unwrap_or_default().trim_start_matches("a/");
+        let account = resource.text("/crn").split(':').nth(6).unwrap_or_default().trim_start_matches("a/");
         let labels = [
-            ("ibm-cloud.kubernetes.io/worker-id", thing.text("/id")),
-            ("ibm-cloud.kubernetes.io/vpc-instance-id", thing.text("/id")),
+            ("ibm-cloud.kubernetes.io/worker-id", resource.text("/id")),
+            ("ibm-cloud.kubernetes.io/vpc-instance-id", resource.text("/id")),
             ("failure-domain.beta.kubernetes.io/region", self.cloud.region()),
             ("failure-domain.beta.kubernetes.io/zone", zone),
         ];
         Some(Instance {
             name: name.into(),
             zone: zone.into(),
-            instance_type: thing.text("/profile/name").into(),
-            state: match thing.text("/status") {
+            instance_type: resource.text("/profile/name").into(),
+            state: match resource.text("/status") {
                 "running" if marks.purpose != Purpose::Bastion || public_address.is_some() => State::Running,
                 "stopped" => State::Stopped,
                 "deleting" | "failed" => State::Gone,
@@ -104,7 +104,7 @@ impl Ibm {
                 .parse()
                 .ok()
                 .filter(|it: &std::net::Ipv4Addr| !it.is_unspecified()),
-            provider_id: format!("ibm://{account}///{}/{}", self.cloud.cluster_id, thing.text("/id")),
+            provider_id: format!("ibm://{account}///{}/{}", self.cloud.cluster_id, resource.text("/id")),
             driver_labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
             public_address,
             marks,
@@ -112,8 +112,8 @@ impl Ibm {
     }
 
     pub(crate) fn own_instances(&self) -> Vec<Instance> {
-        let seen = locked(&self.seen);
-        seen.all(Kind::Instance).filter_map(|thing| self.instance(&seen, thing)).collect()
+        let inventory = locked(&self.inventory);
+        inventory.all(Kind::Instance).filter_map(|resource| self.instance(&inventory, resource)).collect()
     }
 
     /// No name means "the latest", and IBM warns against reading anything into the names.
@@ -131,7 +131,7 @@ impl Ibm {
             });
             anyhow::Ok(images.max_by(|a, b| a.text("/created_at").cmp(b.text("/created_at"))))
         };
-        self.stock_image.get_or_try_init(newest).await.cloned()
+        self.default_image.get_or_try_init(newest).await.cloned()
     }
 
     /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
@@ -157,17 +157,18 @@ impl Ibm {
         if region != self.cloud.region() || *vpc != self.vpc().name {
             bail!(Rejected(format!("the cluster is in the VPC {} in {}", self.vpc().name, self.cloud.region())));
         }
-        let thing = async |key: Key| {
+        let find = async |key: Key| {
             self.require(&key).await?.with_context(|| Rejected(format!("there is no {}", key.title())))
         };
-        let id = async |key: Key| anyhow::Ok(json!({"id": thing(key).await?["id"]}));
-        let vpc = thing(self.vpc()).await?;
+        let id = async |key: Key| anyhow::Ok(json!({"id": find(key).await?["id"]}));
+        let vpc = find(self.vpc()).await?;
         if let Some(name) = network_resource_group
             && id(Key::new(Kind::Group, name)).await?["id"] != vpc["resource_group"]["id"]
         {
             bail!(Rejected(format!("the VPC is not in the resource group {name}")));
         }
-        let (mut groups, mut host) = (Vec::new(), None);
+        let mut groups = Vec::new();
+        let mut host = None;
         let named = security_groups.iter().map(|name| Key::new(Kind::SecurityGroup, name));
         for key in self
             .security_groups_of(order.marks.purpose)
@@ -205,7 +206,7 @@ impl Ibm {
                 "allow_ip_spoofing": self.cloud.is_routed && order.marks.purpose != Purpose::Bastion,
             },
             "boot_volume_attachment": {
-                "name": self.seal(&order.name),
+                "name": self.owner_checksum(&order.name),
                 "delete_volume_on_instance_delete": true,
                 "volume": {
                     "name": format!("{}-boot", order.name),
@@ -216,7 +217,7 @@ impl Ibm {
                     "encryption_key": {"crn": volume.encryption_key},
                 },
             },
-            // It would hand the host key to whatever runs there.
+            // The metadata service would hand the host key to whatever runs there.
             "metadata_service": {"enabled": false},
             "user_data": format!("#cloud-config\n{settings}\n"),
         })))
@@ -226,23 +227,24 @@ impl Ibm {
         Ok(self.api.list(Kind::Instance, INSTANCES, &[("name", name)]).await?.pop())
     }
 
-    fn ours(&self, thing: &Value) -> Result<Instance> {
-        self.instance(&locked(&self.seen), thing)
-            .ok_or_else(|| in_the_way(&format!("the instance {}", thing.text("/name"))))
+    fn ours(&self, resource: &Value) -> Result<Instance> {
+        self.instance(&locked(&self.inventory), resource)
+            .ok_or_else(|| in_the_way(&format!("the instance {}", resource.text("/name"))))
     }
 
-    async fn remove_instance(&self, thing: &Value) -> Result<()> {
-        self.remove(Kind::Instance, INSTANCES, thing).await?;
-        let volume = thing.text("/boot_volume_attachment/volume/id");
+    async fn remove_instance(&self, resource: &Value) -> Result<()> {
+        self.remove(Kind::Instance, INSTANCES, resource).await?;
+        let volume = resource.text("/boot_volume_attachment/volume/id");
         if !volume.is_empty() {
             self.await_gone(Kind::Volume, Kind::Volume.path(), volume).await?;
         }
         Ok(())
     }
 
-    /// A lack of capacity shows only now.
+    /// A lack of capacity shows only here, after the request has succeeded.
     async fn await_running(&self, id: &str) -> Result<Value> {
-        let (path, was_started) = (format!("{INSTANCES}/{id}"), std::sync::atomic::AtomicBool::new(false));
+        let path = format!("{INSTANCES}/{id}");
+        let was_started = std::sync::atomic::AtomicBool::new(false);
         let ask = async || {
             let now = self.api.get(Service::Vpc, &path).await?.context("the instance has vanished")?;
             let reasons: Vec<_> = now.each("/status_reasons").map(|it| it.text("/message")).collect();
@@ -268,7 +270,7 @@ impl Ibm {
             }
             Ok(None)
         };
-        poll("the instance to run", SLOWEST, ask).await
+        poll("the instance to run", OPERATION_TIMEOUT, ask).await
     }
 }
 
@@ -296,8 +298,8 @@ impl Compute for Ibm {
             self.remove_instance(old).await?;
             known = None;
         }
-        let thing = match known {
-            Some(thing) => thing,
+        let resource = match known {
+            Some(resource) => resource,
             None => {
                 let request = self.request(order, machine, keys).await?;
                 let made = self.create(Kind::Instance, INSTANCES, &request, || self.named(&order.name)).await;
@@ -306,29 +308,29 @@ impl Compute for Ibm {
                 })?
             }
         };
-        self.ours(&thing)?;
-        let thing = self.await_running(thing.text("/id")).await?;
-        locked(&self.seen).note(Kind::Instance, &thing);
+        self.ours(&resource)?;
+        let resource = self.await_running(resource.text("/id")).await?;
+        locked(&self.inventory).insert(Kind::Instance, &resource);
         if !machine.tags.is_empty() {
             let tags: Vec<_> = machine.tags.iter().map(|tag| format!("{}:{}", tag.name, tag.value)).collect();
-            self.api.attach(thing.text("/crn"), &tags).await?;
+            self.api.attach(resource.text("/crn"), &tags).await?;
         }
         if order.marks.purpose == Purpose::Bastion {
             let path = format!(
                 "/floating_ips/{}",
                 self.resolve(&self.key(Kind::FloatingIp, "bastion").reference())?.text("/id")
             );
-            let target = json!({"target": {"id": thing["primary_network_interface"]["id"]}});
+            let target = json!({"target": {"id": resource["primary_network_interface"]["id"]}});
             let bound = self.api.call(Service::Vpc, Method::PATCH, &path, Some(&target)).await?;
-            locked(&self.seen).note(Kind::FloatingIp, &bound);
+            locked(&self.inventory).insert(Kind::FloatingIp, &bound);
         }
-        self.ours(&thing)
+        self.ours(&resource)
     }
 
     async fn terminate(&self, instance: &Instance) -> Result<()> {
         let id = instance.provider_id.rsplit('/').next().unwrap_or_default();
         match self.api.get(Service::Vpc, &format!("{INSTANCES}/{id}")).await? {
-            Some(thing) => self.remove_instance(&thing).await,
+            Some(resource) => self.remove_instance(&resource).await,
             None => Ok(()),
         }
     }

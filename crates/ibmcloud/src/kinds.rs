@@ -1,4 +1,4 @@
-//! The kinds of resources, in an order in which each stands only on earlier ones.
+//! The kinds of resources, in an order in which each depends only on earlier ones.
 
 use seatrial_base::Stage;
 use seatrial_cloud::{Json, LANE};
@@ -19,7 +19,7 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $title),* }
             }
 
-            /// Empty for what lies inside a VPC's own path.
+            /// The path is empty for kinds that lie inside a VPC's own path.
             pub fn path(self) -> &'static str {
                 match self { $(Self::$kind => $path),* }
             }
@@ -29,7 +29,7 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $list),* }
             }
 
-            /// The field that says how far it is, and what that says once it is ready.
+            /// Returns the field that holds a resource's state, and the value that means ready.
             fn readiness(self) -> (&'static str, &'static str) {
                 match self { $(Self::$kind => ($state, $ready)),* }
             }
@@ -59,16 +59,16 @@ impl Kind {
         if self == Self::Group { Service::ResourceManager } else { Service::Vpc }
     }
 
-    pub fn state(self, thing: &Value) -> &str {
-        thing[self.readiness().0].text("")
+    pub fn state(self, resource: &Value) -> &str {
+        resource[self.readiness().0].text("")
     }
 
-    pub fn is_ready(self, thing: &Value) -> bool {
-        self.state(thing) == self.readiness().1
+    pub fn is_ready(self, resource: &Value) -> bool {
+        self.state(resource) == self.readiness().1
     }
 
-    pub fn is_going(self, thing: &Value) -> bool {
-        matches!(self.state(thing), "deleting" | "delete_pending" | "pending_deletion")
+    pub fn is_deleting(self, resource: &Value) -> bool {
+        matches!(self.state(resource), "deleting" | "delete_pending" | "pending_deletion")
     }
 
     /// Ledgers store these, so they must never change.
@@ -121,7 +121,7 @@ impl Key {
         Outline::new(self.id(), LANE, self.title(), Stage::Infrastructure)
     }
 
-    /// Stands in a request for `{id: …}`, until the id is known.
+    /// Returns a placeholder that stands in a request for `{id: …}`, until the id is known.
     pub fn reference(&self) -> Value {
         json!({"@": self.id()})
     }
@@ -130,7 +130,7 @@ impl Key {
         Self::of(&serde_json::from_value(value.get("@")?.clone()).ok()?)
     }
 
-    /// Every reference in a request.
+    /// Returns every reference in a request.
     pub fn all_in(value: &Value) -> Vec<Self> {
         match (Self::referred_by(value), value) {
             (Some(key), _) => vec![key],

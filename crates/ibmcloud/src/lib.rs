@@ -5,10 +5,10 @@
 //! or a route, which the controller makes too, says so itself: a name in it is a digest that holds the cluster's id.
 
 mod api;
-mod belongings;
 mod instances;
 mod kinds;
 mod network;
+mod owned;
 mod preflight;
 mod routes;
 mod security;
@@ -41,25 +41,24 @@ pub struct Ibm {
     cloud: Cloud,
     settings: model::IbmCloud,
     api: Api,
-    seen: Mutex<Seen>,
-    stock_image: tokio::sync::OnceCell<Option<Value>>,
+    inventory: Mutex<Inventory>,
+    default_image: tokio::sync::OnceCell<Option<Value>>,
 }
 
-/// What the last look found, and what was made since.
+/// What the last refresh found, and what was created since.
 #[derive(Default)]
-struct Seen {
+struct Inventory {
     ledger: Entries,
-
     zones: Vec<String>,
-    /// Anyone's, by kind and id.
-    things: BTreeMap<(Kind, String), Value>,
-    /// The id of each that was made in this run.
+    /// This has anyone's resources, by kind and id.
+    resources: BTreeMap<(Kind, String), Value>,
+    /// The id of each resource that was made in this run.
     made: BTreeMap<Id, String>,
     /// The CRNs that have the cluster's tag.
     tagged: HashSet<String>,
     /// The addresses behind the API's load balancer.
     members: Vec<String>,
-    /// What the key may not list.
+    /// The kinds that the API key may not list.
     denied: Vec<&'static str>,
 }
 
@@ -68,19 +67,19 @@ pub fn api_key_of_user() -> Option<String> {
     std::env::var("IC_API_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
 }
 
-impl Seen {
+impl Inventory {
     fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
-        self.things
+        self.resources
             .range((kind, String::new())..)
             .take_while(move |((other, _), _)| *other == kind)
-            .map(|(_, thing)| thing)
+            .map(|(_, resource)| resource)
     }
 
-    fn note(&mut self, kind: Kind, thing: &Value) {
-        self.things.insert((kind, thing.text("/id").into()), thing.clone());
+    fn insert(&mut self, kind: Kind, resource: &Value) {
+        self.resources.insert((kind, resource.text("/id").into()), resource.clone());
     }
 
-    /// The cloud's id for something that seatrial has made or borrowed.
+    /// Returns the cloud's id for something that seatrial has made or borrowed.
     fn handle(&self, key: &Key) -> Option<&String> {
         let entry = self.ledger.get(&key.id());
         self.made.get(&key.id()).or(entry.and_then(|entry| entry.outline.handle.as_ref()))
@@ -94,8 +93,8 @@ impl Ibm {
             cloud: cloud.clone(),
             settings: (**settings).clone(),
             api: Api::new(cloud, api_key)?,
-            seen: Mutex::default(),
-            stock_image: Default::default(),
+            inventory: Mutex::default(),
+            default_image: Default::default(),
         })
     }
 
@@ -115,40 +114,46 @@ impl Ibm {
         self.settings.vpc_name.as_ref().map_or(self.key(Kind::Vpc, "vpc"), |name| Key::new(Kind::Vpc, name))
     }
 
-    /// By its id if that is known, as it may have been renamed. Some names are unique only within a VPC.
-    fn find_in<'s>(&self, seen: &'s Seen, key: &Key) -> Option<&'s Value> {
-        if let Some(thing) = seen.handle(key).and_then(|id| seen.things.get(&(key.kind, id.clone()))) {
-            return Some(thing);
+    /// Finds a resource by its id if that is known, since it may have been renamed.
+    /// Some names are unique only within a VPC.
+    fn find_in<'s>(&self, inventory: &'s Inventory, key: &Key) -> Option<&'s Value> {
+        if let Some(resource) = inventory.handle(key).and_then(|id| inventory.resources.get(&(key.kind, id.clone()))) {
+            return Some(resource);
         }
-        let vpc = || self.find_in(seen, &self.vpc()).map(|vpc| &vpc["id"]);
-        let is_here = |thing: &Value| {
+        let vpc = || self.find_in(inventory, &self.vpc()).map(|vpc| &vpc["id"]);
+        let is_here = |resource: &Value| {
             !matches!(key.kind, Kind::Subnet | Kind::SecurityGroup | Kind::Gateway)
-                || vpc() == Some(&thing["vpc"]["id"])
+                || vpc() == Some(&resource["vpc"]["id"])
         };
-        seen.all(key.kind).find(|thing| thing["name"] == *key.name && is_here(thing))
+        inventory.all(key.kind).find(|resource| resource["name"] == *key.name && is_here(resource))
     }
 
     fn find(&self, key: &Key) -> Option<Value> {
-        self.find_in(&locked(&self.seen), key).cloned()
+        self.find_in(&locked(&self.inventory), key).cloned()
     }
 
-    /// Under which name the cluster has made this, if it has.
-    fn own_key(&self, seen: &Seen, kind: Kind, thing: &Value) -> Option<Key> {
-        let (named, id) = (Key::new(kind, thing.text("/name")), thing.text("/id"));
-        let made = seen.ledger.values().map(|entry| &entry.outline).filter(|it| it.ownership == Ownership::Made);
-        let handles = made.filter_map(|it| Some((&it.id, it.handle.as_ref()?))).chain(&seen.made);
+    /// Returns the key under which the cluster made this resource, if it did.
+    fn own_key(&self, inventory: &Inventory, kind: Kind, resource: &Value) -> Option<Key> {
+        let named = Key::new(kind, resource.text("/name"));
+        let id = resource.text("/id");
+        let made = inventory.ledger.values().map(|entry| &entry.outline).filter(|it| it.ownership == Ownership::Made);
+        let handles = made.filter_map(|it| Some((&it.id, it.handle.as_ref()?))).chain(&inventory.made);
         if let Some(key) = handles.filter(|(_, handle)| *handle == id).find_map(|(known, _)| Key::of(known)) {
             return Some(key);
         }
-        let entry = seen.ledger.get(&named.id()).map(|entry| &entry.outline);
+        let entry = inventory.ledger.get(&named.id()).map(|entry| &entry.outline);
         let was_intended = entry.is_some_and(|it| it.ownership == Ownership::Made && it.handle.is_none())
-            && self.find_in(seen, &named).is_some_and(|found| found["id"] == id);
+            && self.find_in(inventory, &named).is_some_and(|found| found["id"] == id);
         // A group takes no tag. But nothing of the cluster's is ever put in a group of this name that is not its own.
-        let holds_ours =
-            || seen.things.values().any(|it| it["resource_group"]["id"] == id && seen.tagged.contains(it.text("/crn")));
+        let holds_ours = || {
+            inventory
+                .resources
+                .values()
+                .any(|it| it["resource_group"]["id"] == id && inventory.tagged.contains(it.text("/crn")))
+        };
         let is_our_group =
             kind == Kind::Group && self.settings.resource_group_name.is_none() && named == self.group() && holds_ours();
-        (was_intended || is_our_group || seen.tagged.contains(thing.text("/crn"))).then_some(named)
+        (was_intended || is_our_group || inventory.tagged.contains(resource.text("/crn"))).then_some(named)
     }
 
     async fn refresh(&self, kind: Kind) -> Result<()> {
@@ -161,15 +166,18 @@ impl Ibm {
             }
             _ => vec![kind.path().into()],
         };
-        let before: HashSet<_> = locked(&self.seen).all(kind).map(|thing| thing.text("/id").to_owned()).collect();
-        let mut things = Vec::new();
+        let before: HashSet<_> =
+            locked(&self.inventory).all(kind).map(|resource| resource.text("/id").to_owned()).collect();
+        let mut resources = Vec::new();
         for path in paths {
-            things.extend(self.api.list(kind, &path, &[]).await?);
+            resources.extend(self.api.list(kind, &path, &[]).await?);
         }
         // What another task has made meanwhile may be missing from the list.
-        let mut seen = locked(&self.seen);
-        seen.things.retain(|(other, id), _| *other != kind || !before.contains(id));
-        things.iter().for_each(|thing| seen.note(kind, thing));
+        let mut inventory = locked(&self.inventory);
+        inventory.resources.retain(|(other, id), _| *other != kind || !before.contains(id));
+        for resource in &resources {
+            inventory.insert(kind, resource);
+        }
         Ok(())
     }
 
@@ -180,15 +188,15 @@ impl Ibm {
         Ok(self.find(key))
     }
 
-    async fn look_at_everything(&self) -> Result<()> {
+    async fn refresh_all(&self) -> Result<()> {
         let zones = self.api.get(Service::Vpc, &format!("/regions/{}/zones", self.cloud.region())).await?;
         let zones = zones.with_context(|| format!("there is no region {}", self.cloud.region()))?;
         let mut zones: Vec<String> = zones.each("/zones").map(|zone| zone.text("/name").into()).collect();
         zones.sort();
-        let (inner, outer): (Vec<_>, Vec<_>) =
+        let (inside_vpc, top_level): (Vec<_>, Vec<_>) =
             Kind::ALL.iter().partition(|kind| matches!(kind, Kind::Prefix | Kind::Route));
         let mut denied = Vec::new();
-        for kinds in [outer, inner] {
+        for kinds in [top_level, inside_vpc] {
             for (kind, outcome) in kinds.iter().zip(join_all(kinds.iter().map(|kind: &Kind| self.refresh(*kind))).await)
             {
                 match outcome {
@@ -199,14 +207,16 @@ impl Ibm {
         }
         let tag = self.tag();
         let (tagged, members) = tokio::try_join!(self.api.tagged(&tag), self.members())?;
-        let mut seen = locked(&self.seen);
-        (seen.zones, seen.members, seen.denied) = (zones, members, denied);
-        seen.tagged.extend(tagged);
+        let mut inventory = locked(&self.inventory);
+        inventory.zones = zones;
+        inventory.members = members;
+        inventory.denied = denied;
+        inventory.tagged.extend(tagged);
         Ok(())
     }
 
-    fn denial(&self) -> Option<Failure> {
-        let denied = locked(&self.seen).denied.clone();
+    fn permission_failure(&self) -> Option<Failure> {
+        let denied = locked(&self.inventory).denied.clone();
         let failure = Failure::new(Stage::Infrastructure, format!("the API key may not list: {}", denied.join(", ")));
         (!denied.is_empty()).then(|| failure.help("give its owner the role Editor on VPC Infrastructure Services"))
     }
@@ -215,21 +225,21 @@ impl Ibm {
 #[async_trait]
 impl Foundation for Ibm {
     async fn look(&self, ledger: &Entries) -> Result<Vec<Instance>> {
-        locked(&self.seen).ledger = ledger.clone();
-        self.look_at_everything().await?;
+        locked(&self.inventory).ledger = ledger.clone();
+        self.refresh_all().await?;
         Ok(self.own_instances())
     }
 
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>> {
         let is_control_plane = pool.path == seatrial_config::Path::of("controlPlane");
-        let zones = locked(&self.seen).zones.clone();
+        let zones = locked(&self.inventory).zones.clone();
         let profile = self.instance_profile(&instances::pool_settings(pool).r#type.unwrap_or_default()).await?;
         let suits = |zone: &&String| {
             self.subnet(is_control_plane, zone).is_some()
                 && profile.as_ref().is_none_or(|it| preflight::is_offered(it, zone))
         };
         let suitable: Vec<_> = zones.iter().filter(suits).cloned().collect();
-        // Where no zone will do, one stands in, so that the live check says what it lacks.
+        // If no zone is suitable, one stands in, so that preflight can say what it lacks.
         Ok(if suitable.is_empty() { zones.into_iter().take(1).collect() } else { suitable })
     }
 
@@ -263,7 +273,9 @@ impl Foundation for Ibm {
         ];
         keys.extend(self.security_groups_of(purpose));
         keys.extend(machine.dedicated_host.iter().map(|name| Key::new(Kind::Host, name)));
-        keys.extend((purpose == Purpose::Bastion).then(|| self.key(Kind::FloatingIp, "bastion")));
+        if purpose == Purpose::Bastion {
+            keys.push(self.key(Kind::FloatingIp, "bastion"));
+        }
         keys.iter().map(Key::id).collect()
     }
 
@@ -299,11 +311,13 @@ impl Foundation for Ibm {
     }
 
     async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>> {
-        self.denial().map_or(Ok(()), Err)?;
-        self.owned_and_lent(with_volumes).await
+        if let Some(failure) = self.permission_failure() {
+            return Err(failure.into());
+        }
+        self.owned_and_borrowed(with_volumes).await
     }
 
     async fn delete(&self, outline: &Outline) -> Result<Option<String>> {
-        self.delete_thing(outline).await
+        self.delete_if_owned(outline).await
     }
 }

@@ -15,15 +15,15 @@ use seatrial_render::paths::API_PORT;
 use serde_json::{Value, json};
 
 use crate::Ibm;
-use crate::api::{PATIENCE, Service, is_name_taken, is_uncertain, status};
+use crate::api::{RETRY_TIMEOUT, Service, is_name_taken, is_uncertain, status};
 use crate::instances::pool_settings;
 use crate::kinds::{Key, Kind};
 use crate::security;
 
 /// A load balancer or a host can take this long.
-pub(crate) const SLOWEST: Duration = Duration::from_secs(1800);
-/// The machine network is cut into this many, whatever the region has today.
-const MOST_ZONES: usize = 4;
+pub(crate) const OPERATION_TIMEOUT: Duration = Duration::from_secs(1800);
+/// The machine network is cut into this many shares, whatever the region has today.
+const MAX_ZONES: usize = 4;
 
 fn number(zone: &str) -> &str {
     zone.rsplit('-').next().unwrap_or(zone)
@@ -36,22 +36,24 @@ pub(crate) fn resources(
     keys: &SshKeys,
 ) -> Vec<Arc<dyn Resource>> {
     let mut resources: Vec<Arc<dyn Resource>> = Vec::new();
-    for (key, body) in ibm.parts(spec, &keys.login().map(|key| key.public).unwrap_or_default()) {
+    for (key, body) in ibm.requests(spec, &keys.login().map(|key| key.public).unwrap_or_default()) {
         if !matches!(key.kind, Kind::Group | Kind::Prefix) {
-            resources.push(Arc::new(Tag(ibm.clone(), key.clone())));
+            resources.push(Arc::new(Tag { ibm: ibm.clone(), key: key.clone() }));
         }
-        resources.push(Arc::new(Part { ibm: ibm.clone(), key, body }));
+        resources.push(Arc::new(NetworkResource { ibm: ibm.clone(), key, body }));
     }
     let hosts = spec.pools.iter().flat_map(|pool| pool_settings(pool).dedicated_hosts).filter_map(|host| host.name);
-    let lent: std::collections::BTreeSet<_> =
-        ibm.lent().into_iter().chain(hosts.map(|name| Key::new(Kind::Host, &name))).collect();
-    resources.extend(lent.iter().map(|key| Arc::new(Lent(ibm.lent_outline(&locked(&ibm.seen), key))) as _));
-    resources.push(Arc::new(Members(ibm.clone(), control_planes.iter().map(|(name, _)| name.clone()).collect())));
+    let borrowed: std::collections::BTreeSet<_> =
+        ibm.borrowed().into_iter().chain(hosts.map(|name| Key::new(Kind::Host, &name))).collect();
+    resources
+        .extend(borrowed.iter().map(|key| Arc::new(Lent(ibm.borrowed_outline(&locked(&ibm.inventory), key))) as _));
+    let names = control_planes.iter().map(|(name, _)| name.clone()).collect();
+    resources.push(Arc::new(Members { ibm: ibm.clone(), names }));
     resources
 }
 
 impl Ibm {
-    pub(crate) fn lent(&self) -> Vec<Key> {
+    pub(crate) fn borrowed(&self) -> Vec<Key> {
         let settings = &self.settings;
         let groups = [&settings.resource_group_name, &settings.network_resource_group_name].into_iter().flatten();
         let subnets = settings.control_plane_subnets.iter().chain(&settings.compute_subnets);
@@ -61,60 +63,67 @@ impl Ibm {
         keys.chain(subnets.map(|name| Key::new(Kind::Subnet, name))).collect()
     }
 
-    /// With its id, so that seatrial's routes are found in a network that has been renamed. A host goes by the file's name.
-    pub(crate) fn lent_outline(&self, seen: &crate::Seen, key: &Key) -> Outline {
-        let found = self.find_in(seen, key).filter(|_| key.kind != Kind::Host).map(|thing| thing.text("/id").into());
-        Outline { handle: found.or(seen.handle(key).cloned()), ..key.outline().borrowed() }
+    /// The outline holds the id, so that seatrial's routes are still found after the network is renamed.
+    /// A host is always found by the name in the file.
+    pub(crate) fn borrowed_outline(&self, inventory: &crate::Inventory, key: &Key) -> Outline {
+        let found =
+            self.find_in(inventory, key).filter(|_| key.kind != Kind::Host).map(|resource| resource.text("/id").into());
+        Outline { handle: found.or(inventory.handle(key).cloned()), ..key.outline().borrowed() }
     }
 
-    /// `None` if the user's subnets have none in that zone.
+    /// Returns `None` if the user's subnets have none in that zone.
     pub(crate) fn subnet(&self, for_control_planes: bool, zone: &str) -> Option<Key> {
-        let (lent, own) = match for_control_planes {
+        let (borrowed, own) = match for_control_planes {
             true => (&self.settings.control_plane_subnets, "subnet-control-plane"),
             false => (&self.settings.compute_subnets, "subnet-compute"),
         };
         if self.settings.vpc_name.is_none() {
             return Some(self.key(Kind::Subnet, &format!("{own}-{}", number(zone))));
         }
-        lent.iter()
+        borrowed
+            .iter()
             .map(|name| Key::new(Kind::Subnet, name))
             .find(|key| self.find(key).is_some_and(|it| it["zone"]["name"] == zone))
     }
 
-    /// The host that is made for a pool's zone. Its name changes with its profile.
+    /// Returns the host that is made for a pool's zone. Its name changes with its profile.
     pub(crate) fn own_host(&self, pool: &Pool, zone: &str, profile: &str) -> Key {
         self.key(Kind::Host, &format!("{}-{}-{}", pool.name, number(zone), &digest::of(profile)[..5]))
     }
 
-    /// Each resource with its request. What one needs follows from the references in that.
-    pub(crate) fn parts(&self, spec: &Spec, login_key: &str) -> Vec<(Key, Value)> {
-        let (vpc, zones) = (self.vpc().reference(), locked(&self.seen).zones.clone());
-        let mut parts = Vec::from_iter(self.settings.resource_group_name.is_none().then(|| (self.group(), json!({}))));
+    /// Returns each resource with its request. The references in a request say what the resource needs.
+    pub(crate) fn requests(&self, spec: &Spec, login_key: &str) -> Vec<(Key, Value)> {
+        let vpc = self.vpc().reference();
+        let zones = locked(&self.inventory).zones.clone();
+        let mut requests = Vec::new();
+        if self.settings.resource_group_name.is_none() {
+            requests.push((self.group(), json!({})));
+        }
         if self.settings.vpc_name.is_none() {
-            parts.push((self.vpc(), json!({"address_prefix_management": "manual"})));
+            requests.push((self.vpc(), json!({"address_prefix_management": "manual"})));
             let range = self.cloud.machine_network;
             for (zone, share) in
-                zones.iter().zip(range.subnets(range.prefix_len() + MOST_ZONES.ilog2() as u8).into_iter().flatten())
+                zones.iter().zip(range.subnets(range.prefix_len() + MAX_ZONES.ilog2() as u8).into_iter().flatten())
             {
                 let [prefix, gateway] = [(Kind::Prefix, "prefix"), (Kind::Gateway, "gateway")]
                     .map(|(kind, what)| self.key(kind, &format!("{what}-{}", number(zone))));
-                for (is_first, half) in
+                for (is_control_plane, half) in
                     [true, false].into_iter().zip(share.subnets(share.prefix_len() + 1).into_iter().flatten())
                 {
                     let body = json!({"vpc": vpc, "zone": {"name": zone}, "ipv4_cidr_block": half, "public_gateway": gateway.reference(), AFTER: prefix.reference()});
-                    parts.extend(self.subnet(is_first, zone).map(|key| (key, body)));
+                    requests.extend(self.subnet(is_control_plane, zone).map(|key| (key, body)));
                 }
-                parts.push((prefix, json!({"zone": {"name": zone}, "cidr": share, AFTER: vpc})));
-                parts.push((gateway, json!({"zone": {"name": zone}, "vpc": vpc})));
+                requests.push((prefix, json!({"zone": {"name": zone}, "cidr": share, AFTER: vpc})));
+                requests.push((gateway, json!({"zone": {"name": zone}, "vpc": vpc})));
             }
         }
-        parts.extend(self.security_groups().into_iter().map(|(key, rules)| (key, json!({"vpc": vpc, "rules": rules}))));
-        parts.push((self.key(Kind::Key, "key"), json!({"type": "ed25519", "public_key": login_key})));
-        parts.extend(
-            self.cloud.is_public.then(|| {
-                (self.key(Kind::FloatingIp, "bastion"), json!({"zone": {"name": self.bastion_machine().zone}}))
-            }),
-        );
+        requests
+            .extend(self.security_groups().into_iter().map(|(key, rules)| (key, json!({"vpc": vpc, "rules": rules}))));
+        requests.push((self.key(Kind::Key, "key"), json!({"type": "ed25519", "public_key": login_key})));
+        if self.cloud.is_public {
+            let zone = self.bastion_machine().zone;
+            requests.push((self.key(Kind::FloatingIp, "bastion"), json!({"zone": {"name": zone}})));
+        }
         for pool in &spec.pools {
             let settings = pool_settings(pool);
             for (zone, host) in
@@ -124,13 +133,13 @@ impl Ibm {
                 // Left to itself, the cloud would make the group under a name of its own choosing.
                 let key = self.own_host(pool, zone, profile);
                 let group = Key::new(Kind::HostGroup, &key.name);
-                parts.push((key, json!({"profile": {"name": profile}, "group": group.reference()})));
-                parts.push((group, json!({"zone": {"name": zone}, PROFILE: profile})));
+                requests.push((key, json!({"profile": {"name": profile}, "group": group.reference()})));
+                requests.push((group, json!({"zone": {"name": zone}, PROFILE: profile})));
             }
         }
         let subnets: Value = zones
             .iter()
-            .take(MOST_ZONES)
+            .take(MAX_ZONES)
             .filter_map(|zone| self.subnet(true, zone))
             .map(|key| key.reference())
             .collect();
@@ -144,14 +153,14 @@ impl Ibm {
             // The default of 50 s would cut a quiet watch or `exec`.
             "listeners": [{"protocol": "tcp", "port": API_PORT, "default_pool": {"name": "api"}, "idle_connection_timeout": 7200}],
         });
-        parts.push((self.key(Kind::Balancer, "api"), balancer));
-        for (_, body) in parts.iter_mut().filter(|(key, _)| !matches!(key.kind, Kind::Group | Kind::Prefix)) {
+        requests.push((self.key(Kind::Balancer, "api"), balancer));
+        for (_, body) in requests.iter_mut().filter(|(key, _)| !matches!(key.kind, Kind::Group | Kind::Prefix)) {
             body["resource_group"] = self.group().reference();
         }
-        parts
+        requests
     }
 
-    /// A request with an id in place of each reference.
+    /// Returns the request with an id in place of each reference.
     pub(crate) fn resolve(&self, value: &Value) -> Result<Value> {
         if let Some(key) = Key::referred_by(value) {
             return Ok(json!({"id": self.find(&key).with_context(|| format!("there is no {}", key.title()))?["id"]}));
@@ -167,7 +176,7 @@ impl Ibm {
         }
     }
 
-    /// Makes something once. After a lost reply, or if the name is taken, it is what `find` finds.
+    /// Creates a resource once. After a lost reply, or if the name is taken, this returns what `find` finds.
     pub(crate) async fn create<F>(&self, kind: Kind, path: &str, body: &Value, find: impl Fn() -> F) -> Result<Value>
     where
         F: Future<Output = Result<Option<Value>>>,
@@ -176,28 +185,28 @@ impl Ibm {
             Err(error) if is_uncertain(&error) || is_name_taken(&error) => find().await?.ok_or(error),
             other => other,
         };
-        let mut thing = insist(PATIENCE, attempt, |error, _| is_uncertain(error)).await?;
+        let mut resource = insist(RETRY_TIMEOUT, attempt, |error, _| is_uncertain(error)).await?;
         // A new group's reply has only its id.
-        thing["name"] = body["name"].clone();
-        locked(&self.seen).note(kind, &thing);
-        Ok(thing)
+        resource["name"] = body["name"].clone();
+        locked(&self.inventory).insert(kind, &resource);
+        Ok(resource)
     }
 
-    pub(crate) async fn await_ready(&self, kind: Kind, path: &str, thing: Value) -> Result<Value> {
-        if kind.is_ready(&thing) {
-            return Ok(thing);
+    pub(crate) async fn await_ready(&self, kind: Kind, path: &str, resource: Value) -> Result<Value> {
+        if kind.is_ready(&resource) {
+            return Ok(resource);
         }
-        let path = format!("{path}/{}", thing.text("/id"));
+        let path = format!("{path}/{}", resource.text("/id"));
         let ask = async || {
             let now = self.api.get(kind.service(), &path).await?.context("it has vanished")?;
             ensure!(
                 kind.state(&now) != "failed",
                 "IBM Cloud reports that it has failed; delete it there, and run this again"
             );
-            locked(&self.seen).note(kind, &now);
+            locked(&self.inventory).insert(kind, &now);
             Ok(kind.is_ready(&now).then_some(now))
         };
-        poll(&format!("the {}", kind.title()), SLOWEST, ask).await
+        poll(&format!("the {}", kind.title()), OPERATION_TIMEOUT, ask).await
     }
 
     fn members_path(&self) -> Option<String> {
@@ -212,32 +221,35 @@ impl Ibm {
     }
 }
 
-/// In a request: something that must exist first, and is not sent.
+/// In a request, this key refers to a resource that must exist first. It is not sent.
 const AFTER: &str = "@after";
-/// In a host group's request: the host profile whose class and family it gets.
+/// In a host group's request, this key names the host profile whose class and family the group gets.
 const PROFILE: &str = "@profile";
 
-struct Part {
+struct NetworkResource {
     ibm: Arc<Ibm>,
     key: Key,
     body: Value,
 }
 
-impl Part {
+impl NetworkResource {
     fn fields(&self, rules: &Value) -> Fields {
         let is_group = self.key.kind == Kind::SecurityGroup;
         is_group.then(|| ("rules".into(), Field::text(security::lines(rules)))).into_iter().collect()
     }
 
     async fn make(&self, path: &str) -> Result<Value> {
-        let (ibm, key, mut body) = (&self.ibm, &self.key, self.body.clone());
+        let ibm = &self.ibm;
+        let key = &self.key;
+        let mut body = self.body.clone();
         body["name"] = key.name.as_str().into();
         // A group's rules may name the group itself, so they are added afterwards.
         let (_, profile) =
             body.as_object_mut().map(|map| (map.remove("rules"), map.remove(PROFILE))).unwrap_or_default();
         if let Some(name) = profile.as_ref().and_then(Value::as_str) {
             let profile = ibm.host_profile(name).await?.context("the host's profile is unknown")?;
-            (body["class"], body["family"]) = (profile["class"].clone(), profile["family"].clone());
+            body["class"] = profile["class"].clone();
+            body["family"] = profile["family"].clone();
         }
         if key.kind == Kind::Group {
             body["account_id"] = ibm.api.account().await?.into();
@@ -247,11 +259,11 @@ impl Part {
 }
 
 #[async_trait]
-impl Resource for Part {
+impl Resource for NetworkResource {
     fn outline(&self) -> Outline {
         let needs = Key::all_in(&self.body).into_iter().filter(|key| *key != self.key).map(|key| key.id());
-        let outline =
-            Outline { handle: locked(&self.ibm.seen).handle(&self.key).cloned(), ..self.key.outline() }.needs(needs);
+        let outline = Outline { handle: locked(&self.ibm.inventory).handle(&self.key).cloned(), ..self.key.outline() }
+            .needs(needs);
         if self.key.kind == Kind::Prefix { outline.within(self.ibm.vpc().id()) } else { outline }
     }
 
@@ -260,71 +272,79 @@ impl Resource for Part {
     }
 
     async fn observe(&self) -> Result<Found> {
-        let (ibm, key) = (&self.ibm, &self.key);
-        let mut seen = locked(&ibm.seen);
-        let Some(thing) = ibm.find_in(&seen, key).cloned() else { return Ok(Found::Absent) };
-        if key.kind != Kind::Prefix && ibm.own_key(&seen, key.kind, &thing).as_ref() != Some(key) {
+        let ibm = &self.ibm;
+        let key = &self.key;
+        let mut inventory = locked(&ibm.inventory);
+        let Some(resource) = ibm.find_in(&inventory, key).cloned() else { return Ok(Found::Absent) };
+        if key.kind != Kind::Prefix && ibm.own_key(&inventory, key.kind, &resource).as_ref() != Some(key) {
             return Err(in_the_way(&format!("the {}", key.title())));
         }
-        ensure!(!key.kind.is_going(&thing), "it is being deleted; run this again once it is gone");
-        seen.made.insert(key.id(), thing.text("/id").into());
-        let is_new =
-            !key.kind.is_ready(&thing) && seen.ledger.get(&key.id()).is_none_or(|entry| entry.applied.is_none());
-        Ok(if is_new { Found::Stopped } else { Found::Present(self.fields(&thing["rules"])) })
+        ensure!(!key.kind.is_deleting(&resource), "it is being deleted; run this again once it is gone");
+        inventory.made.insert(key.id(), resource.text("/id").into());
+        let is_new = !key.kind.is_ready(&resource)
+            && inventory.ledger.get(&key.id()).is_none_or(|entry| entry.applied.is_none());
+        Ok(if is_new { Found::Stopped } else { Found::Present(self.fields(&resource["rules"])) })
     }
 
     async fn apply(&self) -> Result<()> {
-        let (ibm, key) = (&self.ibm, &self.key);
+        let ibm = &self.ibm;
+        let key = &self.key;
         let path = match key.kind {
             Kind::Prefix => format!("/vpcs/{}/address_prefixes", ibm.resolve(&self.body[AFTER])?.text("/id")),
             kind => kind.path().into(),
         };
-        let thing = match ibm.find(key) {
-            Some(thing) => thing,
+        let resource = match ibm.find(key) {
+            Some(resource) => resource,
             None => self.make(&path).await?,
         };
-        locked(&ibm.seen).made.insert(key.id(), thing.text("/id").into());
-        let thing = ibm.await_ready(key.kind, &path, thing).await?;
+        locked(&ibm.inventory).made.insert(key.id(), resource.text("/id").into());
+        let resource = ibm.await_ready(key.kind, &path, resource).await?;
         if key.kind == Kind::SecurityGroup {
-            ibm.set_rules(&thing, &self.body["rules"]).await?;
+            ibm.set_rules(&resource, &self.body["rules"]).await?;
         }
         Ok(())
     }
 }
 
 /// The cluster's tag on a resource, by which it is found should the ledger be lost. Nothing waits for it.
-struct Tag(Arc<Ibm>, Key);
+struct Tag {
+    ibm: Arc<Ibm>,
+    key: Key,
+}
 
 #[async_trait]
 impl Resource for Tag {
     fn outline(&self) -> Outline {
-        let id = Id::new("ibm-tag", &self.1.id().to_string());
-        Outline::new(id, LANE, format!("tag on the {}", self.1.title()), Stage::Infrastructure).within(self.1.id())
+        let id = Id::new("ibm-tag", &self.key.id().to_string());
+        Outline::new(id, LANE, format!("tag on the {}", self.key.title()), Stage::Infrastructure).within(self.key.id())
     }
 
     async fn observe(&self) -> Result<Found> {
-        let crn = self.0.find(&self.1).unwrap_or_default().text("/crn").to_owned();
-        let seen = locked(&self.0.seen);
-        let was_attached = seen.ledger.get(&self.outline().id).is_some_and(|entry| entry.applied.is_some());
-        Ok(Found::present_if(was_attached || seen.tagged.contains(&crn)))
+        let crn = self.ibm.find(&self.key).unwrap_or_default().text("/crn").to_owned();
+        let inventory = locked(&self.ibm.inventory);
+        let was_attached = inventory.ledger.get(&self.outline().id).is_some_and(|entry| entry.applied.is_some());
+        Ok(Found::present_if(was_attached || inventory.tagged.contains(&crn)))
     }
 
     async fn apply(&self) -> Result<()> {
-        let crn = self.0.find(&self.1).context("it has vanished")?.text("/crn").to_owned();
-        self.0.api.attach(&crn, &[self.0.tag()]).await?;
-        locked(&self.0.seen).tagged.insert(crn);
+        let crn = self.ibm.find(&self.key).context("it has vanished")?.text("/crn").to_owned();
+        self.ibm.api.attach(&crn, &[self.ibm.tag()]).await?;
+        locked(&self.ibm.inventory).tagged.insert(crn);
         Ok(())
     }
 }
 
 /// The control planes behind the load balancer: those named, and any that has not been removed yet.
-struct Members(Arc<Ibm>, Vec<String>);
+struct Members {
+    ibm: Arc<Ibm>,
+    names: Vec<String>,
+}
 
 impl Members {
-    /// Each one's name and address.
+    /// Returns each control plane's name and address.
     fn present(&self) -> Vec<(String, String)> {
         let instances = self
-            .0
+            .ibm
             .own_instances()
             .into_iter()
             .filter(|it| it.marks.purpose == Purpose::ControlPlane && it.state != State::Gone);
@@ -343,32 +363,35 @@ impl Resource for Members {
         let outline =
             Outline::new(Id::new("ibm-members", "api"), LANE, "load balancer's members", Stage::Infrastructure);
         outline
-            .within(self.0.key(Kind::Balancer, "api").id())
-            .needs(self.1.iter().map(|name| instance_outline(name).id))
+            .within(self.ibm.key(Kind::Balancer, "api").id())
+            .needs(self.names.iter().map(|name| instance_outline(name).id))
     }
 
     fn wanted(&self) -> Fields {
-        listing(self.present().into_iter().map(|(name, _)| name).chain(self.1.clone()))
+        listing(self.present().into_iter().map(|(name, _)| name).chain(self.names.clone()))
     }
 
     async fn observe(&self) -> Result<Found> {
-        let (present, members) = (self.present(), locked(&self.0.seen).members.clone());
+        let present = self.present();
+        let members = locked(&self.ibm.inventory).members.clone();
         let name =
             |address: String| present.iter().find(|(_, it)| *it == address).map_or(address, |(name, _)| name.clone());
         Ok(Found::Present(listing(members.into_iter().map(name))))
     }
 
     async fn apply(&self) -> Result<()> {
-        let (ibm, addresses): (_, Vec<_>) = (&self.0, self.present().into_iter().map(|(_, address)| address).collect());
+        let ibm = &self.ibm;
+        let addresses: Vec<_> = self.present().into_iter().map(|(_, address)| address).collect();
         let path = ibm.members_path().context("the load balancer has no pool")?;
         let members: Value =
             addresses.iter().map(|address| json!({"port": API_PORT, "target": {"address": address}})).collect();
-        let (body, id) = (json!({"members": members}), ibm.resolve(&ibm.key(Kind::Balancer, "api").reference())?);
-        // It takes one change at a time.
+        let body = json!({"members": members});
+        let id = ibm.resolve(&ibm.key(Kind::Balancer, "api").reference())?;
+        // A load balancer takes one change at a time.
         let replace = || ibm.api.call(Service::Vpc, Method::PUT, &path, Some(&body));
-        insist(SLOWEST, replace, |error, _| status(error) == Some(409)).await?;
+        insist(OPERATION_TIMEOUT, replace, |error, _| status(error) == Some(409)).await?;
         ibm.await_ready(Kind::Balancer, Kind::Balancer.path(), id).await?;
-        locked(&ibm.seen).members = addresses;
+        locked(&ibm.inventory).members = addresses;
         Ok(())
     }
 }

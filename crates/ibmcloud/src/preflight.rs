@@ -1,4 +1,4 @@
-//! The live check: permissions, all that is borrowed, profiles, room on the hosts, and quota.
+//! Preflight checks: permissions, all that is borrowed, profiles, room on the hosts, and quota.
 
 use std::collections::BTreeMap;
 
@@ -32,9 +32,10 @@ fn missing(path: &Path, message: String, help: impl Into<String>) -> Finding {
     Finding::error(Code::NotInCloud, path, message, help)
 }
 
-/// Of an instance, a host, or the profile of either.
-fn size(thing: &Value) -> Size {
-    let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| thing.pointer(pointer)?.as_u64()).unwrap_or(0);
+/// Returns the size of an instance, a host, or the profile of either.
+fn size(resource: &Value) -> Size {
+    let first =
+        |pointers: &[&str]| pointers.iter().find_map(|pointer| resource.pointer(pointer)?.as_u64()).unwrap_or(0);
     [
         first(&["/vcpu/count", "/vcpu_count/value"]),
         first(&["/memory", "/memory/value"]),
@@ -43,7 +44,9 @@ fn size(thing: &Value) -> Size {
 }
 
 fn add(sum: &mut Size, more: Size) {
-    sum.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+    for (sum, more) in sum.iter_mut().zip(more) {
+        *sum += more;
+    }
 }
 
 pub(crate) fn is_offered(profile: &Value, zone: &str) -> bool {
@@ -69,10 +72,15 @@ impl Ibm {
         zones: &[Vec<String>],
         demands: &[Demand<'_>],
     ) -> Result<Vec<Finding>> {
-        if let Some(denial) = self.denial() {
+        if let Some(permission_failure) = self.permission_failure() {
             return Ok(vec![
-                Finding::error(Code::CloudAccess, &platform(), denial.message, denial.help.unwrap_or_default())
-                    .at_key(),
+                Finding::error(
+                    Code::CloudAccess,
+                    &platform(),
+                    permission_failure.message,
+                    permission_failure.help.unwrap_or_default(),
+                )
+                .at_key(),
             ]);
         }
         let mut findings = self.borrowed_findings(spec);
@@ -91,8 +99,9 @@ impl Ibm {
                 profiles.insert(name, self.instance_profile(name).await?);
             }
         }
-        // What is asked of each host, and of the region under no name.
-        let (mut asked, mut freed): (BTreeMap<&str, Size>, BTreeMap<String, Size>) = Default::default();
+        // These are by host name. The empty name stands for the region's shared capacity.
+        let mut asked: BTreeMap<&str, Size> = BTreeMap::new();
+        let mut freed: BTreeMap<String, Size> = BTreeMap::new();
         for demand in demands {
             let ProviderSpec::Ibm(machine) = &demand.spec else { continue };
             let profile = profiles[&*machine.profile].as_ref();
@@ -105,12 +114,11 @@ impl Ibm {
             }
         }
         for (place, less) in &freed {
-            asked
-                .get_mut(&**place)
-                .into_iter()
-                .flatten()
-                .zip(less)
-                .for_each(|(sum, less)| *sum = sum.saturating_sub(*less));
+            if let Some(sums) = asked.get_mut(&**place) {
+                for (sum, less) in sums.iter_mut().zip(less) {
+                    *sum = sum.saturating_sub(*less);
+                }
+            }
         }
         let mut of_region = asked.get("").copied().unwrap_or_default();
         for (position, (pool, zones)) in spec.pools.iter().zip(zones).enumerate() {
@@ -123,11 +131,13 @@ impl Ibm {
     }
 
     fn borrowed_findings(&self, spec: &Spec) -> Vec<Finding> {
-        let (settings, mut findings) = (&self.settings, Vec::new());
+        let settings = &self.settings;
+        let mut findings = Vec::new();
         let mut need = |kind: Kind, name: &String, path: Path| {
-            let (key, within) = (Key::new(kind, name), if kind == Kind::Subnet { " in that VPC" } else { "" });
+            let key = Key::new(kind, name);
+            let within = if kind == Kind::Subnet { " in that VPC" } else { "" };
             let found = self.find(&key);
-            let known: Vec<String> = locked(&self.seen).all(kind).map(|it| it.text("/name").into()).collect();
+            let known: Vec<String> = locked(&self.inventory).all(kind).map(|it| it.text("/name").into()).collect();
             let help = seatrial_config::nearest::suggest(
                 name,
                 known.iter().map(String::as_str).filter(|it| it != name),
@@ -135,12 +145,11 @@ impl Ibm {
             );
             findings
                 .extend(found.is_none().then(|| missing(&path, format!("there is no {}{within}", key.title()), help)));
-            found.map(|thing| (thing, path))
+            found.map(|resource| (resource, path))
         };
-        settings
-            .resource_group_name
-            .iter()
-            .for_each(|name| drop(need(Kind::Group, name, platform().key("resourceGroupName"))));
+        if let Some(name) = &settings.resource_group_name {
+            need(Kind::Group, name, platform().key("resourceGroupName"));
+        }
         let group = settings
             .network_resource_group_name
             .as_ref()
@@ -182,8 +191,8 @@ impl Ibm {
                 ));
             }
         }
-        let seen = locked(&self.seen);
-        let mut foreign = seen.all(Kind::Route).filter(|route| !self.owns_route(route));
+        let inventory = locked(&self.inventory);
+        let mut foreign = inventory.all(Kind::Route).filter(|route| !self.owns_route(route));
         findings
             .extend(foreign.find_map(|route| shadowing_route(spec, route.text("/name"), route.text("/destination"))));
         findings
@@ -192,7 +201,8 @@ impl Ibm {
     /// IBM has no call that tries a permission, so this reads the key's policies, where the key may.
     async fn permission_findings(&self) -> Vec<Finding> {
         let policies = async {
-            let (account, identity) = (self.api.account().await?, self.api.identity().await?);
+            let account = self.api.account().await?;
+            let identity = self.api.identity().await?;
             let of = async |key, id: &str| {
                 self.api.pages(Service::Iam, "/v1/policies", "policies", &[("account_id", &account), (key, id)]).await
             };
@@ -251,7 +261,8 @@ impl Ibm {
         zones: &[String],
         profile: Option<&Option<Value>>,
     ) -> Vec<Finding> {
-        let (place, name) = (pool.path.keys("platform.ibmcloud"), pool_settings(pool).r#type.unwrap_or_default());
+        let place = pool.path.keys("platform.ibmcloud");
+        let name = pool_settings(pool).r#type.unwrap_or_default();
         let unknown = || {
             missing(
                 &place.key("type"),
@@ -260,8 +271,8 @@ impl Ibm {
             )
         };
         let mut findings = Vec::from_iter(profile.is_some_and(Option::is_none).then(unknown));
-        let known = locked(&self.seen).zones.clone();
-        let are_subnets_sound = self.lent().iter().all(|key| self.find(key).is_some());
+        let known = locked(&self.inventory).zones.clone();
+        let do_subnets_exist = self.borrowed().iter().all(|key| self.find(key).is_some());
         for (at, zone) in zones.iter().enumerate() {
             let path = place.key("zones").index(at);
 
@@ -271,7 +282,7 @@ impl Ibm {
                     format!("there is no zone `{zone}`"),
                     format!("choose {}", one_of(&known)),
                 ));
-            } else if self.subnet(is_control_plane, zone).is_none() && are_subnets_sound {
+            } else if self.subnet(is_control_plane, zone).is_none() && do_subnets_exist {
                 findings.push(missing(
                     &path,
                     format!("none of the pool's subnets is in the zone {zone}"),
@@ -295,7 +306,8 @@ impl Ibm {
         asked: &BTreeMap<&str, Size>,
         of_region: &mut Size,
     ) -> Result<Vec<Finding>> {
-        let (settings, mut findings) = (pool_settings(pool), Vec::new());
+        let settings = pool_settings(pool);
+        let mut findings = Vec::new();
         let wanted = settings.r#type.as_deref().unwrap_or_default();
         for (at, (zone, entry)) in settings.zones.iter().zip(&settings.dedicated_hosts).enumerate() {
             let profile = entry.profile.as_deref().unwrap_or_default();
@@ -308,7 +320,8 @@ impl Ibm {
             } else {
                 "profile"
             });
-            let (name, needed) = (entry.name.as_deref().unwrap_or(profile), asked.get(&*key.name));
+            let name = entry.name.as_deref().unwrap_or(profile);
+            let needed = asked.get(&*key.name);
             let (host, room) = match self.find(&key) {
                 Some(host) => {
                     let room = [host["available_vcpu"]["count"].as_u64(), host["available_memory"].as_u64()]
@@ -374,16 +387,17 @@ impl Ibm {
         let zones = if self.settings.vpc_name.is_some() {
             self.route_tables().iter().map(|(_, zone)| zone).collect::<std::collections::HashSet<_>>().len()
         } else {
-            locked(&self.seen).zones.len()
+            locked(&self.inventory).zones.len()
         };
-        let seen = locked(&self.seen);
+        let inventory = locked(&self.inventory);
         // A whole host counts, and the instances on it do not.
         let mut used = Size::default();
-        seen.all(Kind::Instance)
-            .filter(|it| it["dedicated_host"].is_null())
-            .chain(seen.all(Kind::Host))
-            .for_each(|it| add(&mut used, size(it)));
-        let used = used.into_iter().chain([Kind::Vpc, Kind::Balancer].map(|kind| seen.all(kind).count() as u64));
+        for it in
+            inventory.all(Kind::Instance).filter(|it| it["dedicated_host"].is_null()).chain(inventory.all(Kind::Host))
+        {
+            add(&mut used, size(it));
+        }
+        let used = used.into_iter().chain([Kind::Vpc, Kind::Balancer].map(|kind| inventory.all(kind).count() as u64));
         let mut findings = Vec::new();
         for (((what, limit), used), more) in QUOTAS.into_iter().zip(used).zip(more) {
             // An account that is over the default has had its quota raised.
@@ -398,7 +412,7 @@ impl Ibm {
         }
         let routes = zones * spec.pools.iter().map(|pool| pool.machines.len()).sum::<usize>();
         if self.cloud.is_routed
-            && routes + seen.all(Kind::Route).filter(|it| !self.owns_route(it)).count() > ROUTES_IN_A_TABLE
+            && routes + inventory.all(Kind::Route).filter(|it| !self.owns_route(it)).count() > ROUTES_IN_A_TABLE
         {
             let message =
                 format!("`Routed` needs {routes} routes, one per node and zone, and a table holds {ROUTES_IN_A_TABLE}");

@@ -13,11 +13,14 @@ use crate::Ibm;
 use crate::kinds::{Key, Kind};
 
 impl Ibm {
-    /// Of each of the cluster's subnets, the path of its table's routes and its zone.
+    /// Returns, for each of the cluster's subnets, the path of its table's routes and its zone.
     pub(crate) fn route_tables(&self) -> BTreeSet<(String, String)> {
         let zones: BTreeSet<String> =
-            locked(&self.seen).all(Kind::Subnet).map(|it| it.text("/zone/name").into()).collect();
-        let own = zones.iter().flat_map(|zone| [true, false].map(|is_first| self.subnet(is_first, zone))).flatten();
+            locked(&self.inventory).all(Kind::Subnet).map(|it| it.text("/zone/name").into()).collect();
+        let own = zones
+            .iter()
+            .flat_map(|zone| [true, false].map(|is_control_plane| self.subnet(is_control_plane, zone)))
+            .flatten();
         let table = |subnet: Value| {
             let path =
                 format!("/vpcs/{}/routing_tables/{}/routes", subnet.text("/vpc/id"), subnet.text("/routing_table/id"));
@@ -37,7 +40,10 @@ impl Ibm {
 
     fn route_in(&self, (path, zone): &(String, String), pods: Ipv4Net) -> Option<Value> {
         let name = self.route_name(&pods.to_string(), zone);
-        locked(&self.seen).all(Kind::Route).find(|it| it["name"] == name && it.text("/href").contains(path)).cloned()
+        locked(&self.inventory)
+            .all(Kind::Route)
+            .find(|it| it["name"] == name && it.text("/href").contains(path))
+            .cloned()
     }
 
     pub(crate) fn has_routes(&self, instance: &Instance) -> bool {
@@ -47,7 +53,7 @@ impl Ibm {
         self.route_tables().iter().all(|table| self.route_in(table, instance.marks.pod_subnet).is_some_and(is_right))
     }
 
-    async fn learn_tables(&self) -> Result<()> {
+    async fn load_route_tables(&self) -> Result<()> {
         if self.route_tables().is_empty() {
             tokio::try_join!(self.refresh(Kind::Vpc), self.refresh(Kind::Subnet))?;
         }
@@ -55,16 +61,16 @@ impl Ibm {
     }
 
     pub(crate) async fn add_routes(&self, instance: &Instance) -> Result<()> {
-        self.learn_tables().await?;
-        let (pods, hop) =
-            (instance.marks.pod_subnet, instance.address.context("the instance has no address")?.to_string());
+        self.load_route_tables().await?;
+        let pods = instance.marks.pod_subnet;
+        let hop = instance.address.context("the instance has no address")?.to_string();
         let add = async |table: &(String, String)| {
             let (path, zone) = table;
             let name = self.route_name(&pods.to_string(), zone);
             let body = json!({"name": name, "destination": pods, "zone": {"name": zone}, "action": "deliver", "next_hop": {"address": hop}});
             let find = async || self.refresh(Kind::Route).await.map(|()| self.route_in(table, pods));
             let mut route = self.create(Kind::Route, path, &body, find).await?;
-            if route["next_hop"]["address"] != hop || Kind::Route.is_going(&route) {
+            if route["next_hop"]["address"] != hop || Kind::Route.is_deleting(&route) {
                 self.remove(Kind::Route, path, &route).await?;
                 route = self.create(Kind::Route, path, &body, find).await?;
             }
@@ -74,7 +80,7 @@ impl Ibm {
     }
 
     pub(crate) async fn remove_routes(&self, pods: Ipv4Net) -> Result<()> {
-        self.learn_tables().await?;
+        self.load_route_tables().await?;
         let tables = self.route_tables();
         if tables.iter().any(|table| self.route_in(table, pods).is_none()) {
             self.refresh(Kind::Route).await?;

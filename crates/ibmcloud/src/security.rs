@@ -8,12 +8,12 @@ use seatrial_render::paths::{API_PORT, DEPOT_PORT};
 use serde_json::{Value, json};
 
 use crate::Ibm;
-use crate::api::{PATIENCE, Service, is_name_taken, is_uncertain, status};
+use crate::api::{RETRY_TIMEOUT, Service, is_name_taken, is_uncertain, status};
 use crate::kinds::{Key, Kind};
 
 const ANYWHERE: &str = "0.0.0.0/0";
 
-/// A rule, whether it is wanted or was found, in one line.
+/// Writes a rule as one line, so that a wanted rule and a found one can be compared.
 fn line(rule: &Value) -> String {
     let end = |end: &Value| {
         let text = ["name", "cidr_block", "address"].iter().find_map(|key| end[key].as_str()).unwrap_or(ANYWHERE);
@@ -51,7 +51,8 @@ impl Ibm {
         let all = |direction: &str, protocol: &str, remote: Value| json!({"direction": direction, "protocol": protocol, "remote": remote});
         let ports = |direction: &str, protocol: &str, (first, last): (u16, u16), remote: Value| {
             let mut rule = all(direction, protocol, remote);
-            (rule["port_min"], rule["port_max"]) = (first.into(), last.into());
+            rule["port_min"] = first.into();
+            rule["port_max"] = last.into();
             rule
         };
         let tcp = |port: u16, remote: Value| ports("inbound", "tcp", (port, port), remote);
@@ -71,35 +72,37 @@ impl Ibm {
             of_nodes.push(json!({"direction": "inbound", "protocol": "any", "remote": remote, "local": local}));
         }
         if !self.cloud.is_routed {
-            // The tunnels, BGP and health checks of Cilium, Calico and their kind.
+            // Cilium, Calico and their kind use these for tunnels, BGP and health checks.
             of_nodes.extend([179, 4240, 5473].map(|port| tcp(port, nodes.reference())));
             of_nodes
                 .extend([4789, 6081, 8472, 51871].map(|port| ports("inbound", "udp", (port, port), nodes.reference())));
             of_nodes.push(all("inbound", "ip_in_ip", nodes.reference()));
         }
-        let entrance = from(self.cloud.ssh_sources(), 22);
-        of_nodes.extend(if self.cloud.is_public { vec![tcp(22, bastion.reference())] } else { entrance.clone() });
+        let ssh_rules = from(self.cloud.ssh_sources(), 22);
+        of_nodes.extend(if self.cloud.is_public { vec![tcp(22, bastion.reference())] } else { ssh_rules.clone() });
         let of_control_planes = vec![
             ports("inbound", "tcp", (2379, 2380), control.reference()),
             tcp(API_PORT, api.reference()),
             tcp(API_PORT, nodes.reference()),
             tcp(DEPOT_PORT, nodes.reference()),
         ];
-        let onwards = |port: u16| vec![ports("outbound", "tcp", (port, port), range(ANYWHERE))];
+        let outbound = |port: u16| vec![ports("outbound", "tcp", (port, port), range(ANYWHERE))];
         let mut groups = vec![
             (nodes, of_nodes),
             (control, of_control_planes),
-            (api, [from(self.cloud.api_sources(), API_PORT), onwards(API_PORT)].concat()),
+            (api, [from(self.cloud.api_sources(), API_PORT), outbound(API_PORT)].concat()),
         ];
-        groups.extend(self.cloud.is_public.then(|| (bastion, [entrance, onwards(22)].concat())));
+        if self.cloud.is_public {
+            groups.push((bastion, [ssh_rules, outbound(22)].concat()));
+        }
         groups
     }
 
     /// Adds what is missing, and only then takes out the rest.
     pub(crate) async fn set_rules(&self, group: &Value, wanted: &Value) -> Result<()> {
         let path = format!("/security_groups/{}", group.text("/id"));
-        let (rules, read) =
-            (format!("{path}/rules"), async || self.api.get(Service::Vpc, &path).await?.context("it has vanished"));
+        let rules = format!("{path}/rules");
+        let read = async || self.api.get(Service::Vpc, &path).await?.context("it has vanished");
         let attempt = async || {
             let found = read().await?;
             let missing = wanted.each("").filter(|rule| !found.each("/rules").any(|it| line(it) == line(rule)));
@@ -110,10 +113,12 @@ impl Ibm {
             let extra: Vec<_> = extra.map(|rule| format!("{rules}/{}", rule.text("/id"))).collect();
             try_join_all(extra.iter().map(|path| self.api.call(Service::Vpc, Method::DELETE, path, None))).await
         };
-        insist(PATIENCE, attempt, |error, _| is_uncertain(error) || is_name_taken(error) || status(error) == Some(404))
-            .await?;
+        insist(RETRY_TIMEOUT, attempt, |error, _| {
+            is_uncertain(error) || is_name_taken(error) || status(error) == Some(404)
+        })
+        .await?;
         let now = read().await?;
-        locked(&self.seen).note(Kind::SecurityGroup, &now);
+        locked(&self.inventory).insert(Kind::SecurityGroup, &now);
         Ok(())
     }
 }

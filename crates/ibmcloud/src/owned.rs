@@ -11,19 +11,19 @@ use serde_json::{Value, json};
 
 use crate::api::{Service, status};
 use crate::kinds::{Key, Kind};
-use crate::network::SLOWEST;
-use crate::{Ibm, Seen};
+use crate::network::OPERATION_TIMEOUT;
+use crate::{Ibm, Inventory};
 
-/// What has just been deleted counts as there for a while.
-const LINGERING: Duration = Duration::from_secs(600);
+/// IBM counts a deleted resource as present for a while, so what depends on that is retried this long.
+const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// As CRNs name them: the kinds that are listed, and those that come and go with one of these.
+/// These are the kinds that seatrial lists, and those that come and go with them, as CRNs name them.
 const LISTED: &str = "vpc public-gateway subnet security-group key dedicated-host-group dedicated-host volume floating-ip \
                       load-balancer instance network-acl vpc-routing-table virtual-network-interface";
 
 struct Item<'s> {
     kind: Kind,
-    thing: &'s Value,
+    resource: &'s Value,
     /// `None` if it is not the cluster's.
     outline: Option<Outline>,
 }
@@ -34,37 +34,41 @@ impl Item<'_> {
     }
 
     /// Whether `other` cannot be deleted while this exists.
-    fn stands_on(&self, other: &Self) -> bool {
-        let id = other.thing.text("/id");
-        let names_it = || self.thing.texts().contains(&id) && id != self.thing.text("/id");
+    fn depends_on(&self, other: &Self) -> bool {
+        let id = other.resource.text("/id");
+        let names_it = || self.resource.texts().contains(&id) && id != self.resource.text("/id");
         match (self.kind, other.kind) {
             (_, Kind::Instance | Kind::Route | Kind::Prefix) => false,
             (Kind::SecurityGroup, Kind::SecurityGroup) => names_it(),
             (Kind::Instance, Kind::SecurityGroup) => self
-                .thing
+                .resource
                 .each("/network_interfaces")
-                .any(|it| other.thing.each("/targets").any(|target| target["id"] == it["id"])),
-            (Kind::Route, _) => other.kind == Kind::Vpc && self.thing.text("/href").contains(id),
+                .any(|it| other.resource.each("/targets").any(|target| target["id"] == it["id"])),
+            (Kind::Route, _) => other.kind == Kind::Vpc && self.resource.text("/href").contains(id),
             (own, theirs) => theirs < own && names_it(),
         }
     }
 }
 
 impl Ibm {
-    /// All in the region, but for what the cloud has made on the cluster's behalf and deletes with it.
-    fn items<'s>(&self, seen: &'s Seen, with_volumes: bool) -> Vec<Item<'s>> {
-        let outline = |kind: Kind, thing: &Value| match kind {
-            Kind::Instance => self.instance(seen, thing).map(|instance| instance_outline(&instance.name)),
+    /// Returns everything in the region, except what the cloud has made on the cluster's behalf and deletes with it.
+    fn items<'s>(&self, inventory: &'s Inventory, with_volumes: bool) -> Vec<Item<'s>> {
+        let outline = |kind: Kind, resource: &Value| match kind {
+            Kind::Instance => self.instance(inventory, resource).map(|instance| instance_outline(&instance.name)),
             Kind::Route => {
-                let hop = thing.text("/next_hop/address").parse().ok();
-                let node =
-                    seen.all(Kind::Instance).filter_map(|it| self.instance(seen, it)).find(|it| it.address == hop);
-                let pods = thing.text("/destination").parse().ok().filter(|_| self.owns_route(thing))?;
+                let hop = resource.text("/next_hop/address").parse().ok();
+                let node = inventory
+                    .all(Kind::Instance)
+                    .filter_map(|it| self.instance(inventory, it))
+                    .find(|it| it.address == hop);
+                let pods = resource.text("/destination").parse().ok().filter(|_| self.owns_route(resource))?;
                 Some(route_outline(node.as_ref().map_or("cloud", |node| &node.name), pods))
             }
-            Kind::Volume if thing["user_tags"].texts().contains(&&*self.tag()) => {
-                let outline =
-                    Outline { handle: Some(thing.text("/id").into()), ..Key::new(kind, thing.text("/name")).outline() };
+            Kind::Volume if resource["user_tags"].texts().contains(&&*self.tag()) => {
+                let outline = Outline {
+                    handle: Some(resource.text("/id").into()),
+                    ..Key::new(kind, resource.text("/name")).outline()
+                };
                 Some(match with_volumes {
                     true => outline.because("it holds a volume, and --delete-volumes was given"),
                     false => outline.borrowed().because("it holds a volume's data; --delete-volumes would delete it"),
@@ -72,33 +76,33 @@ impl Ibm {
             }
             Kind::Volume | Kind::Prefix => None,
             _ => self
-                .own_key(seen, kind, thing)
-                .map(|key| Outline { handle: Some(thing.text("/id").into()), ..key.outline() }),
+                .own_key(inventory, kind, resource)
+                .map(|key| Outline { handle: Some(resource.text("/id").into()), ..key.outline() }),
         };
-        let mut items: Vec<_> = seen
-            .things
+        let mut items: Vec<_> = inventory
+            .resources
             .iter()
-            .map(|((kind, _), thing)| Item { kind: *kind, thing, outline: outline(*kind, thing) })
+            .map(|((kind, _), resource)| Item { kind: *kind, resource, outline: outline(*kind, resource) })
             .collect();
         let pointers = ["/default_security_group/id", "/floating_ip/id", "/boot_volume_attachment/volume/id"];
         let implied: HashSet<_> = items
             .iter()
             .filter(|it| it.outline.is_some())
-            .flat_map(|it| pointers.map(|at| it.thing.text(at)))
+            .flat_map(|it| pointers.map(|at| it.resource.text(at)))
             .collect();
         // A route of the user's goes with the VPC, as it means nothing without it.
         items.retain(|it| {
-            !implied.contains(it.thing.text("/id"))
+            !implied.contains(it.resource.text("/id"))
                 && (it.outline.is_some() || !matches!(it.kind, Kind::Route | Kind::Prefix))
         });
         items
     }
 
-    /// What a group holds of other services and other regions.
+    /// Returns what a group holds of other services and other regions.
     async fn other_contents(&self, group: &str) -> Result<Vec<String>> {
         let query = [("resource_group_id", group)];
         let all = self.api.pages(Service::ResourceController, "/v2/resource_instances", "resources", &query).await?;
-        // It tells late of what is gone, so what has been listed already is not taken from it.
+        // The resource controller notices deletions late, so kinds that seatrial lists itself are not taken from it.
         let is_listed = |it: &&Value| match it.text("/crn").split(':').collect::<Vec<_>>()[..] {
             [.., "is", place, _, _, kind, _] => {
                 place.starts_with(self.cloud.region()) && LISTED.split(' ').any(|it| it == kind)
@@ -108,23 +112,23 @@ impl Ibm {
         Ok(all.iter().filter(|it| !is_listed(it)).map(|it| it.text("/name").into()).collect())
     }
 
-    pub(crate) async fn owned_and_lent(&self, with_volumes: bool) -> Result<Vec<Outline>> {
+    pub(crate) async fn owned_and_borrowed(&self, with_volumes: bool) -> Result<Vec<Outline>> {
         let own_group = self.find(&self.group()).filter(|_| self.settings.resource_group_name.is_none());
         let mut others = Vec::new();
         if let Some(group) = own_group {
             others = self.other_contents(group.text("/id")).await?;
-            // Without a ledger it is known by what it holds, which goes before it does.
-            let mut seen = locked(&self.seen);
-            let key = self.own_key(&seen, Kind::Group, &group);
-            seen.made.extend(key.map(|key| (key.id(), group.text("/id").into())));
+            // Without a ledger the group is recognised by its contents, which are deleted first. So its id is kept now.
+            let mut inventory = locked(&self.inventory);
+            let key = self.own_key(&inventory, Kind::Group, &group);
+            inventory.made.extend(key.map(|key| (key.id(), group.text("/id").into())));
         }
-        let seen = locked(&self.seen);
-        let mut items = self.items(&seen, with_volumes);
+        let inventory = locked(&self.inventory);
+        let mut items = self.items(&inventory, with_volumes);
         loop {
             let reason = |item: &Item<'_>| {
-                let holder = items.iter().find(|other| !other.is_deleted() && other.stands_on(item));
+                let holder = items.iter().find(|other| !other.is_deleted() && other.depends_on(item));
                 let holder = holder
-                    .map(|it| (format!("the {} {}", it.kind.title(), it.thing.text("/name")), it.outline.is_some()));
+                    .map(|it| (format!("the {} {}", it.kind.title(), it.resource.text("/name")), it.outline.is_some()));
                 let (holder, is_ours) =
                     holder.or(others.first().filter(|_| item.kind == Kind::Group).map(|name| (name.clone(), false)))?;
                 Some(format!(
@@ -145,74 +149,80 @@ impl Ibm {
         let with_needs = |(item, outline): &(&Item<'_>, &Outline)| {
             (*outline)
                 .clone()
-                .needs(ours.iter().filter(|(other, _)| item.stands_on(other)).map(|(_, it)| it.id.clone()))
+                .needs(ours.iter().filter(|(other, _)| item.depends_on(other)).map(|(_, it)| it.id.clone()))
         };
         let hosts = ours
             .iter()
-            .filter_map(|(item, _)| item.thing["dedicated_host"]["name"].as_str())
+            .filter_map(|(item, _)| item.resource["dedicated_host"]["name"].as_str())
             .map(|name| Key::new(Kind::Host, name));
-        let lent = self.lent().into_iter().chain(hosts).map(|key| self.lent_outline(&seen, &key));
-        // A route stands for several, and a host that is ours is not lent.
+        let borrowed = self.borrowed().into_iter().chain(hosts).map(|key| self.borrowed_outline(&inventory, &key));
+        // Several routes share one id, and a host that is ours is not borrowed, so later entries replace earlier ones.
         let by_id: BTreeMap<_, _> =
-            lent.chain(ours.iter().map(with_needs)).map(|outline| (outline.id.clone(), outline)).collect();
+            borrowed.chain(ours.iter().map(with_needs)).map(|outline| (outline.id.clone(), outline)).collect();
         Ok(by_id.into_values().collect())
     }
 
     /// Whatever the ledger says, only what is found to be the cluster's is deleted.
-    pub(crate) async fn delete_thing(&self, outline: &Outline) -> Result<Option<String>> {
+    pub(crate) async fn delete_if_owned(&self, outline: &Outline) -> Result<Option<String>> {
         let Some(key) = Key::of(&outline.id) else { return Ok(None) };
         let is_it = |item: &&Item<'_>| item.is_deleted() && item.outline.as_ref().is_some_and(|it| it.id == outline.id);
-        let id = self.items(&locked(&self.seen), true).iter().find(is_it).map(|item| item.thing.text("/id").to_owned());
+        let id = self
+            .items(&locked(&self.inventory), true)
+            .iter()
+            .find(is_it)
+            .map(|item| item.resource.text("/id").to_owned());
         let Some(id) = id else { return Ok(None) };
         let path = format!("{}/{id}", key.kind.path());
-        let Some(thing) = self.api.get(key.kind.service(), &path).await? else { return Ok(None) };
+        let Some(resource) = self.api.get(key.kind.service(), &path).await? else { return Ok(None) };
         match key.kind {
             Kind::Host => {
                 // The file may drop a host in the same run as the last of our instances on it.
                 let emptied = async || {
                     self.refresh(Kind::Instance).await?;
-                    let seen = locked(&self.seen);
-                    let guests: Vec<_> =
-                        seen.all(Kind::Instance).filter(|it| it["dedicated_host"]["id"] == id).collect();
-                    let stranger = guests.iter().find(|guest| self.instance(&seen, guest).is_none());
+                    let inventory = locked(&self.inventory);
+                    let hosted: Vec<_> =
+                        inventory.all(Kind::Instance).filter(|it| it["dedicated_host"]["id"] == id).collect();
+                    let foreign = hosted.iter().find(|instance| self.instance(&inventory, instance).is_none());
                     let is_users = |it: &crate::Instance| it.marks.purpose == Purpose::Users && it.state != State::Gone;
-                    if let Some(it) = guests.iter().filter_map(|guest| self.instance(&seen, guest)).find(is_users) {
+                    if let Some(it) =
+                        hosted.iter().filter_map(|instance| self.instance(&inventory, instance)).find(is_users)
+                    {
                         bail!("your Machine {} is on it; move or delete its MachineSet, and run this again", it.name);
                     }
-                    Ok(stranger.map(|it| Some(it.text("/name").to_owned())).or(guests.is_empty().then_some(None)))
+                    Ok(foreign.map(|it| Some(it.text("/name").to_owned())).or(hosted.is_empty().then_some(None)))
                 };
-                if let Some(stranger) = poll("the host to be empty", SLOWEST, emptied).await? {
-                    return Ok(Some(format!("the instance {stranger} on it is someone else's")));
+                if let Some(foreign) = poll("the host to be empty", OPERATION_TIMEOUT, emptied).await? {
+                    return Ok(Some(format!("the instance {foreign} on it is someone else's")));
                 }
-                if thing["instance_placement_enabled"] == true {
+                if resource["instance_placement_enabled"] == true {
                     self.api
                         .call(Service::Vpc, Method::PATCH, &path, Some(&json!({"instance_placement_enabled": false})))
                         .await?;
                 }
             }
-            Kind::HostGroup if thing.each("/dedicated_hosts").next().is_some() => {
-                return Ok(Some(format!("it holds the host {}", thing.text("/dedicated_hosts/0/name"))));
+            Kind::HostGroup if resource.each("/dedicated_hosts").next().is_some() => {
+                return Ok(Some(format!("it holds the host {}", resource.text("/dedicated_hosts/0/name"))));
             }
             _ => {}
         }
-        self.remove(key.kind, key.kind.path(), &thing).await.map(|()| None)
+        self.remove(key.kind, key.kind.path(), &resource).await.map(|()| None)
     }
 
     /// Deletes something, and waits until it is gone. A deletion that fails is repeated.
-    pub(crate) async fn remove(&self, kind: Kind, path: &str, thing: &Value) -> Result<()> {
-        let own_path = format!("{path}/{}", thing.text("/id"));
+    pub(crate) async fn remove(&self, kind: Kind, path: &str, resource: &Value) -> Result<()> {
+        let own_path = format!("{path}/{}", resource.text("/id"));
         let attempt = async || {
-            if !self.api.get(kind.service(), &own_path).await?.is_none_or(|now| kind.is_going(&now)) {
+            if !self.api.get(kind.service(), &own_path).await?.is_none_or(|now| kind.is_deleting(&now)) {
                 self.api.call(kind.service(), Method::DELETE, &own_path, None).await?;
             }
-            self.await_gone(kind, path, thing.text("/id")).await
+            self.await_gone(kind, path, resource.text("/id")).await
         };
         // The resource manager says 500 of a group that it does not yet know to be empty.
-        let may_pass = |error: &anyhow::Error, _| match status(error) {
+        let is_retryable = |error: &anyhow::Error, _| match status(error) {
             Some(code) => matches!(code, 404 | 409 | 500..),
             None => error.is::<Failed>() || crate::api::is_uncertain(error),
         };
-        insist(LINGERING, attempt, may_pass).await
+        insist(DELETE_TIMEOUT, attempt, is_retryable).await
     }
 
     pub(crate) async fn await_gone(&self, kind: Kind, path: &str, id: &str) -> Result<()> {
@@ -222,8 +232,8 @@ impl Ibm {
             Some(now) if now["state"] != "DELETED" => Ok(None),
             _ => Ok(Some(())),
         };
-        poll(&format!("the {} to go", kind.title()), SLOWEST, ask).await?;
-        locked(&self.seen).things.remove(&(kind, id.into()));
+        poll(&format!("the {} to go", kind.title()), OPERATION_TIMEOUT, ask).await?;
+        locked(&self.inventory).resources.remove(&(kind, id.into()));
         Ok(())
     }
 }
