@@ -14,7 +14,7 @@ use crate::{Cache, ChartPin, Lock, Stored};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "bundle.json";
-const LARGEST_MANIFEST: u64 = 8 << 20;
+const MAX_MANIFEST_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -65,8 +65,9 @@ impl Bundle {
             format: u32,
         }
         let read = || {
-            let (mut archive, mut text) = (tar::Archive::new(zstd::Decoder::new(File::open(path)?)?), Vec::new());
-            archive.entries()?.next().context("it is empty")??.take(LARGEST_MANIFEST).read_to_end(&mut text)?;
+            let mut archive = tar::Archive::new(zstd::Decoder::new(File::open(path)?)?);
+            let mut text = Vec::new();
+            archive.entries()?.next().context("it is empty")??.take(MAX_MANIFEST_BYTES).read_to_end(&mut text)?;
             ensure!(serde_json::from_slice::<Format>(&text)?.format <= FORMAT, "a newer seatrial wrote it");
             let manifest: Manifest = serde_json::from_slice(&text)?;
             let is_plain = |name: &String| name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'));

@@ -46,9 +46,9 @@ impl Cache {
     /// `$SEATRIAL_CACHE`, or else `seatrial` in the user's cache folder.
     pub fn of_user() -> Result<Self> {
         let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let usual =
+        let default =
             || Some(set("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("seatrial"));
-        let folder = set("SEATRIAL_CACHE").or_else(usual).context("there is no home folder; set SEATRIAL_CACHE")?;
+        let folder = set("SEATRIAL_CACHE").or_else(default).context("there is no home folder; set SEATRIAL_CACHE")?;
         Ok(Self::at(&std::path::absolute(folder)?))
     }
 
@@ -75,7 +75,7 @@ impl Cache {
         files::make_folder(&folder, 0o755).map(|()| folder)
     }
 
-    /// A folder whose very file names are nobody else's business.
+    /// Returns a folder that other users cannot list, for when even the file names are private.
     pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.root.join(name);
         files::make_folder(&folder, 0o700).map(|()| folder)

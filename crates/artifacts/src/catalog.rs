@@ -4,7 +4,8 @@ use seatrial_base::{Arch, Artifact, Version};
 use seatrial_config::model::ArtifactSource;
 
 /// For each Kubernetes minor from `.0` on, upstream's etcd and containerd.
-const COMPANIONS: [(u32, &str, &str); 3] = [(31, "3.5.36", "2.1.5"), (35, "3.6.17", "2.1.5"), (36, "3.6.17", "2.3.7")];
+const ETCD_AND_CONTAINERD: [(u32, &str, &str); 3] =
+    [(31, "3.5.36", "2.1.5"), (35, "3.6.17", "2.1.5"), (36, "3.6.17", "2.3.7")];
 const RUNC: &str = "1.4.4";
 const CNI_PLUGINS: &str = "1.10.0";
 const COREDNS: &str = "1.13.1";
@@ -91,7 +92,8 @@ pub(crate) fn names(origin: &Origin) -> Vec<&'static str> {
 }
 
 fn releases(kubernetes: Version, arch: Arch) -> Vec<Package> {
-    let (_, etcd, containerd) = COMPANIONS.into_iter().rfind(|row| row.0 <= kubernetes.minor).unwrap_or(COMPANIONS[0]);
+    let (_, etcd, containerd) =
+        ETCD_AND_CONTAINERD.into_iter().rfind(|row| row.0 <= kubernetes.minor).unwrap_or(ETCD_AND_CONTAINERD[0]);
     // A checksum's name that starts with a dot is added to the file's.
     let release =
         |name, version: &str, base: String, file: String, checksums: &str, folder: &str, holds: &[Artifact]| Package {
@@ -119,10 +121,12 @@ fn releases(kubernetes: Version, arch: Arch) -> Vec<Package> {
     };
     let etcd_folder = format!("etcd-v{etcd}-linux-{arch}");
     let mut packages = Vec::from(KUBERNETES.map(|program| {
-        let (name, base) = (program.file_name(), format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{arch}"));
+        let name = program.file_name();
+        let base = format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{arch}");
         release(name, &kubernetes.to_string(), base, name.into(), ".sha256", "", &[program])
     }));
-    let (helm_file, helm_folder) = (format!("helm-v{HELM}-linux-{arch}.tar.gz"), format!("linux-{arch}"));
+    let helm_file = format!("helm-v{HELM}-linux-{arch}.tar.gz");
+    let helm_folder = format!("linux-{arch}");
     packages.extend([
         release("helm", HELM, "https://get.helm.sh".into(), helm_file, ".sha256", &helm_folder, &[Artifact::Helm]),
         github(

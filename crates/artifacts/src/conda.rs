@@ -1,4 +1,4 @@
-//! conda-forge's index. It is hundreds of megabytes of JSON, so it is sifted as it streams by.
+//! conda-forge's index. It is hundreds of megabytes of JSON, so it is filtered while it is read.
 
 use std::fmt;
 use std::io::BufReader;
@@ -33,25 +33,26 @@ pub(crate) async fn offers(
     let sifted = tokio::task::spawn_blocking(move || {
         let mut records = Vec::new();
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(zstd::Decoder::new(file)?));
-        Sieve { names: &names, records: &mut records }.deserialize(&mut json)?;
+        IndexFilter { names: &names, records: &mut records }.deserialize(&mut json)?;
         anyhow::Ok(records)
     });
     let mut records = sifted.await?.context("the index of conda-forge is damaged")?;
     records.sort_by(|(_, a), (_, b)| (&a.version, a.build_number).cmp(&(&b.version, b.build_number)));
     let offer = |(file, record): (String, Record)| {
-        let (url, sha256) = (base.join(&file).ok()?.into(), record.sha256.filter(|it| is_sha256(it))?);
+        let url = base.join(&file).ok()?.into();
+        let sha256 = record.sha256.filter(|it| is_sha256(it))?;
         Some(Offer { name: record.name, version: record.version.to_string(), url, sha256 })
     };
     Ok(records.into_iter().filter_map(offer).collect())
 }
 
 /// Reads the index, or one of its two maps from file name to record.
-struct Sieve<'a> {
+struct IndexFilter<'a> {
     names: &'a [&'a str],
     records: &'a mut Vec<(String, Record)>,
 }
 
-impl<'de> DeserializeSeed<'de> for Sieve<'_> {
+impl<'de> DeserializeSeed<'de> for IndexFilter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -59,7 +60,7 @@ impl<'de> DeserializeSeed<'de> for Sieve<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Sieve<'_> {
+impl<'de> Visitor<'de> for IndexFilter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,7 +70,7 @@ impl<'de> Visitor<'de> for Sieve<'_> {
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
         while let Some(key) = map.next_key::<String>()? {
             if key == "packages" || key == "packages.conda" {
-                map.next_value_seed(Sieve { names: self.names, records: self.records })?;
+                map.next_value_seed(IndexFilter { names: self.names, records: self.records })?;
             } else if key.rsplitn(3, '-').nth(2).is_some_and(|name| self.names.contains(&name)) {
                 self.records.push((key, map.next_value()?));
             } else {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use seatrial_base::{Arch, Failure, Stage, process};
 use tokio::process::Command;
 
-use crate::download::{Downloader, out_of_reach};
+use crate::download::{Downloader, network_failure};
 use crate::index::{Offer, is_sha256};
 
 pub const SUITE: &str = "trixie";
@@ -12,7 +12,7 @@ pub const SUITE: &str = "trixie";
 /// Rewrites `http://HOST/PATH` in apt's sources to `$MIRROR/HOST/PATH`, and back when the work is done.
 const USE_MIRROR: &str = r#"--setup-hook=list="$1/etc/apt/sources.list"; mv "$list" "$list.real"
     while IFS= read -r line; do printf '%s\n' "${line%%http://*}$MIRROR/${line#*http://}"; done <"$list.real" >"$list""#;
-const FORGET_MIRROR: &str = r#"--customize-hook=mv "$1/etc/apt/sources.list.real" "$1/etc/apt/sources.list""#;
+const RESTORE_SOURCES: &str = r#"--customize-hook=mv "$1/etc/apt/sources.list.real" "$1/etc/apt/sources.list""#;
 
 /// mmdebstrap, to be given a variant, [`SUITE`] and a target. `wrapper` is a command to run it under.
 pub fn mmdebstrap(wrapper: &[&str], arch: Arch, mirror: Option<&str>) -> Result<Command> {
@@ -27,21 +27,21 @@ pub fn mmdebstrap(wrapper: &[&str], arch: Arch, mirror: Option<&str>) -> Result<
     let mut command = process::command(words[0]);
     command.args(&words[1..]).args(["--aptopt=Acquire::Retries \"3\"", &format!("--architectures={arch}")]);
     if let Some(mirror) = mirror {
-        command.env("MIRROR", mirror.trim_end_matches('/')).args([USE_MIRROR, FORGET_MIRROR]);
+        command.env("MIRROR", mirror.trim_end_matches('/')).args([USE_MIRROR, RESTORE_SOURCES]);
     }
     Ok(command)
 }
 
-/// Runs it, and keeps of a failure the lines that say why.
+/// Runs mmdebstrap. If it fails, the error has only the lines that say why.
 pub async fn run(command: &mut Command) -> Result<String> {
-    // It leaves its temporary files when it is killed.
+    // mmdebstrap leaves its temporary files when it is killed.
     let scratch = tempfile::tempdir()?;
     process::run(command.env("TMPDIR", scratch.path())).await.map_err(|error| {
         let text = error.to_string();
         if let Some((_, what)) = text.lines().find_map(|line| line.split_once(": Failed to fetch ")) {
             // The URL is left out, as a mirror's may hold a password.
             let cause = what.split_once(' ').map_or("", |(_, cause)| cause.trim());
-            return out_of_reach(format!("cannot fetch from Debian's archive: {cause}")).into();
+            return network_failure(format!("cannot fetch from Debian's archive: {cause}")).into();
         }
         let reasons: Vec<_> =
             text.lines().filter(|line| line.starts_with('E') || line.starts_with("  ")).take(8).collect();

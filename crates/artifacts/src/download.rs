@@ -13,7 +13,7 @@ use seatrial_base::digest::Hashing;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage};
 
-pub(crate) fn out_of_reach(message: String) -> Failure {
+pub(crate) fn network_failure(message: String) -> Failure {
     Failure::new(Stage::Infrastructure, message)
         .help("check the network and its proxy; without either, set `artifacts.mirror` or `artifacts.bundle`")
 }
@@ -21,7 +21,7 @@ pub(crate) fn out_of_reach(message: String) -> Failure {
 pub(crate) struct Downloader {
     pub mirror: Option<String>,
     pub progress: Arc<dyn Progress>,
-    /// Made on first use: loading the system's certificates is wasted on a warm cache.
+    /// The client is built on first use, since loading the system's certificates is wasted on a warm cache.
     client: OnceLock<reqwest::Result<Client>>,
 }
 
@@ -36,7 +36,7 @@ impl Downloader {
             (Some(mirror), Some((_, host_and_path))) => format!("{mirror}/{host_and_path}"),
             _ => url.into(),
         };
-        let is_passing = |error: &anyhow::Error| match error.downcast_ref::<reqwest::Error>() {
+        let is_retryable = |error: &anyhow::Error| match error.downcast_ref::<reqwest::Error>() {
             Some(error) => error.status().is_none_or(|it| it.is_server_error() || it == StatusCode::TOO_MANY_REQUESTS),
             None => false,
         };
@@ -44,9 +44,9 @@ impl Downloader {
         let attempt = || self.attempt(&real, sha256, title, folder);
         let through = if self.mirror.is_some() { " from the mirror" } else { "" };
         let message = format!("cannot download {url}{through}");
-        match attempt.retry(backoff).when(is_passing).await {
+        match attempt.retry(backoff).when(is_retryable).await {
             Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
-                Err(out_of_reach(format!("{message}: {}", error.root_cause())).into())
+                Err(network_failure(format!("{message}: {}", error.root_cause())).into())
             }
             outcome => outcome.context(message),
         }

@@ -53,7 +53,8 @@ pub(crate) fn assemble(image: Artifact, program: &Stored, arch: Arch, entry: &mu
     let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{layer_digest}")]});
     let config = json!({"architecture": arch, "os": "linux", "config": run, "rootfs": rootfs}).to_string();
     // containerd resumes an import that was cut short by the member's name, so no two contents may share one.
-    let (config_name, layer_name) = (format!("{layer_digest}.json"), format!("{layer_digest}.tar"));
+    let config_name = format!("{layer_digest}.json");
+    let layer_name = format!("{layer_digest}.tar");
     let manifest =
         json!([{"Config": config_name, "RepoTags": [image.image_name()], "Layers": [layer_name]}]).to_string();
     let mut archive = Builder::new(File::create(entry.scratch())?);

@@ -13,7 +13,7 @@ use crate::catalog::{Origin, Package, names};
 use crate::download::Downloader;
 use crate::{Cache, conda, debian};
 
-const LARGEST_CHECKSUM_FILE: u64 = 1 << 20;
+const MAX_CHECKSUM_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Offer {
@@ -39,7 +39,7 @@ fn key(package: &Package, arch: Arch) -> String {
 
 impl Indexes {
     /// What the source offered when it was last asked.
-    pub fn remembered(package: &Package, arch: Arch, cache: &Cache) -> Result<Vec<Offer>> {
+    pub fn cached(package: &Package, arch: Arch, cache: &Cache) -> Result<Vec<Offer>> {
         Ok(files::read_json(&cache.folder("index")?.join(key(package, arch))).ok().flatten().unwrap_or_default())
     }
 
@@ -60,7 +60,7 @@ impl Indexes {
                 Origin::Release { url, checksums } => {
                     let file =
                         downloader.fetch(checksums, None, &format!("checksum of {}", package.name), &folder).await?;
-                    let text = std::io::read_to_string(file.take(LARGEST_CHECKSUM_FILE))?;
+                    let text = std::io::read_to_string(file.take(MAX_CHECKSUM_FILE_BYTES))?;
                     let name = url.rsplit('/').next().unwrap_or_default();
                     let sha256 =
                         checksum(&text, name).with_context(|| format!("{checksums} has no SHA-256 for {name}"))?;
@@ -93,7 +93,8 @@ fn checksum(text: &str, file: &str) -> Option<String> {
 mod tests {
     #[test]
     fn every_project_s_checksum_layout_is_read() {
-        let (right, wrong) = ("a".repeat(64), "b".repeat(64));
+        let right = "a".repeat(64);
+        let wrong = "b".repeat(64);
         for text in [
             right.clone(),
             format!("{right}  runc.amd64\r\n"),

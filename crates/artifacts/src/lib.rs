@@ -1,4 +1,4 @@
-//! "This component, version and architecture, as a verified file", from either source.
+//! Provides a component of a given version and architecture as a verified file, from upstream or from packages.
 
 mod bundle;
 mod cache;

@@ -62,7 +62,8 @@ impl Store {
     }
 
     pub fn chart_pin(&self, release: &str, source: &str) -> Result<Option<ChartPin>> {
-        let (lock, bundle) = (locked(&self.lock), self.cache.bundle.as_ref());
+        let lock = locked(&self.lock);
+        let bundle = self.cache.bundle.as_ref();
         let mut pins = lock.charts.iter().chain(&self.charts).chain(bundle.iter().flat_map(|it| &it.manifest.charts));
         match (pins.find(|pin| pin.release == release && pin.source == source), bundle) {
             (None, Some(bundle)) => Err(bundle.lacks("it").into()),
@@ -160,7 +161,8 @@ impl Store {
             .ok_or_else(|| anyhow!("no package holds {}", artifact.file_name()))
     }
 
-    /// The lock file's choice; else the bundle's; else the last known offer, if the cache has it; else the source's current one.
+    /// The lock file's choice; else the bundle's; else the last known offer, if the cache has it; else the source's
+    /// current one.
     async fn pin(&self, package: &Package, arch: Arch) -> Result<Pin> {
         let is_it = |pin: &Pin| pin.name == package.name && pin.arch == arch;
         let is_version = |version: &String| package.version.as_ref().is_none_or(|wanted| wanted == version);
@@ -192,7 +194,7 @@ impl Store {
             |offers: &[Offer]| offers.iter().rfind(|it| it.name == package.name && is_version(&it.version)).cloned();
         let is_cached =
             |offer: &Offer| self.cache.find(&entry_key(&offer.sha256), package.holds[0].file_name()).is_some();
-        let offer = match best(&Indexes::remembered(package, arch, &self.cache)?).filter(is_cached) {
+        let offer = match best(&Indexes::cached(package, arch, &self.cache)?).filter(is_cached) {
             Some(offer) => offer,
             None => {
                 let offers = self.indexes.current(package, arch, &self.cache, &self.downloader).await?;
@@ -221,7 +223,7 @@ impl Store {
     async fn address(&self, package: &Package, pin: &Pin) -> Result<String> {
         let find =
             |offers: Vec<Offer>| offers.into_iter().find(|offer| offer.sha256 == pin.sha256).map(|offer| offer.url);
-        if let Some(url) = pin.url.clone().or(find(Indexes::remembered(package, pin.arch, &self.cache)?)) {
+        if let Some(url) = pin.url.clone().or(find(Indexes::cached(package, pin.arch, &self.cache)?)) {
             return Ok(url);
         }
         let gone = || {

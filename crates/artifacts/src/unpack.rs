@@ -1,4 +1,4 @@
-//! Taking the wanted files out of a download. No path of the archive's reaches the disk.
+//! Takes the wanted files out of a download. No path of the archive's reaches the disk.
 
 use std::fs::File;
 use std::io::Read;

@@ -20,21 +20,23 @@ pub struct Chart {
     pub path: PathBuf,
     pub name: String,
     pub version: String,
-    /// Of the archive, or of a folder's files and their names.
+    /// The digest of the archive, or of a folder's files and their names.
     pub sha256: String,
     pub(crate) files: std::sync::Arc<Files>,
 }
 
 impl Chart {
     pub fn open(path: &Path) -> Result<Self> {
-        let (mut files, mut room) = (Files::new(), MAX_BYTES);
+        let mut files = Files::new();
+        let mut bytes_left = MAX_BYTES;
         let sha256 = if path.is_dir() {
-            read_folder(path, "", &mut files, &mut room)?;
+            read_folder(path, "", &mut files, &mut bytes_left)?;
             digest::of(
                 files.iter().map(|(name, content)| format!("{name} {}\n", digest::of(content))).collect::<String>(),
             )
         } else {
-            read_archive(std::fs::File::open(path)?, "", &mut files, &mut room).context("it is no chart archive")?;
+            read_archive(std::fs::File::open(path)?, "", &mut files, &mut bytes_left)
+                .context("it is no chart archive")?;
             digest::of_file(path)?
         };
         let about = read_yaml(files.get("Chart.yaml").context("it has no Chart.yaml")?);
@@ -47,45 +49,45 @@ impl Chart {
     }
 }
 
-fn read_folder(folder: &Path, prefix: &str, files: &mut Files, room: &mut u64) -> Result<()> {
+fn read_folder(folder: &Path, prefix: &str, files: &mut Files, bytes_left: &mut u64) -> Result<()> {
     ensure!(prefix.matches('/').count() < MAX_DEPTH, "its folders nest too deeply, or a link leads in a circle");
     for entry in std::fs::read_dir(folder)? {
         let path = entry?.path();
         let name = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
         if path.is_dir() && !path.ends_with(".git") {
-            read_folder(&path, &format!("{name}/"), files, room)?;
+            read_folder(&path, &format!("{name}/"), files, bytes_left)?;
         } else if path.is_file() {
-            add(name, std::fs::File::open(&path).with_context(|| path.display().to_string())?, files, room)?;
+            add(name, std::fs::File::open(&path).with_context(|| path.display().to_string())?, files, bytes_left)?;
         }
     }
     Ok(())
 }
 
-fn read_archive(archive: impl Read, prefix: &str, files: &mut Files, room: &mut u64) -> Result<()> {
+fn read_archive(archive: impl Read, prefix: &str, files: &mut Files, bytes_left: &mut u64) -> Result<()> {
     ensure!(prefix.matches('/').count() < MAX_DEPTH, "its archives nest too deeply");
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let entry = entry?;
         let path = entry.path()?.display().to_string();
         if let Some((_, name)) = path.split_once('/').filter(|_| entry.header().entry_type().is_file()) {
-            add(format!("{prefix}{name}"), entry, files, room)?;
+            add(format!("{prefix}{name}"), entry, files, bytes_left)?;
         }
     }
     Ok(())
 }
 
 /// A chart that is packed inside another is laid out as if it were a folder.
-fn add(name: String, content: impl Read, files: &mut Files, room: &mut u64) -> Result<()> {
+fn add(name: String, content: impl Read, files: &mut Files, bytes_left: &mut u64) -> Result<()> {
     let mut bytes = Vec::new();
-    content.take(*room + 1).read_to_end(&mut bytes)?;
-    *room = room.checked_sub(bytes.len() as u64).context("it is larger than 100 MiB")?;
+    content.take(*bytes_left + 1).read_to_end(&mut bytes)?;
+    *bytes_left = bytes_left.checked_sub(bytes.len() as u64).context("it is larger than 100 MiB")?;
     if name.ends_with(".tgz") && name.rsplit('/').nth(1) == Some("charts") {
-        return read_archive(Box::new(&bytes[..]) as Box<dyn Read>, &format!("{name}/"), files, room);
+        return read_archive(Box::new(&bytes[..]) as Box<dyn Read>, &format!("{name}/"), files, bytes_left);
     }
     files.insert(name, bytes);
     Ok(())
 }
 
-/// Roughly as Helm reads it. This only guides the search for dead values, in which Helm has the last word.
+/// Reads YAML roughly as Helm does. This only guides the search for dead values, in which Helm has the last word.
 pub(crate) fn read_yaml(bytes: &[u8]) -> Value {
     fn value(node: &Node) -> Value {
         match &node.kind {

@@ -1,4 +1,4 @@
-//! Finding the values that do nothing, by rendering the chart again with each one changed.
+//! Finds the values that do nothing, by rendering the chart again with each one changed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use crate::templates::Templates;
 use crate::{Capabilities, Chart, Helm};
 
 /// A random choice among few outcomes can repeat by chance, so a chart that has any is rendered this often.
-const UNSTEADY_BASELINES: usize = 6;
+const RANDOM_BASELINES: usize = 6;
 const SWITCHES: [&str; 4] = ["enabled", "enable", "create", "install"];
 
 pub struct Search<'a> {
@@ -27,12 +27,12 @@ pub struct Search<'a> {
 /// The lines that every rendering of the same values has, so without what is random or tells the time.
 struct Baseline {
     first: String,
-    steady: HashMap<String, usize>,
+    stable: HashMap<String, usize>,
     lengths: std::ops::RangeInclusive<usize>,
-    is_steady: bool,
+    is_stable: bool,
 }
 
-fn counted(text: &str) -> HashMap<&str, usize> {
+fn line_counts(text: &str) -> HashMap<&str, usize> {
     text.lines().fold(HashMap::new(), |mut counts, line| {
         *counts.entry(line).or_default() += 1;
         counts
@@ -41,30 +41,30 @@ fn counted(text: &str) -> HashMap<&str, usize> {
 
 impl Baseline {
     fn of(mut renderings: Vec<String>) -> Option<Self> {
-        let counts: Vec<_> = renderings.iter().map(|text| counted(text)).collect();
+        let counts: Vec<_> = renderings.iter().map(|text| line_counts(text)).collect();
         let least = |line: &str| counts.iter().map(|it| it.get(line).copied().unwrap_or(0)).min().unwrap_or(0);
-        let steady = counts.first()?.keys().map(|line| ((*line).to_owned(), least(line))).collect();
+        let stable = counts.first()?.keys().map(|line| ((*line).to_owned(), least(line))).collect();
         let lengths = || renderings.iter().map(|text| text.lines().count());
-        let (lengths, is_steady) =
-            (lengths().min()?..=lengths().max()?, renderings.iter().all(|text| *text == renderings[0]));
-        Some(Self { first: renderings.swap_remove(0), steady, lengths, is_steady })
+        let lengths = lengths().min()?..=lengths().max()?;
+        let is_stable = renderings.iter().all(|text| *text == renderings[0]);
+        Some(Self { first: renderings.swap_remove(0), stable, lengths, is_stable })
     }
 
-    /// A change that makes the rendering fail has been read.
+    /// A value whose change makes the rendering fail is read by the chart, so a failure counts as a difference.
     fn differs_from(&self, rendering: &Result<String>) -> bool {
         let Ok(text) = rendering else { return true };
-        let counts = counted(text);
-        match self.is_steady {
+        let counts = line_counts(text);
+        match self.is_stable {
             true => *text != self.first,
             false => {
                 !self.lengths.contains(&text.lines().count())
-                    || self.steady.iter().any(|(line, least)| counts.get(line.as_str()).unwrap_or(&0) < least)
+                    || self.stable.iter().any(|(line, least)| counts.get(line.as_str()).unwrap_or(&0) < least)
             }
         }
     }
 }
 
-/// A list counts as one value: it is mostly copied whole, and the API server judges what is in it.
+/// A list counts as one value: it is mostly copied whole, and the API server checks what is in it.
 fn leaves(path: &Path, value: &Value, found: &mut Vec<(Path, Value)>) {
     match value.as_object().filter(|map| !map.is_empty() || path.0.is_empty()) {
         Some(map) => map.iter().for_each(|(key, inner)| leaves(&path.key(key), inner, found)),
@@ -86,7 +86,7 @@ fn with(values: &Value, changes: impl IntoIterator<Item = (Path, Value)>) -> Val
     changed
 }
 
-/// Other values to try. One text may take the same branch as another, so the default and emptiness are among them.
+/// Returns other values to try. Two strings may take the same branch, so the default and an empty value are included.
 fn alternatives(value: &Value, default: Option<&Value>) -> Vec<Value> {
     let mut others = match value {
         Value::Bool(value) => vec![json!(!value)],
@@ -102,7 +102,7 @@ fn alternatives(value: &Value, default: Option<&Value>) -> Vec<Value> {
 }
 
 impl Search<'_> {
-    /// `values` are those in force, with the preset. Only the user's own are judged.
+    /// `values` are those in force, with the preset. Only the user's own are checked.
     pub async fn findings(&self, values: &Value) -> Vec<Finding> {
         let templates = Templates::of(self.chart);
         let mut suspects = Vec::new();
@@ -137,7 +137,7 @@ impl Search<'_> {
             all.iter().any(|path| path.starts_with(inside) && dead.iter().all(|(dead, _)| dead != path))
         };
         for (path, _) in &dead {
-            let (at, finding) = self.verdict(path, &templates, is_alive);
+            let (at, finding) = self.finding_for(path, &templates, is_alive);
             findings.entry(at).or_insert(finding);
         }
         findings.into_values().collect()
@@ -156,7 +156,7 @@ impl Search<'_> {
         stream::iter(all).map(|values| self.render(values)).buffered(cores).collect().await
     }
 
-    /// Those of `suspects` for which no other value changes the rendering. If `values` do not render, that is all.
+    /// Returns the suspects for which no other value changes the rendering, or all of them if `values` do not render.
     async fn without_effect(
         &self,
         values: &Value,
@@ -167,7 +167,7 @@ impl Search<'_> {
             return suspects;
         };
         let began = Instant::now();
-        // One rendering clears every text that shows up in it with a mark of its own.
+        // Each string gets a unique suffix, so one rendering clears all the strings whose suffix shows up in it.
         let mark = |at: usize| format!("q{at}zseatrial");
         let texts = suspects
             .iter()
@@ -192,11 +192,11 @@ impl Search<'_> {
                 break;
             }
             let renderings = self.render_all(probes).await;
-            // The probes lie between two baselines, so whatever the clock has changed in them is known to be unsteady.
-            if templates.is_unsteady {
+            // The probes lie between two baselines, so whatever the clock has changed in them is known to be unstable.
+            if templates.is_nondeterministic {
                 tokio::time::sleep(Duration::from_millis(1100).saturating_sub(began.elapsed())).await;
             }
-            let more = if templates.is_unsteady && round == 0 { UNSTEADY_BASELINES - 1 } else { 1 };
+            let more = if templates.is_nondeterministic && round == 0 { RANDOM_BASELINES - 1 } else { 1 };
             baselines.extend(self.render_all(vec![values.clone(); more]).await.into_iter().flatten());
             let Some(baseline) = Baseline::of(baselines.clone()) else { break };
             let alive: Vec<_> = paths
@@ -210,8 +210,8 @@ impl Search<'_> {
         suspects
     }
 
-    /// What to say of a value that changes nothing, and at which key.
-    fn verdict(&self, path: &Path, templates: &Templates, is_alive: impl Fn(&Path) -> bool) -> (Path, Finding) {
+    /// Returns the finding for a value that changes nothing, and the key at which to report it.
+    fn finding_for(&self, path: &Path, templates: &Templates, is_alive: impl Fn(&Path) -> bool) -> (Path, Finding) {
         let is_known = |path: &Path| {
             templates.names(path) || path.find(&templates.defaults).is_some() || templates.may_reach(path)
         };
@@ -219,11 +219,14 @@ impl Search<'_> {
             .map(|length| path.prefix(length))
             .find(|above| !is_known(above) && !is_alive(above))
             .unwrap_or(path.clone());
-        let (key, siblings) = (at.last_key(), templates.keys_in(&at.parent()));
+        let key = at.last_key();
+        let siblings = templates.keys_in(&at.parent());
         let others = || siblings.iter().copied().filter(|sibling| *sibling != key);
-        let (slip, is_default) = (certain(key, others()), at.find(&templates.defaults).is_some());
+        let intended = certain(key, others());
+        let is_default = at.find(&templates.defaults).is_some();
         // Nothing is known of the keys of a mapping that is copied whole, unless a sibling has shown that it is in use.
-        let is_unseen = templates.carrier(&at).is_some_and(|carrier| !is_alive(&carrier)) && slip.is_none();
+        let is_unseen =
+            templates.passed_ancestor(&at).is_some_and(|ancestor| !is_alive(&ancestor)) && intended.is_none();
         let is_real = at == *path && (templates.names(path) || templates.may_reach(path));
         if is_real || is_unseen || at.0.first() == Some(&Step::Key("tags".into())) {
             let help = "the chart may read it, but only with other settings, or on a real cluster or an upgrade";
@@ -233,9 +236,9 @@ impl Search<'_> {
                     .at_key(),
             );
         }
-        let help = match (slip.or(nearest(key, others())), templates.elsewhere(&at)) {
+        let help = match (intended.or(nearest(key, others())), templates.elsewhere(&at)) {
             _ if is_default => "the chart lists it among its defaults, but no template reads it; remove it".into(),
-            (Some(sibling), other) if slip.is_some() || other.is_none() => format!("did you mean `{sibling}`?"),
+            (Some(sibling), other) if intended.is_some() || other.is_none() => format!("did you mean `{sibling}`?"),
             (_, Some(home)) => format!("did you mean `{home}`? Check its indentation"),
             _ => "remove it; it may belong to another version of the chart".into(),
         };
@@ -247,19 +250,21 @@ impl Search<'_> {
         let is_free = |sibling: &&str| !is_default && at.parent().key(sibling).find(&self.release.values).is_none();
         (
             at.clone(),
-            Finding::error(Code::NoEffect, &self.in_file(&at), message, help).at_key().fixed_by(slip.filter(is_free)),
+            Finding::error(Code::NoEffect, &self.in_file(&at), message, help)
+                .at_key()
+                .fixed_by(intended.filter(is_free)),
         )
     }
 }
 
-/// The key of the chart's that the last key of `path` may be a slip for.
+/// Returns the chart's key of which the last key of `path` may be a typo.
 pub fn likely_key(chart: &Chart, path: &Path) -> Option<String> {
     let templates = Templates::of(chart);
     nearest(path.last_key(), templates.keys_in(&path.parent()).into_iter().filter(|key| *key != path.last_key()))
         .map(Into::into)
 }
 
-/// The switches that are off in the sections around a value, or that stand beside those, such as a sub-chart's.
+/// Returns the switches that are off in the sections around a value, and in its sub-charts' conditions.
 fn switches(path: &Path, values: &Value, templates: &Templates) -> Vec<Path> {
     let is_off = |switch: &Path| {
         switch != path && switch.find(values).or(switch.find(&templates.defaults)) == Some(&false.into())

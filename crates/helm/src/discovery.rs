@@ -14,7 +14,8 @@ pub fn kinds(groups: &[Value]) -> Kinds {
     fn list(value: &Value) -> impl Iterator<Item = &Value> {
         value.as_array().into_iter().flatten()
     }
-    let (mut kinds, text) = (Kinds::new(), |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    let mut kinds = Kinds::new();
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     for (group, version) in groups.iter().flat_map(|group| list(&group["versions"]).map(move |it| (group, it))) {
         let parts: Vec<_> =
             [&group["metadata"]["name"], &version["version"]].into_iter().filter_map(Value::as_str).collect();

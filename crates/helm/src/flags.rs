@@ -67,7 +67,8 @@ pub async fn release_from_flags(flags: &ValueFlags, helm: &Helm, document: &mut 
         changed_numbers(&root, &release.values_path, document);
     }
     for (at, (name, value)) in flags.sets.iter().enumerate() {
-        let (arg, span) = (format!("--{name}={value}"), line(document, at + 2));
+        let arg = format!("--{name}={value}");
+        let span = line(document, at + 2);
         if Secrets::looks_secret(value) {
             document.hide(Span { start: span.start + name.len() as u32 + 3, ..span });
         }

@@ -1,16 +1,17 @@
 //! The real `helm`, and what can be learnt of a chart with it.
 
+mod cache;
 mod chart;
 pub mod dead_values;
 pub mod discovery;
 mod flags;
 mod manifest;
-mod shelf;
 mod templates;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
+pub use cache::fetch;
 pub use chart::Chart;
 pub use flags::{ValueFlags, release_from_flags};
 pub use manifest::{Manifest, manifests};
@@ -19,7 +20,6 @@ use seatrial_base::{Arch, Artifact, Version, process};
 use seatrial_check::addons::Release;
 use seatrial_config::Step;
 use serde_json::Value;
-pub use shelf::fetch;
 
 #[derive(Clone)]
 pub struct Helm(PathBuf);
@@ -85,10 +85,8 @@ impl Helm {
         cluster: &Capabilities,
         crds: bool,
     ) -> Result<String> {
-        let (version, apis) = (
-            format!("--kube-version={}", cluster.kubernetes),
-            format!("--api-versions={}", cluster.api_versions.join(",")),
-        );
+        let version = format!("--kube-version={}", cluster.kubernetes);
+        let apis = format!("--api-versions={}", cluster.api_versions.join(","));
         self.with_values("template", release, chart, values, &[&version, &apis, &format!("--include-crds={crds}")])
             .await
     }

@@ -3,11 +3,11 @@
 use seatrial_config::yaml;
 
 pub struct Manifest {
-    /// As rendered, so that the API server reads what it would read from Helm.
+    /// The text is kept as rendered, so that the API server reads what it would read from Helm.
     pub text: String,
     pub api_version: String,
     pub kind: String,
-    /// Empty for an object that has only a `generateName`.
+    /// The name is empty for an object that has only a `generateName`.
     pub name: String,
     pub namespace: Option<String>,
     pub is_test: bool,
@@ -29,7 +29,7 @@ pub fn manifests(rendered: &str) -> Vec<Manifest> {
     documents.into_iter().filter_map(Manifest::of).collect()
 }
 
-/// Every `image`. An operator's settings spread one over `repository`, `image` and `version`.
+/// Returns every `image`. An operator's settings spread one over `repository`, `image` and `version`.
 fn images(node: &yaml::Node) -> Vec<String> {
     let text = |key| node.get(key).filter(|it| !it.is_null()).and_then(|it| it.text()).filter(|it| !it.is_empty());
     let own = text("image").map(|image| match (text("repository"), text("version")) {

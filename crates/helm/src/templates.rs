@@ -18,7 +18,7 @@ static ACTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{.*?\}\}"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.Values((?:\)?\.[A-Za-z0-9_]+)*)"));
 /// A field of some other scope than `.Values` itself, or a key given as text.
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\.([A-Za-z0-9_]+)|"([A-Za-z0-9_./-]+)""#));
-static UNSTEADY: LazyLock<Regex> = LazyLock::new(|| {
+static NONDETERMINISTIC: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\b(rand[A-Z][A-Za-z]*|uuidv4|now|ago|shuffle|gen[A-Z][A-Za-z]*|htpasswd|bcrypt|encryptAES)\b")
 });
 /// A test of a mapping's mere presence reads nothing inside it.
@@ -30,14 +30,14 @@ pub(crate) struct Templates {
     pub defaults: Value,
     /// The paths that templates name in full.
     named: BTreeSet<Path>,
-    /// Those of them that are handed on whole, so that anything inside may be read.
-    handed_on: HashSet<Path>,
-    /// Those that are looped over, so that their own keys are the user's to choose.
+    /// The named paths that are passed on whole, so that anything inside may be read.
+    passed_whole: HashSet<Path>,
+    /// The paths that are looped over, so that their own keys are the user's to choose.
     looped: HashSet<Path>,
     words: HashSet<String>,
     /// Where each sub-chart's values stand, and a switch that it depends on.
     conditions: Vec<(Path, Path)>,
-    pub is_unsteady: bool,
+    pub is_nondeterministic: bool,
 }
 
 impl Templates {
@@ -55,9 +55,12 @@ impl Templates {
         for (_, content) in own()
             .filter(|(name, _)| !name.starts_with("charts/") && !name.starts_with("crds/") && !name.ends_with(".md"))
         {
-            ACTION.find_iter(&String::from_utf8_lossy(content)).for_each(|action| self.note(action.as_str(), base));
+            for action in ACTION.find_iter(&String::from_utf8_lossy(content)) {
+                self.read_action(action.as_str(), base);
+            }
         }
-        let (about, mut defaults) = (yaml("Chart.yaml"), serde_json::Map::new());
+        let about = yaml("Chart.yaml");
+        let mut defaults = serde_json::Map::new();
         let dependencies: Vec<_> = about["dependencies"].as_array().into_iter().flatten().collect();
         for dependency in &dependencies {
             let key = dependency["alias"].as_str().or(dependency["name"].as_str()).unwrap_or_default();
@@ -78,7 +81,9 @@ impl Templates {
                 .filter(|it| it["name"] == name)
                 .map(|it| it["alias"].as_str().unwrap_or(name))
                 .collect();
-            keys.extend(keys.is_empty().then_some(name));
+            if keys.is_empty() {
+                keys.push(name);
+            }
             for key in keys {
                 // A library's helpers are called with the values of the chart that uses it.
                 let at = if inner["type"] == "library" { base.clone() } else { base.key(key) };
@@ -87,19 +92,25 @@ impl Templates {
                 defaults.insert(key.into(), values);
             }
         }
-        yaml("values.yaml").as_object().inspect(|own| merge(&mut defaults, own));
+        if let Some(own) = yaml("values.yaml").as_object() {
+            merge(&mut defaults, own);
+        }
         defaults.into()
     }
 
-    fn note(&mut self, action: &str, base: &Path) {
-        self.is_unsteady |= UNSTEADY.is_match(action);
+    fn read_action(&mut self, action: &str, base: &Path) {
+        self.is_nondeterministic |= NONDETERMINISTIC.is_match(action);
         for (_, [chain]) in REFERENCE.captures_iter(action).map(|it| it.extract()) {
             let keys =
                 Path(chain.split([')', '.']).filter(|key| !key.is_empty()).map(|key| Step::Key(key.into())).collect());
             let global = chain.starts_with(".global").then(|| keys.clone());
             for path in [base.join(&keys)].into_iter().chain(global) {
-                self.handed_on.extend((!BARE_TEST.is_match(action)).then(|| path.clone()));
-                self.looped.extend(action.contains("range ").then(|| path.clone()));
+                if !BARE_TEST.is_match(action) {
+                    self.passed_whole.insert(path.clone());
+                }
+                if action.contains("range ") {
+                    self.looped.insert(path.clone());
+                }
                 self.named.insert(path);
             }
         }
@@ -123,13 +134,13 @@ impl Templates {
         let is_spelt = |from: usize| Path(path.0[from..].into()).key_names().all(|key| self.words.contains(key));
         (0..path.0.len()).any(|length| {
             let is_inside_item = self.looped.contains(&path.prefix(length)) && length + 1 < path.0.len();
-            self.handed_on.contains(&path.prefix(length)) && is_spelt(length + usize::from(is_inside_item))
+            self.passed_whole.contains(&path.prefix(length)) && is_spelt(length + usize::from(is_inside_item))
         })
     }
 
-    /// The deepest mapping above this path, but for the top, that is handed on whole.
-    pub fn carrier(&self, path: &Path) -> Option<Path> {
-        (1..path.0.len()).rev().map(|length| path.prefix(length)).find(|above| self.handed_on.contains(above))
+    /// Returns the deepest mapping above this path, other than the root, that is passed on whole.
+    pub fn passed_ancestor(&self, path: &Path) -> Option<Path> {
+        (1..path.0.len()).rev().map(|length| path.prefix(length)).find(|above| self.passed_whole.contains(above))
     }
 
     /// The keys that the defaults or the templates know inside `parent`.

@@ -3,7 +3,7 @@
 use seatrial_config::Path;
 use serde_json::{Value, json};
 
-use crate::draft::{Draft, Scope, Setting, text, truth, typed, values};
+use crate::draft::{Draft, Scope, Setting, boolean, text, typed, values};
 use crate::{reasons, scheduler};
 
 /// Variables whose text is a field's, and that field.
@@ -53,10 +53,14 @@ pub(crate) fn translate(masters: &[Scope<'_>], draft: &mut Draft) {
     for (component, args, env) in COMPONENTS {
         let section = Path::of("kubernetes").key(component);
         if let Some((origin, flags)) = draft.mapping(scope, &[args]) {
-            flags.iter().for_each(|(name, value)| flag(&section, name, value, &origin, draft));
+            for (name, value) in &flags {
+                flag(&section, name, value, &origin, draft);
+            }
         }
         if let Some((origin, variables)) = draft.mapping(scope, &[env]) {
-            variables.iter().for_each(|(name, value)| draft.set(&section.key("env").key(name), text(value), &origin));
+            for (name, value) in &variables {
+                draft.set(&section.key("env").key(name), text(value), &origin);
+            }
         }
     }
     audit(scope, draft);
@@ -72,8 +76,8 @@ fn flag(section: &Path, name: &str, value: &Value, origin: &Setting, draft: &mut
 }
 
 fn networks(scope: &Scope<'_>, draft: &mut Draft) {
-    let (range, bits) =
-        (draft.get(scope, &["osm_cluster_network_cidr"]), draft.get(scope, &["osm_host_subnet_length"]));
+    let range = draft.get(scope, &["osm_cluster_network_cidr"]);
+    let bits = draft.get(scope, &["osm_host_subnet_length"]);
     if let Some(origin) = range.as_ref().or(bits.as_ref()) {
         let cidr = range.as_ref().map_or("10.128.0.0/14".into(), |range| text(&range.value));
         // The old number counts the bits that a node has for its pods.
@@ -89,7 +93,7 @@ fn networks(scope: &Scope<'_>, draft: &mut Draft) {
 
 fn audit(scope: &Scope<'_>, draft: &mut Draft) {
     let Some((origin, mut audit)) = draft.mapping(scope, &["openshift_master_audit_config"]) else { return };
-    if audit.shift_remove("enabled").as_ref().and_then(truth) != Some(true) {
+    if audit.shift_remove("enabled").as_ref().and_then(boolean) != Some(true) {
         return;
     }
     let section = Path::of("kubernetes.apiServer");
@@ -128,7 +132,7 @@ fn storage(scope: &Scope<'_>, draft: &mut Draft) {
     draft.set(&Path::of("platform.ssh.cloudProvider"), kind, &cloud);
     let class = Path::of("storage.defaultClass");
     if let Some(origin) =
-        draft.get(scope, &["openshift_storageclass_default"]).filter(|it| truth(&it.value) == Some(false))
+        draft.get(scope, &["openshift_storageclass_default"]).filter(|it| boolean(&it.value) == Some(false))
     {
         return draft.set(&class.key("enabled"), false, &origin);
     }
@@ -138,7 +142,9 @@ fn storage(scope: &Scope<'_>, draft: &mut Draft) {
             .inspect(|origin| draft.set(&class.key(key), text(&origin.value), origin));
     }
     if let Some((origin, parameters)) = draft.mapping(scope, &["openshift_storageclass_parameters"]) {
-        parameters.iter().for_each(|(name, value)| draft.set(&class.key("parameters").key(name), text(value), &origin));
+        for (name, value) in &parameters {
+            draft.set(&class.key("parameters").key(name), text(value), &origin);
+        }
     }
     if let Some(origin) = draft.get(scope, &["openshift_storageclass_reclaim_policy"]) {
         draft.set(&class.key("reclaimPolicy"), text(&origin.value), &origin);

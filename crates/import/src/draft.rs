@@ -33,7 +33,7 @@ pub(crate) fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-pub(crate) fn truth(value: &Value) -> Option<bool> {
+pub(crate) fn boolean(value: &Value) -> Option<bool> {
     match text(value).to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Some(true),
         "false" | "no" | "off" | "0" => Some(false),
@@ -141,7 +141,7 @@ impl Draft {
     }
 
     pub fn finish(mut self, inventory: &Inventory) -> Result<Imported, Failure> {
-        while self.take_out_what_is_refused()? {}
+        while self.remove_refused()? {}
         let read_names: HashSet<_> = self.read.iter().map(|(_, name)| name.as_str()).collect();
         let unread =
             inventory.definitions().filter(|(name, it)| !self.read.contains(&(it.place.clone(), (*name).clone())));
@@ -166,8 +166,8 @@ impl Draft {
         })
     }
 
-    /// Returns whether there was anything.
-    fn take_out_what_is_refused(&mut self) -> Result<bool, Failure> {
+    /// Removes the values that `check` refuses, and returns whether there were any.
+    fn remove_refused(&mut self) -> Result<bool, Failure> {
         let document =
             Checked::text("install-config.yaml", seatrial_render::yaml(&self.config).into_bytes(), Options::default())
                 .document;

@@ -9,8 +9,10 @@ use crate::{Place, literal};
 
 pub(crate) fn read(text: &str, file: &str) -> Result<Inventory, Failure> {
     let mut inventory = Inventory::default();
-    let (mut group, mut kind) = ("ungrouped", "hosts");
-    let (mut defined, mut mentioned) = (std::collections::HashSet::from(["all", "ungrouped"]), Vec::new());
+    let mut group = "ungrouped";
+    let mut kind = "hosts";
+    let mut defined = std::collections::HashSet::from(["all", "ungrouped"]);
+    let mut mentioned = Vec::new();
     for (index, line) in text.lines().map(str::trim).enumerate() {
         let place = Place { file: file.into(), line: index + 1 };
         if line.is_empty() || line.starts_with(['#', ';']) {
@@ -45,7 +47,7 @@ pub(crate) fn read(text: &str, file: &str) -> Result<Inventory, Failure> {
             }
             _ => {
                 let child = line.split('#').next().unwrap_or(line).trim();
-                inventory.adopt(group, child);
+                inventory.add_child(group, child);
                 mentioned.push((child, place));
             }
         }
@@ -86,7 +88,7 @@ fn host(line: &str, group: &str, place: &Place, inventory: &mut Inventory) -> Re
     )
 }
 
-/// It would silently join two words, such as a host and its first variable.
+/// An unusual space would silently join two words, such as a host and its first variable.
 fn refuse_odd_space(text: &str, place: &Place) -> Result<(), Failure> {
     let Some((_, space)) = find_unquoted(text, is_odd_space) else { return Ok(()) };
     let message = format!("this line holds {}, which does not separate words", odd_space_name(space));
@@ -94,7 +96,8 @@ fn refuse_odd_space(text: &str, place: &Place) -> Result<(), Failure> {
 }
 
 fn find_unquoted(line: &str, is_wanted: fn(char) -> bool) -> Option<(usize, char)> {
-    let (mut quote, mut is_escaped) = (None, false);
+    let mut quote = None;
+    let mut is_escaped = false;
     for (at, c) in line.char_indices() {
         match (c, quote) {
             _ if std::mem::take(&mut is_escaped) => {}

@@ -54,7 +54,8 @@ impl Variable {
 
 impl Inventory {
     pub fn read(path: &Path) -> Result<Self, Failure> {
-        let (text, name) = (read_text(path)?, path.display().to_string());
+        let text = read_text(path)?;
+        let name = path.display().to_string();
         if is_vault(&text) {
             return Err(Place { file: name, line: 1 }
                 .failure("the inventory is encrypted", "decrypt a copy with `ansible-vault decrypt`"));
@@ -83,7 +84,7 @@ impl Inventory {
         self.groups.entry(name.into()).or_default()
     }
 
-    pub(crate) fn adopt(&mut self, parent: &str, child: &str) {
+    pub(crate) fn add_child(&mut self, parent: &str, child: &str) {
         self.group(child).parents.insert(parent.into());
     }
 
@@ -117,7 +118,9 @@ impl Inventory {
             if self.groups.values().map(|group| group.depth).eq(depths.iter().copied()) {
                 return Ok(());
             }
-            self.groups.values_mut().zip(depths).for_each(|(group, depth)| group.depth = depth);
+            for (group, depth) in self.groups.values_mut().zip(depths) {
+                group.depth = depth;
+            }
         }
         Err(Failure::new(
             Stage::Configuration,
@@ -195,7 +198,8 @@ fn variable_files(folder: &Path, name: &str, remarks: &mut Vec<Remark>) -> Resul
             open.extend(inner);
             continue;
         }
-        let (text, file) = (read_text(&path)?, path.display().to_string());
+        let text = read_text(&path)?;
+        let file = path.display().to_string();
         if is_vault(&text) {
             remarks.push(Remark {
                 place: Place { file, line: 1 },

@@ -4,7 +4,7 @@ use seatrial_config::Path;
 use serde_json::Value;
 
 use crate::draft::{Draft, Scope, Setting, text, typed, values};
-use crate::nodes::{Traits, label};
+use crate::nodes::{PoolSettings, label};
 use crate::reasons;
 
 /// Flags with one value, and their keys.
@@ -37,19 +37,21 @@ const PAIRED: &[(&str, &str)] = &[
     ("eviction-minimum-reclaim", "evictionMinimumReclaim"),
 ];
 
-pub(crate) fn translate(scope: &Scope<'_>, traits: &mut Traits, draft: &mut Draft) {
+pub(crate) fn translate(scope: &Scope<'_>, pool_settings: &mut PoolSettings, draft: &mut Draft) {
     if let Some((origin, flags)) = draft.mapping(scope, &["openshift_node_kubelet_args"]) {
-        flags.iter().for_each(|(name, value)| flag(name, value, &origin, traits, draft));
+        for (name, value) in &flags {
+            flag(name, value, &origin, pool_settings, draft);
+        }
     }
     for (variables, name) in [
         (&["openshift_node_debug_level", "debug_level"][..], "v"),
         (&["openshift_node_min_tls_version"], "tls-min-version"),
         (&["openshift_node_cipher_suites"], "tls-cipher-suites"),
     ] {
-        draft.get(scope, variables).inspect(|origin| flag(name, &origin.value, origin, traits, draft));
+        draft.get(scope, variables).inspect(|origin| flag(name, &origin.value, origin, pool_settings, draft));
     }
     if let Some((origin, variables)) = draft.mapping(scope, &["openshift_node_env_vars"]) {
-        traits.extend(
+        pool_settings.extend(
             variables
                 .iter()
                 .map(|(name, value)| (Path::of("kubelet.env").key(name), (text(value).into(), origin.clone()))),
@@ -57,7 +59,7 @@ pub(crate) fn translate(scope: &Scope<'_>, traits: &mut Traits, draft: &mut Draf
     }
 }
 
-pub(crate) fn flag(name: &str, value: &Value, origin: &Setting, traits: &mut Traits, draft: &mut Draft) {
+pub(crate) fn flag(name: &str, value: &Value, origin: &Setting, pool_settings: &mut PoolSettings, draft: &mut Draft) {
     let key_in = |table: &[(&str, &str)]| {
         table.iter().find(|(flag, _)| *flag == name).map(|(_, key)| Path::of("kubelet.config").key(key))
     };
@@ -65,7 +67,7 @@ pub(crate) fn flag(name: &str, value: &Value, origin: &Setting, traits: &mut Tra
     let items = || joined.split(',').map(str::trim).filter(|item| !item.is_empty());
     let pairs = || items().map(|item| item.split_once(['=', '<']).unwrap_or((item, "")));
     let (path, value) = match name {
-        "node-labels" => return pairs().for_each(|(key, value)| label(key, value, origin, traits)),
+        "node-labels" => return pairs().for_each(|(key, value)| label(key, value, origin, pool_settings)),
         "tls-cipher-suites" => (Path::of("kubelet.config.tlsCipherSuites"), items().collect()),
         _ if reasons::is_removed_flag(name) => {
             return draft.remark(origin, format!("`{name}` has no equivalent: Kubernetes has removed it"));
@@ -76,5 +78,5 @@ pub(crate) fn flag(name: &str, value: &Value, origin: &Setting, traits: &mut Tra
             _ => (Path::of("kubelet.args").key(name), typed(&joined)),
         },
     };
-    traits.insert(path, (value, origin.clone()));
+    pool_settings.insert(path, (value, origin.clone()));
 }

@@ -37,7 +37,8 @@ impl Reader<'_> {
 
     /// Values up to `end`, and whether a comma made a tuple of them.
     fn items(&mut self, end: Option<char>) -> Option<(Vec<Value>, bool)> {
-        let (mut items, mut has_comma) = (Vec::new(), false);
+        let mut items = Vec::new();
+        let mut has_comma = false;
         while !self.closes(end) {
             items.push(self.value()?);
             if !self.eat(',') {
@@ -91,7 +92,8 @@ impl Reader<'_> {
     fn text(&mut self) -> Option<String> {
         let is_raw = self.rest.starts_with(['r', 'R']);
         let mut chars = self.rest.trim_start_matches(char::is_alphabetic).chars();
-        let (quote, mut text) = (chars.next()?, String::new());
+        let quote = chars.next()?;
+        let mut text = String::new();
         loop {
             match chars.next()? {
                 c if c == quote => break,

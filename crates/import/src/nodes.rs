@@ -5,24 +5,25 @@ use seatrial_base::{Failure, Stage};
 use seatrial_config::Path;
 use serde_json::{Value, json};
 
-use crate::draft::{Draft, Scope, Setting, text, truth, typed};
+use crate::draft::{Draft, Scope, Setting, boolean, text, typed};
 use crate::inventory::Inventory;
 use crate::kubelet;
 
 const USER: [&str; 2] = ["ansible_user", "ansible_ssh_user"];
 
-/// What a node has that its pool must have, by its path in the pool.
-pub(crate) type Traits = IndexMap<Path, (Value, Setting)>;
+/// The settings of a node that belong to its pool, by their paths in the pool.
+pub(crate) type PoolSettings = IndexMap<Path, (Value, Setting)>;
 
 struct Node<'i> {
     name: &'i str,
     scope: Scope<'i>,
-    traits: Traits,
+    pool_settings: PoolSettings,
 }
 
 /// Returns the variables of each master.
 pub(crate) fn translate<'i>(inventory: &'i Inventory, draft: &mut Draft) -> Result<Vec<Scope<'i>>, Failure> {
-    let (mut masters, mut workers) = (Vec::new(), Vec::new());
+    let mut masters = Vec::new();
+    let mut workers = Vec::new();
     for (name, place) in inventory.hosts() {
         let groups = inventory.groups_of(name);
         let is_in = |names: [&str; 2]| groups.iter().any(|group| names.contains(group));
@@ -41,20 +42,24 @@ pub(crate) fn translate<'i>(inventory: &'i Inventory, draft: &mut Draft) -> Resu
             continue;
         };
         let scope = inventory.variables_of(name);
-        list.push(Node { name, traits: traits(&scope, is_in(["masters", "new_masters"]), draft), scope });
+        list.push(Node { name, pool_settings: pool_settings(&scope, is_in(["masters", "new_masters"]), draft), scope });
     }
     if masters.is_empty() {
         return Err(Failure::new(Stage::Configuration, "the inventory has no host in the group `masters`")
             .help("name an inventory of openshift-ansible"));
     }
     let user = draft.get(&masters[0].scope, &USER);
-    user.iter().for_each(|user| draft.set(&Path::of("platform.ssh.user"), text(&user.value), user));
+    if let Some(user) = &user {
+        draft.set(&Path::of("platform.ssh.user"), text(&user.value), user);
+    }
 
     let shared = common(masters.iter().chain(&workers), |path| path.starts_with(&Path::of("kubelet")));
-    masters.iter_mut().chain(&mut workers).for_each(|node| node.traits.retain(|path, _| !shared.contains_key(path)));
+    for node in masters.iter_mut().chain(&mut workers) {
+        node.pool_settings.retain(|path, _| !shared.contains_key(path));
+    }
     let of_all_masters = common(masters.iter(), |_| true);
     for (path, (_, origin)) in
-        masters.iter().flat_map(|node| &node.traits).filter(|(path, _)| !of_all_masters.contains_key(*path))
+        masters.iter().flat_map(|node| &node.pool_settings).filter(|(path, _)| !of_all_masters.contains_key(*path))
     {
         draft.remark(
             origin,
@@ -73,7 +78,7 @@ pub(crate) fn translate<'i>(inventory: &'i Inventory, draft: &mut Draft) -> Resu
     let mut pools: IndexMap<_, Vec<&Node<'_>>> = IndexMap::new();
     for node in &workers {
         let key: std::collections::BTreeMap<_, _> =
-            node.traits.iter().map(|(path, (value, _))| (path, value.to_string())).collect();
+            node.pool_settings.iter().map(|(path, (value, _))| (path, value.to_string())).collect();
         pools.entry(key).or_default().push(node);
     }
     for (index, nodes) in pools.values().enumerate() {
@@ -82,27 +87,35 @@ pub(crate) fn translate<'i>(inventory: &'i Inventory, draft: &mut Draft) -> Resu
             &path.key("name"),
             if pools.len() == 1 { "worker".into() } else { format!("worker-{}", index + 1).into() },
         );
-        write_pool(&path, nodes, &nodes[0].traits, user.as_ref(), draft);
+        write_pool(&path, nodes, &nodes[0].pool_settings, user.as_ref(), draft);
     }
-    write_traits(&Path::of("kubernetes"), &shared, draft);
+    write_pool_settings(&Path::of("kubernetes"), &shared, draft);
     Ok(masters.into_iter().map(|node| node.scope).collect())
 }
 
-/// The traits that every one of the nodes has.
-fn common<'n>(nodes: impl Iterator<Item = &'n Node<'n>> + Clone, counts: impl Fn(&Path) -> bool) -> Traits {
-    let mut traits = nodes.clone().next().map(|node| node.traits.clone()).unwrap_or_default();
-    traits.retain(|path, (value, _)| {
-        counts(path) && nodes.clone().all(|node| node.traits.get(path).is_some_and(|own| own.0 == *value))
+/// Returns the settings that every one of the nodes has.
+fn common<'n>(nodes: impl Iterator<Item = &'n Node<'n>> + Clone, counts: impl Fn(&Path) -> bool) -> PoolSettings {
+    let mut pool_settings = nodes.clone().next().map(|node| node.pool_settings.clone()).unwrap_or_default();
+    pool_settings.retain(|path, (value, _)| {
+        counts(path) && nodes.clone().all(|node| node.pool_settings.get(path).is_some_and(|own| own.0 == *value))
     });
-    traits
+    pool_settings
 }
 
-fn write_traits(section: &Path, traits: &Traits, draft: &mut Draft) {
-    traits.iter().for_each(|(path, (value, origin))| draft.set(&section.join(path), value.clone(), origin));
+fn write_pool_settings(section: &Path, pool_settings: &PoolSettings, draft: &mut Draft) {
+    for (path, (value, origin)) in pool_settings {
+        draft.set(&section.join(path), value.clone(), origin);
+    }
 }
 
-fn write_pool(pool: &Path, nodes: &[&Node<'_>], traits: &Traits, usual_user: Option<&Setting>, draft: &mut Draft) {
-    write_traits(pool, traits, draft);
+fn write_pool(
+    pool: &Path,
+    nodes: &[&Node<'_>],
+    pool_settings: &PoolSettings,
+    default_user: Option<&Setting>,
+    draft: &mut Draft,
+) {
+    write_pool_settings(pool, pool_settings, draft);
     for (index, node) in nodes.iter().enumerate() {
         let host = pool.keys("platform.ssh.hosts").index(index);
         let address = draft
@@ -115,9 +128,9 @@ fn write_pool(pool: &Path, nodes: &[&Node<'_>], traits: &Traits, usual_user: Opt
             ("user", &USER),
         ];
         for (key, variables) in names {
-            let is_usual =
-                |setting: &Setting| key == "user" && usual_user.is_some_and(|usual| usual.value == setting.value);
-            if let Some(setting) = draft.get(&node.scope, variables).filter(|it| !is_usual(it)) {
+            let is_default =
+                |setting: &Setting| key == "user" && default_user.is_some_and(|default| default.value == setting.value);
+            if let Some(setting) = draft.get(&node.scope, variables).filter(|it| !is_default(it)) {
                 draft.set(
                     &host.key(key),
                     if key == "port" { typed(&text(&setting.value)) } else { text(&setting.value).into() },
@@ -130,16 +143,19 @@ fn write_pool(pool: &Path, nodes: &[&Node<'_>], traits: &Traits, usual_user: Opt
     }
 }
 
-fn traits(scope: &Scope<'_>, is_master: bool, draft: &mut Draft) -> Traits {
-    let mut traits = Traits::new();
-    node_group(scope, &mut traits, draft);
+fn pool_settings(scope: &Scope<'_>, is_master: bool, draft: &mut Draft) -> PoolSettings {
+    let mut pool_settings = PoolSettings::new();
+    node_group(scope, &mut pool_settings, draft);
     if let Some((origin, labels)) = draft.mapping(scope, &["openshift_node_labels"]) {
-        labels.iter().for_each(|(key, value)| label(key, &text(value), &origin, &mut traits));
+        for (key, value) in &labels {
+            label(key, &text(value), &origin, &mut pool_settings);
+        }
     }
     if let Some(origin) = draft.get(scope, &["openshift_schedulable"]) {
-        match (truth(&origin.value), is_master) {
+        match (boolean(&origin.value), is_master) {
             (Some(false), false) => drop(
-                traits.insert(Path::of("taints"), (json!([{"key": "unschedulable", "effect": "NoSchedule"}]), origin)),
+                pool_settings
+                    .insert(Path::of("taints"), (json!([{"key": "unschedulable", "effect": "NoSchedule"}]), origin)),
             ),
             (Some(true), true) => {
                 draft.remark(&origin, "no equivalent: control planes take pods only while there are no workers")
@@ -148,18 +164,18 @@ fn traits(scope: &Scope<'_>, is_master: bool, draft: &mut Draft) -> Traits {
             _ => {}
         }
     }
-    kubelet::translate(scope, &mut traits, draft);
-    traits
+    kubelet::translate(scope, &mut pool_settings, draft);
+    pool_settings
 }
 
-pub(crate) fn label(key: &str, value: &str, origin: &Setting, traits: &mut Traits) {
+pub(crate) fn label(key: &str, value: &str, origin: &Setting, pool_settings: &mut PoolSettings) {
     // Kubernetes calls that role control-plane now, and seatrial sets it.
     if key != "node-role.kubernetes.io/master" {
-        traits.insert(Path::of("labels").key(key), (value.into(), origin.clone()));
+        pool_settings.insert(Path::of("labels").key(key), (value.into(), origin.clone()));
     }
 }
 
-fn node_group(scope: &Scope<'_>, traits: &mut Traits, draft: &mut Draft) {
+fn node_group(scope: &Scope<'_>, pool_settings: &mut PoolSettings, draft: &mut Draft) {
     let Some(chosen) = draft.get(scope, &["openshift_node_group_name"]) else { return };
     let own = draft
         .list(scope, "openshift_node_groups")
@@ -167,11 +183,11 @@ fn node_group(scope: &Scope<'_>, traits: &mut Traits, draft: &mut Draft) {
     if let Some((origin, group)) = own {
         for pair in group["labels"].as_array().into_iter().flatten().map(text) {
             let (key, value) = pair.split_once('=').unwrap_or((&pair, ""));
-            label(key, value, &origin, traits);
+            label(key, value, &origin, pool_settings);
         }
         for edit in group["edits"].as_array().into_iter().flatten() {
             match text(&edit["key"]).strip_prefix("kubeletArguments.") {
-                Some(flag) => kubelet::flag(flag, &edit["value"], &origin, traits, draft),
+                Some(flag) => kubelet::flag(flag, &edit["value"], &origin, pool_settings, draft),
                 None => draft.remark(
                     &origin,
                     format!(
@@ -190,5 +206,7 @@ fn node_group(scope: &Scope<'_>, traits: &mut Traits, draft: &mut Draft) {
         "node-config-all-in-one" => &["infra", "compute"],
         other => return draft.remark(&chosen, format!("no node group is called `{other}`")),
     };
-    roles.iter().for_each(|role| label(&format!("node-role.kubernetes.io/{role}"), "true", &chosen, traits));
+    for role in roles {
+        label(&format!("node-role.kubernetes.io/{role}"), "true", &chosen, pool_settings);
+    }
 }

@@ -23,7 +23,8 @@ pub(crate) fn expand(pattern: &str, place: &Place) -> Result<(Vec<String>, Optio
             "write a range as in node[01:03] or node[a:c]",
         )
     };
-    let (mut hosts, mut rest) = (vec![String::new()], name);
+    let mut hosts = vec![String::new()];
+    let mut rest = name;
     if name.len() > 1000 || name.ends_with(':') && name.parse::<std::net::Ipv6Addr>().is_err() {
         return Err(invalid());
     }
@@ -47,7 +48,7 @@ pub(crate) fn too_many(place: &Place) -> Failure {
     place.failure("the inventory has more than 10,000 hosts", "check the range")
 }
 
-/// Empty if it runs backwards.
+/// The list is empty if the range runs backwards.
 fn range(text: &str) -> Option<Vec<String>> {
     const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     let (first, last, step) = match text.split(':').collect::<Vec<_>>()[..] {

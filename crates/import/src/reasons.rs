@@ -74,7 +74,7 @@ pub(crate) fn of(variable: &str) -> &'static str {
     row.map_or("seatrial has no such setting", |(_, reason)| reason)
 }
 
-/// The well-known ones. The trial finds the rest.
+/// This knows only the common removed flags. The trial finds the rest.
 pub(crate) fn is_removed_flag(name: &str) -> bool {
     REMOVED_FLAGS.split(' ').any(|flag| flag == name)
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use seatrial_config::Path;
 use serde_json::{Map, Value, json};
 
-use crate::draft::{Draft, Scope, Setting, text, truth};
+use crate::draft::{Draft, Scope, Setting, boolean, text};
 
 /// Predicates that a default filter, or a taint that one enforces, has taken over.
 const COVERED_PREDICATES: &str = "CheckNodeCondition CheckNodeDiskPressure CheckNodeMemoryPressure CheckNodePIDPressure \
@@ -41,12 +41,16 @@ pub(crate) fn translate(scope: &Scope<'_>, draft: &mut Draft) {
     let mut profile = Profile::default();
     let predicates = draft.list(scope, "openshift_master_scheduler_predicates");
     if let Some((origin, list)) = &predicates {
-        list.iter().for_each(|entry| profile.predicate(entry, origin, draft));
+        for entry in list {
+            profile.predicate(entry, origin, draft);
+        }
         draft.remark(origin, "today's default filters all stay on, which are more than this lists");
     }
     let priorities = draft.list(scope, "openshift_master_scheduler_priorities");
     if let Some((origin, list)) = &priorities {
-        list.iter().for_each(|entry| profile.priority(entry, origin, draft));
+        for entry in list {
+            profile.priority(entry, origin, draft);
+        }
         draft.remark(origin, "as before, only the listed priorities score; preferred affinities and PreferNoSchedule count only if listed");
     }
     let has_priorities = priorities.is_some();
@@ -60,12 +64,13 @@ pub(crate) fn translate(scope: &Scope<'_>, draft: &mut Draft) {
 }
 
 fn label_test(label: &Value, presence: &Value) -> Value {
-    json!({"key": text(label), "operator": if truth(presence) == Some(true) { "Exists" } else { "DoesNotExist" }})
+    json!({"key": text(label), "operator": if boolean(presence) == Some(true) { "Exists" } else { "DoesNotExist" }})
 }
 
 impl Profile {
     fn predicate(&mut self, entry: &Value, origin: &Setting, draft: &mut Draft) {
-        let (name, argument) = (text(&entry["name"]), &entry["argument"]);
+        let name = text(&entry["name"]);
+        let argument = &entry["argument"];
         let presence = &argument["labelsPresence"];
         // A built-in name wins over an argument.
         let why = match presence["labels"].as_array() {
@@ -83,10 +88,12 @@ impl Profile {
     }
 
     fn priority(&mut self, entry: &Value, origin: &Setting, draft: &mut Draft) {
-        let (name, argument) = (text(&entry["name"]), &entry["argument"]);
+        let name = text(&entry["name"]);
+        let argument = &entry["argument"];
         let weight = text(&entry["weight"]).parse().unwrap_or(1);
         let mut say = |why: &str| draft.remark(origin, format!("the priority `{name}` {why}"));
-        let (ratio, preference) = (&argument["requestedToCapacityRatioArguments"], &argument["labelPreference"]);
+        let ratio = &argument["requestedToCapacityRatioArguments"];
+        let preference = &argument["labelPreference"];
         let strategy = match name.as_str() {
             "LeastRequestedPriority" => Some(json!({"type": "LeastAllocated"})),
             "MostRequestedPriority" => Some(json!({"type": "MostAllocated"})),

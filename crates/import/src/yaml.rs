@@ -80,7 +80,7 @@ impl File {
                     )
                 })?,
                 "children" => self.mapping(&part.value)?.iter().try_for_each(|child| {
-                    inventory.adopt(&group.key, &child.key);
+                    inventory.add_child(&group.key, &child.key);
                     self.group(child, inventory)
                 })?,
                 other => {

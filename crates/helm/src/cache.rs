@@ -1,4 +1,4 @@
-//! Getting a release's chart: from its path, or from the cache, pinned by the lock file.
+//! Gets a release's chart: from its path, or from the cache, pinned by the lock file.
 
 use anyhow::{Context, Result, bail, ensure};
 use seatrial_artifacts::{ChartPin, Entry, Store};
@@ -62,14 +62,14 @@ struct Pull<'a> {
 impl Pull<'_> {
     async fn pinned(&self, release: &Release, source: &str) -> Result<Chart> {
         // An exact version that was fetched before needs no network, even for a folder that has no lock file yet.
-        let memory = self.store.cache.folder("charts")?.join(format!("{}.json", digest::of(source)));
-        let remembered = files::read_json::<(String, String)>(&memory)
+        let record = self.store.cache.folder("charts")?.join(format!("{}.json", digest::of(source)));
+        let recorded = files::read_json::<(String, String)>(&record)
             .ok()
             .flatten()
             .filter(|it| Some(&it.0) == release.version.as_ref());
         let locked = self.store.chart_pin(&key(release), source)?.map(|pin| (pin.version, pin.sha256));
         let scratch = tempfile::tempdir()?;
-        let ((version, sha256), fresh) = match locked.or(remembered) {
+        let ((version, sha256), fresh) = match locked.or(recorded) {
             Some(known) => (known, None),
             None => {
                 let chart = self.pull(release.version.as_deref(), scratch.path()).await?;
@@ -88,11 +88,11 @@ impl Pull<'_> {
             entry.add(ARCHIVE, std::fs::File::open(&chart.path)?).map(|()| entry)
         };
         let stored = self.store.cache.file(&format!("charts/{sha256}"), ARCHIVE, true, fill).await?;
-        files::write_json(&memory, &(&version, &sha256), 0o644)?;
+        files::write_json(&record, &(&version, &sha256), 0o644)?;
         Chart::open(&stored.path)
     }
 
-    /// The chart's reference, and the flags that go with it. With `--repo`, Helm would use none of the user's logins.
+    /// Returns the chart's reference and its flags. With `--repo`, Helm would use none of the user's logins.
     async fn in_repository(&self, url: &str, private: &std::path::Path) -> Result<(String, Vec<String>)> {
         let (name, flags) = if Secrets::looks_secret(url) {
             // A mirror's password must not stand on a command line.
@@ -131,10 +131,10 @@ impl Pull<'_> {
         let named = [("version", version), ("destination", folder.to_str())];
         flags.extend(named.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
         // As Docker does, a registry on this computer is spoken to without TLS.
-        let is_here = ["oci://localhost:", "oci://127.0.0.1:"].iter().any(|start| self.chart.starts_with(start));
+        let is_localhost = ["oci://localhost:", "oci://127.0.0.1:"].iter().any(|start| self.chart.starts_with(start));
         let args: Vec<_> = ["pull"]
             .into_iter()
-            .chain(is_here.then_some("--plain-http"))
+            .chain(is_localhost.then_some("--plain-http"))
             .chain(flags.iter().map(String::as_str))
             .chain(["--", &chart])
             .collect();
