@@ -9,6 +9,9 @@ use reqwest::{Certificate, ClientBuilder, Identity};
 use seatrial_base::process::call;
 use seatrial_render::Probe;
 
+use crate::cri::{CriError, Runtime};
+use crate::images;
+
 const POLL: Duration = Duration::from_millis(50);
 const LOG_LINES: &str = "--lines=25";
 const LONGEST_LOG_LINE: usize = 400;
@@ -39,6 +42,8 @@ pub(crate) struct Expectation<'a> {
 pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'_>) -> Result<()> {
     let mut culprit = unit;
     let outcome = async {
+        // A process that was stopped by a signal is active to systemd, and would never answer.
+        let _ = call("systemctl", &["kill", "--kill-who=main", "--signal=CONT", unit]).await;
         let started = tokio::time::timeout(expectation.within, call("systemctl", &[verb, unit])).await;
         ensure!(started.is_ok_and(|started| started.is_ok()), "did not start");
         let Some(probe) = expectation.probe else { return Ok(()) };
@@ -52,15 +57,23 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
         };
         let http = match probe {
             Probe::Get { authority, identity, .. } => client(authority.as_deref(), identity.as_deref()).build()?,
-            Probe::Port(_) => client(None, None).build()?,
+            Probe::Port(_) | Probe::Runtime => client(None, None).build()?,
         };
         let deadline = Instant::now() + expectation.within;
         while let Err(error) = ask(probe, &http).await {
             ensure!(all_run(), "exited");
+            ensure!(!error.downcast_ref().is_some_and(CriError::is_plugin_missing), "has not loaded its CRI plugin");
             ensure!(Instant::now() < deadline, "is not healthy after {} s ({error:#})", expectation.within.as_secs());
             tokio::time::sleep(POLL).await;
         }
-        tokio::time::sleep(expectation.steady_for).await;
+        let steady_from = tokio::time::Instant::now() + expectation.steady_for;
+        if matches!(probe, Probe::Runtime) && images::has_pause_archive() {
+            // The change may have given containerd another store.
+            images::import().await.map_err(|error| anyhow!("cannot import the images ({error:#})"))?;
+            let outcome = Runtime::connect().await?.run_sandbox(false).await;
+            outcome.map_err(|error| anyhow!("cannot start a pod ({error:#})"))?;
+        }
+        tokio::time::sleep_until(steady_from).await;
         ensure!(all_run(), "exited");
         Ok(())
     };
@@ -73,6 +86,7 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
 async fn ask(probe: &Probe, http: &reqwest::Client) -> Result<()> {
     match probe {
         Probe::Port(port) => drop(tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await?),
+        Probe::Runtime => drop(Runtime::connect().await?),
         Probe::Get { url, .. } => {
             let answer = http.get(url).send().await?;
             if !answer.status().is_success() {
@@ -106,4 +120,15 @@ async fn with_log(unit: &str, what: &str) -> anyhow::Error {
     let lines: String =
         log.lines().map(|line| format!("\n  | {}", &line[..line.floor_char_boundary(LONGEST_LOG_LINE)])).collect();
     anyhow!("{unit} {what}; its last log lines:{lines}")
+}
+
+/// Tells systemd's watchdog that the agent is alive, from the one thread that does all its work.
+pub(crate) async fn feed_watchdog() -> Result<()> {
+    let Some(timeout) = sd_notify::watchdog_enabled() else { return Ok(()) };
+    loop {
+        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]) {
+            tracing::warn!("cannot notify systemd: {error}");
+        }
+        tokio::time::sleep(timeout / 5).await;
+    }
 }

@@ -51,8 +51,17 @@ impl Ctr {
     }
 }
 
+fn archive_path(image: Artifact) -> String {
+    format!("{}/{}", paths::IMAGES, image.file_name())
+}
+
+/// A new node gets the archives only after containerd has started.
+pub(crate) fn has_pause_archive() -> bool {
+    Path::new(&archive_path(Artifact::PauseImage)).exists()
+}
+
 pub(crate) async fn import() -> Result<()> {
-    let archive = |image: Artifact| Some((image.image_name()?, format!("{}/{}", paths::IMAGES, image.file_name())));
+    let archive = |image: Artifact| Some((image.image_name()?, archive_path(image)));
     let archives = Artifact::IMAGES.into_iter().filter_map(archive).filter(|(_, file)| Path::new(file).exists());
     Ctr { program: paths::program(Artifact::Ctr).into(), socket: None }.import(&Vec::from_iter(archives)).await
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use seatrial_base::process::call;
 use seatrial_base::{digest, files, mounts};
 use seatrial_render::paths;
@@ -18,6 +18,7 @@ use crate::protocol::{
 
 use crate::renewal;
 
+const DROP_INS: &str = "drop-ins";
 const FIRST_START: Duration = Duration::from_secs(300);
 const RESTART: Duration = Duration::from_secs(120);
 const STEADY: Duration = Duration::from_secs(2);
@@ -55,7 +56,8 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
     let changed: Vec<_> = request.files.iter().filter(|file| !is_in_place(file)).collect();
     let mut stale: Vec<_> =
         old.files.keys().filter(|path| request.files.iter().all(|file| file.path != **path)).cloned().collect();
-    stale.extend(drop_ins(name)?);
+    let drop_ins = drop_ins(name)?;
+    stale.extend(drop_ins.iter().cloned());
     let needs_restart = !old.settled
         || !stale.is_empty()
         || changed.iter().any(|file| !file.live || renewal::needs_restart(name, &file.path));
@@ -65,6 +67,9 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
         place.remember(&old)?;
     }
     let can_roll_back = place.previous.exists();
+    if can_roll_back {
+        place.remember_drop_ins(&drop_ins)?;
+    }
 
     // Each path is recorded before it is written, so that no crash leaves a file that nobody owns.
     let new = Record {
@@ -99,23 +104,38 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
             if !can_roll_back {
                 return Err(error);
             }
-            return Err(match place.roll_back(&Expectation { steady_for: Duration::ZERO, ..expectation }).await {
-                Ok(()) => anyhow!("{error}\nthe change was rolled back, and {name} runs as before"),
-                Err(second) => anyhow!("{error}\nthe change was rolled back, but then {second:#}"),
-            });
+            bail!("{error}\n{}", place.roll_back(&request).await);
         }
     }
     // While the lock was free, a certificate may have been renewed.
     lock.lock()?;
     let renewed =
         place.read()?.into_iter().flat_map(|now| now.files).filter(|(path, _)| new.identities.contains_key(path));
-    place.write(&Record { files: new.files.clone().into_iter().chain(renewed).collect(), ..new.clone() })?;
-    mounts::remove_folder(&place.previous)?;
-    for unused in old.files.values().filter(|sha256| !new.files.values().any(|kept| kept == *sha256)) {
-        // The installer's link may point at an agent that is not installed, but never at one that was replaced.
-        files::remove(&Path::new(paths::STORE).join(unused))?;
+    let files = new.files.clone().into_iter().chain(renewed).collect();
+    let is_held = request.hold && can_roll_back;
+    place.write(&Record { files, settled: !is_held, ..new })?;
+    if !is_held {
+        place.forget_previous(&old)?;
     }
-    Ok(Installed { kept_edits })
+    Ok(Installed { kept_edits, is_held })
+}
+
+/// Makes a held change final.
+pub(crate) fn commit(name: &str) -> Result<()> {
+    let place = Place::of(name);
+    let lock = place.lock_file()?;
+    lock.lock()?;
+    let previous = place.previous_record()?;
+    place.write(&Record { settled: true, ..place.read()?.context("its record is missing")? })?;
+    place.forget_previous(&previous)
+}
+
+/// Undoes a held change, and says how that went. Only the request's name and probe count.
+pub(crate) async fn roll_back(request: &Install) -> Result<String> {
+    let place = Place::of(&request.name);
+    let lock = place.lock_file()?;
+    lock.lock()?;
+    Ok(place.roll_back(request).await)
 }
 
 /// Leaves a service's certificates as the node has renewed them, unless one is damaged or no longer the right one.
@@ -163,17 +183,66 @@ impl Place {
         files::write_json(&self.previous.join("record.json"), record, 0o600)
     }
 
-    async fn roll_back(&self, expectation: &Expectation<'_>) -> Result<()> {
-        let read = |path: &Path| files::read_json::<Record>(path)?.context("its record is missing");
-        let (failed, previous) = (read(&self.record)?, read(&self.previous.join("record.json"))?);
+    /// The unit may need a drop-in that someone has added, so a rollback brings it back.
+    fn remember_drop_ins(&self, drop_ins: &[String]) -> Result<()> {
+        let folder = self.previous.join(DROP_INS);
+        files::make_folder(&folder, 0o700)?;
+        for path in drop_ins.iter().map(Path::new) {
+            link_or_copy(path, &folder.join(path.file_name().unwrap_or_default()))?;
+        }
+        Ok(())
+    }
+
+    fn previous_record(&self) -> Result<Record> {
+        files::read_json(&self.previous.join("record.json"))?.context("its previous record is missing")
+    }
+
+    fn forget_previous(&self, previous: &Record) -> Result<()> {
+        let current = self.read()?.unwrap_or_default();
+        mounts::remove_folder(&self.previous)?;
+        for unused in previous.files.values().filter(|sha256| !current.files.values().any(|kept| kept == *sha256)) {
+            // The installer's link may point at an agent that is not installed, but never at one that was replaced.
+            files::remove(&Path::new(paths::STORE).join(unused))?;
+        }
+        Ok(())
+    }
+
+    /// Returns a sentence on how it went.
+    async fn roll_back(&self, request: &Install) -> String {
+        match self.restore_previous(request).await {
+            Ok(()) => format!("the change was rolled back, and {} runs as before", request.name),
+            Err(error) => format!("the change was rolled back, but then {error:#}"),
+        }
+    }
+
+    async fn restore_previous(&self, request: &Install) -> Result<()> {
+        let (failed, previous) = (self.read()?.context("its record is missing")?, self.previous_record()?);
+        // Each path is on record before it is written, as in an installation.
+        let both = previous.files.clone().into_iter().chain(failed.files.clone()).collect();
+        let failed = Record { files: both, ..failed };
+        self.write(&failed)?;
         for path in failed.files.keys() {
             match self.previous.join(digest::of(path)) {
                 copy if copy.exists() => link_or_copy(&copy, Path::new(path))?,
                 _ => files::remove(Path::new(path))?,
             }
         }
-        call("systemctl", &["daemon-reload"]).await?;
-        bring_up(&previous.name, "restart", expectation).await?;
+        let folder = PathBuf::from(drop_in_folder(&previous.name));
+        for copy in files::unless_missing(fs::read_dir(self.previous.join(DROP_INS)))?.into_iter().flatten() {
+            let copy = copy?;
+            files::make_folder(&folder, 0o755)?;
+            link_or_copy(&copy.path(), &folder.join(copy.file_name()))?;
+        }
+        if previous.files.contains_key(&paths::unit(&previous.name)) {
+            call("systemctl", &["daemon-reload"]).await?;
+            let expectation = Expectation {
+                probe: request.probe.as_ref(),
+                stands_on: request.stands_on.as_deref(),
+                within: RESTART,
+                steady_for: Duration::ZERO,
+            };
+            bring_up(&previous.name, "restart", &expectation).await?;
+        }
         self.write(&previous)?;
         mounts::remove_folder(&self.previous)
     }

@@ -2,6 +2,8 @@
 
 mod api;
 mod approver;
+mod cri;
+mod firewall_cleanup;
 mod health;
 mod images;
 mod install;
@@ -30,12 +32,19 @@ pub enum Command {
     Run,
     /// Install the service described on standard input, and roll it back if it does not come up
     Install,
-    /// Remove all that seatrial put on this host
-    Wipe {
-        /// The data of its volumes too
+    /// Make a held change of a service final
+    Commit { service: String },
+    /// Undo a held change of the service described on standard input
+    RollBack,
+    /// Remove all that seatrial put on this host and the volumes named on standard input, and list what stays
+    Wipe,
+    /// Run a pod sandbox through containerd, and remove it again
+    RunSandbox {
         #[arg(long)]
-        volumes: bool,
+        pod_network: bool,
     },
+    /// Fail unless this node's API server accepts the bearer token on standard input
+    CheckToken,
     /// Fail, with its log, if one of the units has died since it was installed
     Watch { units: Vec<String> },
     /// Import and pin the bundled images
@@ -65,7 +74,14 @@ pub async fn run(command: Command, duties: &dyn CloudDuties) -> Result<()> {
             println!("{}", serde_json::to_string(&install::install(request).await?)?);
             Ok(())
         }
-        Command::Wipe { volumes } => wipe::wipe(volumes).await,
+        Command::Commit { service } => install::commit(&service),
+        Command::RollBack => {
+            print!("{}", install::roll_back(&serde_json::from_reader(std::io::stdin())?).await?);
+            Ok(())
+        }
+        Command::Wipe => wipe::wipe(&serde_json::from_reader(std::io::stdin())?).await,
+        Command::RunSandbox { pod_network } => cri::Runtime::connect().await?.run_sandbox(pod_network).await,
+        Command::CheckToken => probes::check_token(&std::io::read_to_string(std::io::stdin())?).await,
         Command::Scribble { file } => Ok(std::fs::write(file, "seatrial\n")?),
         Command::Watch { units } => health::none_is_failing(&units).await,
         Command::ImportImages => images::import().await,

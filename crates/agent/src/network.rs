@@ -12,6 +12,9 @@ use seatrial_render::AgentConfig;
 use seatrial_render::paths::METADATA_ADDRESS;
 use tokio::sync::watch;
 
+use crate::firewall_cleanup;
+use crate::protocol::NETWORK_BEFORE;
+
 /// Marks the routes that are ours.
 const ROUTE_PROTOCOL: &str = "83";
 const ORIGINAL_SYSCTLS: &str = "/var/lib/seatrial/sysctls.json";
@@ -19,7 +22,6 @@ const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 const SYSCTLS: [&str; 2] = ["/proc/sys/net/ipv4/ip_forward", BRIDGE_FILTER];
 /// kube-proxy sets this one.
 const ROUTE_LOCALNET: &str = "/proc/sys/net/ipv4/conf/all/route_localnet";
-const CHAIN_PREFIXES: [&str; 3] = ["SEATRIAL-", "KUBE-", "CNI-"];
 
 /// A network manager or a firewall that reloads throws out what it does not know.
 const RECHECK: Duration = Duration::from_secs(15);
@@ -104,50 +106,38 @@ async fn hook(table: &str, chain: &str) -> Result<()> {
     Ok(())
 }
 
-async fn restore(program: &str, rules: &str) -> Result<()> {
+pub(crate) async fn restore(program: &str, rules: &str) -> Result<()> {
     let mut restore = command(format!("{program}-restore"));
     run_with(restore.args(["-w", "--noflush"]), rules.as_bytes()).await.map(drop).context("cannot set firewall rules")
 }
 
-/// Undoes this module's work, and that of kube-proxy, the kubelet and the CNI plugins.
-pub(crate) async fn tear_down() -> Result<()> {
+/// Undoes this module's work, and that of kube-proxy, the kubelet and the CNI plugins. `is_our_pod` is given a
+/// sandbox's id or its network namespace's name.
+pub(crate) async fn tear_down(is_our_pod: &dyn Fn(&str) -> bool) -> Result<()> {
+    let before = String::from_utf8(files::read(Path::new(NETWORK_BEFORE))?.unwrap_or_default())?;
+    let was_there = |entry: &str| before.lines().any(|line| line == entry);
     call("ip", &["-4", "route", "flush", "proto", ROUTE_PROTOCOL]).await?;
-    if call("ip", &["link", "show", "cni0"]).await.is_ok() {
+    if !was_there("link cni0") && call("ip", &["link", "show", "cni0"]).await.is_ok() {
         call("ip", &["link", "delete", "cni0"]).await?;
     }
-    for line in call("ip", &["netns", "list"]).await?.lines().filter(|line| line.starts_with("cni-")) {
-        call("ip", &["netns", "delete", line.split(' ').next().unwrap_or(line)]).await?;
+    for line in call("ip", &["netns", "list"]).await?.lines() {
+        let name = line.split(' ').next().unwrap_or(line);
+        if is_our_pod(name) {
+            call("ip", &["netns", "delete", name]).await?;
+        }
     }
     for program in ["iptables", "ip6tables"] {
-        // A host without IPv6 has no such tables, and so none of our rules in them.
-        if let Ok(saved) = call(&format!("{program}-save"), &[]).await {
-            restore(program, &removal_of_our_chains(&saved)).await?;
-        }
+        let saved = match call(&format!("{program}-save"), &[]).await {
+            // A host without IPv6 has no such tables, and so none of our rules in them.
+            Err(_) if program == "ip6tables" => continue,
+            saved => saved.context("cannot read the firewall's rules")?,
+        };
+        let was_there = |table: &str, chain: &str| was_there(&format!("{program} {table} {chain}"));
+        restore(program, &firewall_cleanup::script(&saved, &was_there, is_our_pod)).await?;
     }
     for (path, value) in files::read_json::<BTreeMap<String, String>>(Path::new(ORIGINAL_SYSCTLS))?.unwrap_or_default()
     {
         files::unless_missing(std::fs::write(&path, value)).with_context(|| format!("cannot restore {path}"))?;
     }
     Ok(())
-}
-
-/// Input for `iptables-restore --noflush` that deletes our chains and the jumps to them, and no other rule.
-fn removal_of_our_chains(saved: &str) -> String {
-    let is_ours = |chain: &str| CHAIN_PREFIXES.iter().any(|prefix| chain.starts_with(prefix));
-    let (mut script, mut chains) = (String::from("#\n"), Vec::new());
-    for line in saved.lines() {
-        if let Some(chain) = line.strip_prefix(':').and_then(|rest| rest.split(' ').next()).filter(|it| is_ours(it)) {
-            // Declaring a chain empties it.
-            let _ = writeln!(script, ":{chain} - [0:0]");
-            chains.push(chain);
-        } else if let Some(rule) = line.strip_prefix("-A ").filter(|rule| !is_ours(rule)) {
-            if rule.rsplit_once(" -j ").is_some_and(|(_, target)| is_ours(target)) {
-                let _ = writeln!(script, "-D {rule}");
-            }
-        } else if line.starts_with('*') || line == "COMMIT" {
-            script.extend(chains.drain(..).map(|chain| format!("-X {chain}\n")));
-            let _ = writeln!(script, "{line}");
-        }
-    }
-    script
 }

@@ -44,6 +44,15 @@ pub(crate) async fn api_metrics() -> Result<()> {
     Ok(())
 }
 
+/// Every user who is logged in may read `/api`, so only a token that is not accepted gets 401.
+pub(crate) async fn check_token(token: &str) -> Result<()> {
+    let client = crate::health::client(Some(paths::CA), None).build()?;
+    let answer = client.get(format!("https://127.0.0.1:{}/api", paths::API_PORT)).bearer_auth(token).send().await?;
+    let status = answer.status();
+    ensure!(status.is_success() || status == reqwest::StatusCode::FORBIDDEN, "it answers {status}");
+    Ok(())
+}
+
 pub(crate) async fn greet(port: u16) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
     let greeting = format!("{}\n", rustix::system::uname().nodename().to_string_lossy());

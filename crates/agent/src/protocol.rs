@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 use seatrial_render::{Probe, paths};
 use serde::{Deserialize, Serialize};
 
-/// The folders that the components fill. A host's `folders` file says how each was before seatrial came.
-pub const DATA_FOLDERS: [&str; 11] = [
+/// The folders that only the components fill. A host's `folders` file says how each was before seatrial came.
+pub const DATA_FOLDERS: [&str; 7] = [
     "/var/lib/etcd",
     "/var/lib/kubelet",
     "/var/lib/containerd",
-    "/var/lib/cni",
     "/var/log/pods",
     "/var/log/containers",
     "/run/containerd",
-    "/run/cni",
     "/run/nri",
-    "/etc/cni",
-    "/opt/cni",
 ];
+/// The folders in which others keep files too.
+pub const SHARED_FOLDERS: [&str; 4] = ["/var/lib/cni", "/run/cni", "/etc/cni", "/opt/cni"];
 
 /// Lines of `absent PATH`, `empty PATH` or `made PATH`.
 pub const FOLDERS: &str = "/var/lib/seatrial/folders";
+/// The chains and links that the host had before seatrial came: lines of `PROGRAM TABLE CHAIN` or `link NAME`.
+pub const NETWORK_BEFORE: &str = "/var/lib/seatrial/network-before";
 /// A [`Record`] per service.
 pub const RECORDS: &str = "/var/lib/seatrial/services";
 /// Copies of files that were edited by hand.
@@ -34,6 +34,14 @@ pub struct Install {
     pub probe: Option<Probe>,
     pub first_probe: Option<Probe>,
     pub stands_on: Option<String>,
+    /// The previous files are kept until the change is committed or rolled back.
+    pub hold: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Wipe {
+    /// The volumes whose folders go too.
+    pub volumes: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,6 +70,8 @@ pub struct Preload {
 pub struct Installed {
     /// Each file that was edited by hand, and where its copy is.
     pub kept_edits: Vec<(String, String)>,
+    /// The change waits to be committed or rolled back.
+    pub is_held: bool,
 }
 
 /// What a service consists of on this node.

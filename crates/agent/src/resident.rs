@@ -11,7 +11,7 @@ use seatrial_render::{AgentConfig, paths};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::{api, approver, follow, network, proxy, renewal, servers, volumes};
+use crate::{api, approver, follow, health, network, proxy, renewal, servers, volumes};
 
 /// The agent's further duties on a cloud's control plane. `kubeconfig` is the file with its rights.
 #[async_trait(?Send)]
@@ -24,6 +24,10 @@ pub trait CloudDuties {
 }
 
 pub(crate) async fn run(duties: &dyn CloudDuties) -> Result<()> {
+    tokio::try_join!(health::feed_watchdog(), serve(duties)).map(drop)
+}
+
+async fn serve(duties: &dyn CloudDuties) -> Result<()> {
     let config = follow::<AgentConfig>(Path::new(paths::AGENT_CONFIG))?;
     let first = config.borrow().clone();
     // The port opens last, so whoever waits for it learns of a network that cannot be set up.
@@ -77,6 +81,11 @@ async fn follow_api(config: &AgentConfig, duties: &dyn CloudDuties) -> Result<()
         let approver = approver::run(client.clone(), config.certificate_validity, address_of);
         tokio::try_join!(approver, volumes::provision(client), machines).map(drop)
     };
-    let learn = async { if config.is_in_cloud { servers::learn(own.clone()).await } else { Ok(()) } };
-    tokio::try_join!(volumes::keep_folders(own.clone(), &config.node), learn, on_control_plane).map(drop)
+    let in_cloud = async {
+        if !config.is_in_cloud {
+            return Ok(());
+        }
+        tokio::try_join!(servers::learn(own.clone()), volumes::report_folders(&config.node)).map(drop)
+    };
+    tokio::try_join!(volumes::keep_folders(own.clone(), &config.node), in_cloud, on_control_plane).map(drop)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -114,7 +113,7 @@ impl Api {
             Source::Ours(text) => {
                 let mut file = tempfile::tempfile()?;
                 file.write_all(text.as_bytes())?;
-                (format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()), Some(file))
+                (seatrial_base::files::path_of(&file).display().to_string(), Some(file))
             }
         };
         Ok(HelmAccess { flags: [format!("--kubeconfig={path}"), format!("--kube-context={context}")], _file })
@@ -129,15 +128,36 @@ impl Api {
     pub async fn choose_by(&self, path: &str) -> Result<(&str, bool)> {
         let glance = async |at: usize| {
             tokio::time::sleep(PREFERENCE * at as u32).await;
-            let request = Request::get(path).body(Vec::new())?;
-            tokio::time::timeout(GLANCE, self.contexts[at].1.request_text(request)).await?.map_err(simplify)?;
-            anyhow::Ok(at)
+            self.glance(at, path).await.map(|()| at)
         };
         let (at, _) = select_ok((0..self.contexts.len()).map(|at| Box::pin(glance(at))))
             .await
             .context("the API does not answer")?;
         self.current.store(at, Ordering::Relaxed);
         Ok((&self.contexts[at].0, at == 0))
+    }
+
+    /// Fails unless a ready server answers through the kubeconfig's current context, which is all that kubectl tries.
+    pub async fn try_current_context(&self) -> Result<()> {
+        self.glance(0, "/readyz").await
+    }
+
+    async fn glance(&self, context: usize, path: &str) -> Result<()> {
+        let request = Request::get(path).body(Vec::new())?;
+        tokio::time::timeout(GLANCE, self.contexts[context].1.request_text(request)).await?.map(drop).map_err(simplify)
+    }
+
+    /// That of the namespace `kube-system`, which lasts as long as etcd's data does.
+    pub async fn cluster_uid(&self) -> Result<String> {
+        let system = self.get("/api/v1/namespaces/kube-system").await?.context("the cluster has no kube-system")?;
+        Ok(system["metadata"]["uid"].as_str().unwrap_or_default().into())
+    }
+
+    /// Every kind that the server has.
+    pub async fn kinds(&self) -> Result<discovery::Kinds> {
+        let list = |root| self.items(root, Payload::Accept(discovery::DISCOVERY));
+        let (core, groups) = tokio::try_join!(list("/api"), list("/apis"))?;
+        Ok(discovery::kinds(&[core, groups].concat()))
     }
 
     pub fn client(&self) -> Client {
@@ -161,7 +181,7 @@ impl Api {
     }
 
     /// A request that may be repeated, on another server if this one fails.
-    async fn send(&self, method: Method, path: &str, body: Payload<'_>) -> Result<Value> {
+    pub async fn send(&self, method: Method, path: &str, body: Payload<'_>) -> Result<Value> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match self.once(method.clone(), path, body).await {

@@ -2,6 +2,8 @@
 
 mod client;
 pub mod drain;
+pub mod drift;
+pub mod volumes;
 
 use std::time::{Duration, Instant};
 

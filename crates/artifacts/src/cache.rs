@@ -177,6 +177,11 @@ impl Entry {
 }
 
 impl Stored {
+    /// This program, which is also the agent.
+    pub async fn own_binary() -> Result<Self> {
+        Self::of(format!("/proc/{}/exe", std::process::id()).into()).await
+    }
+
     pub async fn of(path: PathBuf) -> Result<Self> {
         let described = tokio::task::spawn_blocking(move || {
             let sha256 = digest::of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -122,8 +122,10 @@ impl Store {
     }
 
     async fn agent(&self, arch: Arch) -> Result<Stored> {
-        let own = (arch == Arch::NATIVE).then(|| PathBuf::from(format!("/proc/{}/exe", std::process::id())));
-        Stored::of(own.or(self.settings.agent.clone()).with_context(|| format!("there is no agent for {arch}"))?).await
+        if arch == Arch::NATIVE {
+            return Stored::own_binary().await;
+        }
+        Stored::of(self.settings.agent.clone().with_context(|| format!("there is no agent for {arch}"))?).await
     }
 
     async fn image(&self, image: Artifact, program: Artifact, arch: Arch, verify: bool) -> Result<Stored> {

@@ -2,8 +2,9 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -28,6 +29,11 @@ pub fn write_with(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Re
         io::Result::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A path by which this process and its children can open a file that has no name.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
 /// Adds a private file to an archive.
@@ -97,8 +103,17 @@ pub fn restore_owner(path: &Path, old: &fs::Metadata) -> io::Result<()> {
     if crate::process::is_root() { lchown(path, Some(old.uid()), Some(old.gid())) } else { Ok(()) }
 }
 
-/// A slip of the hand must not cost the user a file of another kind.
+/// Fails, before any work is done, if a command's result cannot be written to `path`. A slip of the hand must not cost
+/// the user a file of another kind.
 pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce() -> bool) -> Result<(), Failure> {
+    if path == Path::new("-") || path.metadata().is_ok_and(|found| !found.is_file()) {
+        let message = format!("`{}` is no regular file, and this is never written to standard output", path.display());
+        return Err(Failure::new(Stage::Usage, message).help("name a file"));
+    }
+    if let Err(error) = tempfile::tempfile_in(parent(path)) {
+        return Err(Failure::new(Stage::Usage, format!("cannot write {}: {error}", path.display()))
+            .help("name a file in a folder that exists and that you may write to"));
+    }
     if path.metadata().is_ok_and(|found| found.len() > 0) && !is_of_kind() {
         return Err(Failure::new(Stage::Usage, format!("{} exists, and is no {kind}", path.display()))
             .help("choose another name"));

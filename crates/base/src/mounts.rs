@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -59,6 +60,23 @@ pub fn remove_folder(folder: &Path) -> Result<()> {
     while unmount(folder, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}
     empty_folder(folder)?;
     unless_missing(fs::remove_dir(folder)).map(drop).with_context(|| format!("cannot remove {}", folder.display()))
+}
+
+/// Like [`remove_folder`], but a folder that someone has made a mount point or a link is only emptied.
+pub fn remove_unless_mounted(folder: &Path) -> Result<()> {
+    if folder.is_symlink() || is_mounted_from_elsewhere(folder)? { empty_folder(folder) } else { remove_folder(folder) }
+}
+
+/// A folder that is mounted onto itself, as the kubelet's is, does not count.
+fn is_mounted_from_elsewhere(folder: &Path) -> Result<bool> {
+    let (Some(seen), Some(parent)) = (unless_missing(folder.metadata())?, folder.parent()) else { return Ok(false) };
+    let real = folder.canonicalize()?;
+    if !list()?.iter().any(|mount| mount.point == real) {
+        return Ok(false);
+    }
+    // A directory entry has the inode that lies beneath the mount.
+    let beneath = fs::read_dir(parent)?.flatten().find(|entry| entry.path() == folder).map(|entry| entry.ino());
+    Ok(seen.dev() != parent.metadata()?.dev() || Some(seen.ino()) != beneath)
 }
 
 fn delete_entries(folder: BorrowedFd<'_>, path: &Path) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -37,8 +36,8 @@ fn nameless(content: &str) -> Result<(File, PathBuf)> {
     let mut file = tempfile::tempfile()?;
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     file.write_all(content.as_bytes())?;
-    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    Ok((file, path.into()))
+    let path = seatrial_base::files::path_of(&file);
+    Ok((file, path))
 }
 
 impl Door {

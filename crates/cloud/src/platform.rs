@@ -340,10 +340,8 @@ impl Platform for CloudPlatform {
         true
     }
 
-    async fn may_have_volumes(&self, node: &Node) -> Result<bool> {
-        let was_set_up =
-            self.ledger.is_empty() || self.ledger.contains_key(&seatrial_node::installation_id(&node.name));
-        Ok(self.provider.cloud().has_node_volumes && was_set_up)
+    fn may_have_folders(&self, _: &Node) -> bool {
+        self.provider.cloud().has_node_volumes
     }
 }
 

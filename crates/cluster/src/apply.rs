@@ -1,37 +1,30 @@
 //! `plan`, `apply` and `stage`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use seatrial_api::Api;
 use seatrial_api::drain::node_path;
+use seatrial_api::{Api, until};
 use seatrial_artifacts::Store;
-use seatrial_base::{Arch, Artifact, Failure, Stage, count};
+use seatrial_base::{Arch, Artifact, Failure, Stage};
 use seatrial_check::{Spec, spec};
 use seatrial_engine::{Action, Ledger, Plan, Resource};
-use seatrial_node::etcd::Quorum;
 use seatrial_node::{Platform, Power, api_id, service_id};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
 use crate::fixed::Fixed;
 use crate::graph::{DEED, Graph, on_each};
+use crate::guard::Guard;
 use crate::node_object::NodeObject;
+use crate::probe::Probe;
+use crate::ready::After;
 use crate::removal::Removal;
 use crate::replica::{self, Replica, Visit};
 use crate::saved::{Applied, Metadata, SshMetadata, State};
-use crate::{Context, Folder, backup, manifests, ready, volumes};
-
-/// What the user has allowed beforehand.
-#[derive(Clone, Debug, Default)]
-pub struct Approvals {
-    pub yes: bool,
-    pub delete_volumes: bool,
-    /// Apply this file though the cluster has been changed from another copy of the folder since.
-    pub supersede: bool,
-    /// Hosts, by node name or address, that are gone for good.
-    pub forget: Vec<String>,
-}
+use crate::volumes::{Scope, Volumes};
+use crate::{Approvals, Context, Folder, backup, issuers, manifests, ready, repair};
 
 /// A file that has passed its review, and all that is known of its cluster.
 pub struct Cluster {
@@ -55,22 +48,8 @@ pub struct Cluster {
     pub(crate) makes_class: bool,
     /// `--delete-volumes`.
     pub(crate) may_lose_data: bool,
-}
-
-impl Approvals {
-    /// Asks, unless `--yes` was given.
-    pub(crate) fn confirm(&self, context: &Context, question: &str) -> Result<()> {
-        match self.yes.then_some(true).or_else(|| context.prompt.confirm(question)) {
-            Some(true) => Ok(()),
-            Some(false) => Err(Failure::new(Stage::Interrupted, "nothing was changed").into()),
-            None => Err(Failure::new(
-                Stage::Usage,
-                format!("this needs approval, and there is no terminal to ask on: {question}"),
-            )
-            .help("pass --yes")
-            .into()),
-        }
-    }
+    /// The API answered the review, so the checks that need it have been made.
+    pub(crate) was_api_asked: bool,
 }
 
 impl Cluster {
@@ -81,6 +60,11 @@ impl Cluster {
     /// Whether seatrial built it, and has written a kubeconfig for it.
     pub fn is_ours(&self) -> bool {
         self.borrowed.is_none()
+    }
+
+    /// Whether seatrial built it, and its API has answered once.
+    pub(crate) fn is_established(&self) -> bool {
+        self.is_ours() && self.ledger.was_applied(&api_id())
     }
 
     pub(crate) async fn addons(&self) -> Result<Arc<Addons>> {
@@ -109,18 +93,29 @@ impl Cluster {
     pub async fn apply(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<bool> {
         self.may_lose_data = approvals.delete_volumes;
         manifests::warn_of_edits(&self.folder, &*self.context.progress);
+        self.require_api_for_upgrade()?;
         self.meet_machines().await?;
         self.forget_the_departed().await?;
         let platform = self.platform.clone();
         let ((graph, plan), ()) = tokio::try_join!(self.planned(Vec::new()), platform.prefetch())?;
         show(&plan);
-        let restarts =
-            |node: &&Node| plan.changes.iter().any(|it| it.id == service_id(&node.name, "etcd") && it.effect.is_some());
-        let restarted = self.layout.control_planes().filter(restarts).map(|node| (node.clone(), platform.shell(node)));
-        Quorum(restarted.collect()).require_margin().await?;
-        self.approve(&plan, &graph, approvals).await?;
         let has_changes = !plan.changes.is_empty();
+        let mut needs_repair = repair::is_needed(self, &plan);
+        if has_changes {
+            self.require_current_folder(approvals.supersede)?;
+        }
+        self.require_quorum(&graph, &plan).await?;
+        crate::removal::check_forgotten(&approvals.forget, &self.leaving())?;
+        if !needs_repair {
+            self.guard_removals(&graph, &plan, approvals).await?;
+        }
+        self.approve(&plan, approvals)?;
 
+        let after = match (has_changes, self.is_established()) {
+            (false, _) => After::Nothing,
+            (true, false) => After::Creation,
+            (true, true) => After::Change,
+        };
         let mut releases = std::mem::take(&mut self.waypoints);
         let mut prepared =
             Some((graph, plan)).filter(|_| releases.is_empty() && !(has_changes && platform.decides_addresses()));
@@ -130,7 +125,10 @@ impl Cluster {
                 backup::before_upgrade(self, spec.version).await?;
             }
             (self.spec, self.store) = (spec, store);
-            self.roll_out(prepared.take(), has_changes, approvals).await?;
+            self.roll_out(prepared.take(), after, std::mem::take(&mut needs_repair), approvals).await?;
+        }
+        if self.is_ours() {
+            self.tell_of_what_does_not_work(after).await?;
         }
         Ok(has_changes)
     }
@@ -139,7 +137,8 @@ impl Cluster {
     async fn roll_out(
         &mut self,
         mut prepared: Option<(Graph, Plan)>,
-        has_changes: bool,
+        after: After,
+        mut needs_repair: bool,
         approvals: &Approvals,
     ) -> Result<()> {
         loop {
@@ -150,10 +149,23 @@ impl Cluster {
             self.layout = next.unwrap_or_else(|| self.layout.clone());
             self.provision().await?;
             self.meet_machines().await?;
-            self.begin(has_changes).await?;
-            let outcome = self.converge(prepared.take(), is_last, approvals).await;
+            if self.start_machines().await? {
+                prepared = None;
+            }
+            self.require_newest_state()?;
+            self.begin(after != After::Nothing).await?;
+            let outcome = async {
+                if std::mem::take(&mut needs_repair) {
+                    self.repair_api().await?;
+                    let (graph, plan) = self.planned(Vec::new()).await?;
+                    self.guard_removals(&graph, &plan, approvals).await?;
+                    prepared = Some((graph, plan));
+                }
+                self.converge(prepared.take(), is_last, after, approvals).await
+            };
+            let outcome = outcome.await;
             if outcome.is_ok() && is_last {
-                self.state.reached = Some(self.spec.version);
+                self.record_success();
             }
             outcome.and(self.finish().await)?;
             if is_last {
@@ -162,10 +174,45 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn record_success(&mut self) {
+        self.state.issuers = issuers::used(&self.state);
+        self.state.reached = Some(self.spec.version);
+        self.state.last = Some(Applied { spec: self.spec.clone(), config: self.config.clone() });
+    }
+
+    /// The cluster itself works, so these are no reason to fail.
+    async fn tell_of_what_does_not_work(&self, after: After) -> Result<()> {
+        let (api, progress) = (self.addons().await?.api.clone(), &self.context.progress);
+        let timeout = Duration::from_secs(if after == After::Nothing { 0 } else { 5 });
+        if let Err(error) = until(timeout, || api.try_current_context()).await {
+            let endpoints = self.platform.endpoints(&self.spec.name, &self.layout);
+            progress.note(&format!(
+                "the kubeconfig's address {} does not answer ({}); until it does, give kubectl another --context",
+                endpoints[0].address,
+                error.root_cause()
+            ));
+        }
+        if after == After::Change {
+            self.tell_of_volumes(&api).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn tell_of_volumes(&self, api: &Api) -> Result<()> {
+        let nodes = self.everyone().with_leaving(&self.platform.guests()).0;
+        let volumes =
+            Volumes::find(Some(api), &*self.platform, &self.metadata.cluster_id, &nodes, Scope::Cluster).await?;
+        for line in [volumes.orphans(), volumes.losses(&nodes)].concat() {
+            self.context.progress.note(&line);
+        }
+        Ok(())
+    }
+
     async fn converge(
         &mut self,
         mut prepared: Option<(Graph, Plan)>,
         is_last: bool,
+        after: After,
         approvals: &Approvals,
     ) -> Result<()> {
         let leaving = self.leaving();
@@ -175,7 +222,7 @@ impl Cluster {
             // What the next round's machines still stand on must stay too.
             plan.changes
                 .retain(|it| is_last || !it.action.removes() || leaving.iter().any(|node| node.name == it.lane));
-            self.carry_out(&graph, &plan, approvals).await?;
+            self.carry_out(&graph, &plan, after, approvals).await?;
             (self.state.layout, prepared) = (self.layout.clone(), None);
             self.visit.newcomers.clear();
         }
@@ -184,13 +231,13 @@ impl Cluster {
             None => self.planned(Vec::new()).await?,
         };
         plan.changes.retain(|change| is_last || !change.action.removes());
-        self.carry_out(&graph, &plan, approvals).await?;
+        self.carry_out(&graph, &plan, after, approvals).await?;
         self.visit.newcomers.clear();
         Ok(())
     }
 
     /// `create infrastructure`: all that a cloud has to make, with nothing installed on it.
-    pub async fn create_infrastructure(&mut self) -> Result<usize> {
+    pub async fn create_infrastructure(&mut self, supersede: bool) -> Result<usize> {
         if !self.platform.decides_addresses() {
             let message =
                 format!("the `{}` platform has no infrastructure of its own to create", self.spec.platform.name());
@@ -201,6 +248,14 @@ impl Cluster {
             let failure =
                 Failure::new(Stage::Usage, "the file replaces machines, which only `apply` does, one at a time");
             return Err(failure.help("run `seatrial apply`, or leave that change out for now").into());
+        }
+        self.require_current_folder(supersede)?;
+        if let Err(failure) = self.visit.require_answers(&self.layout)
+            && self.is_established()
+        {
+            // This may be the very change that opens the way to them.
+            let note = "so it is not known whether another copy of this folder has changed the cluster";
+            self.context.progress.note(&format!("{}; {note}", failure.message));
         }
         self.provision().await?;
         Ok(self.layout.0.len())
@@ -232,6 +287,10 @@ impl Cluster {
         [&mut self.layout, &mut self.state.layout]
             .into_iter()
             .for_each(|it| self.platform.bind(&mut self.spec.clone(), it));
+        self.ask_control_planes().await
+    }
+
+    pub(crate) async fn ask_control_planes(&mut self) -> Result<()> {
         let control_planes: Vec<_> = self.everyone().control_planes().cloned().collect();
         self.visit.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, true).await
     }
@@ -281,6 +340,7 @@ impl Cluster {
     fn blueprint(&self, leaving: Vec<Node>) -> Blueprint {
         let (mut spec, mut layout) = (self.spec.clone(), self.layout.clone());
         self.platform.bind(&mut spec, &mut layout);
+        issuers::keep_accepted(&mut spec, &self.state);
         Blueprint { spec, layout, leaving, keys: self.state.keys.clone() }
     }
 
@@ -292,7 +352,7 @@ impl Cluster {
         let artifacts = self.store.describe_all(wanted).await?;
         self.ledger.retain(|outline| outline.id.parts().0 != DEED);
         crate::removal::assume_traces(&self.ledger, &*self.platform, &self.leaving());
-        // The enrolment makes a Node before the ledger has it.
+        // A kubelet registers its Node before the ledger has it.
         let has_begun = |node: &&Node| self.ledger.was_applied(&seatrial_node::installation_id(&node.name));
         for node in self.leaving().iter().filter(has_begun) {
             self.ledger.assume(NodeObject::outline_of(node));
@@ -306,41 +366,15 @@ impl Cluster {
         Ok((graph, plan))
     }
 
-    async fn approve(&self, plan: &Plan, graph: &Graph, approvals: &Approvals) -> Result<()> {
-        let is_behind = self.metadata.generation < self.state.generation && self.state.applied != self.spec.digest();
-        if is_behind && !plan.changes.is_empty() && !approvals.supersede {
-            let message = "the cluster was changed from another copy of this folder, and this would undo that";
-            let help = "fetch that copy's install-config.yaml and metadata.json, or pass --supersede to apply this file anyway";
-            return Err(Failure::new(Stage::Other, message).help(help).into());
-        }
-        let leaving = self.leaving();
-        crate::removal::check_forgotten(&approvals.forget, &leaving)?;
-        if !leaving.is_empty() {
-            let stored = volumes::find(&graph.api, &*self.platform, &self.state.layout.0, Some(&leaving)).await?;
-            stored.lines(&*self.platform, |_| false).iter().for_each(|line| self.context.progress.note(line));
-            stored.require_consent(&*self.platform, approvals)?;
-        }
-        if self.spec.cloud().is_some() && plan.removals().next().is_some() && graph.api.choose().await.is_ok() {
-            crate::machine_sets::require_no_objection(&graph.api, &self.spec, &leaving).await?;
-        }
-        volumes::require_consent_for_releases(&graph.addons, plan, approvals).await?;
-        let releases = plan.removals().filter(|change| change.id.parts().0 == "release").count();
-        let counts = [(leaving.len(), "node"), (releases, "release")].into_iter().filter(|(number, _)| *number > 0);
-        let counts: Vec<_> = counts.map(|(number, noun)| count(number, noun)).collect();
-        if counts.is_empty() {
-            Ok(())
-        } else {
-            approvals.confirm(&self.context, &format!("Remove {}?", counts.join(" and ")))
-        }
-    }
-
     /// Records what is about to happen: on the control planes first, so that no other copy of the folder can miss it.
     pub(crate) async fn begin(&mut self, has_changes: bool) -> Result<()> {
         let admin = self.state.keys.admin()?;
         (self.state.layout, self.state.reached) = (self.everyone(), self.reached().or(Some(self.spec.version)));
-        self.state.last = Some(Applied { spec: self.spec.clone(), config: self.config.clone() });
+        self.state.secrets = self.state.secrets_used();
+        self.state.secrets.extend(&crate::gather::secrets_of(&self.spec));
         if has_changes {
             self.state.generation += 1;
+            self.state.applying = true;
             (self.state.applied, self.state.fixed) = (self.spec.digest(), Fixed::of(&self.spec));
             replica::publish(&*self.platform, &self.visit.holders, &self.replica()).await?;
         }
@@ -354,19 +388,37 @@ impl Cluster {
         self.folder.write_kubeconfig(&kubeconfig(&self.state.keys, &admin, &endpoints))
     }
 
-    pub(crate) async fn carry_out(&self, graph: &Graph, plan: &Plan, approvals: &Approvals) -> Result<()> {
+    pub(crate) async fn carry_out(
+        &self,
+        graph: &Graph,
+        plan: &Plan,
+        after: After,
+        approvals: &Approvals,
+    ) -> Result<()> {
         let progress = &*self.context.progress;
-        seatrial_engine::apply(&graph.resources, plan, &self.ledger, progress).await?;
+        let probe =
+            self.is_ours().then(|| Arc::new(Probe::new(graph.api.clone(), &self.spec, self.context.progress.clone())));
+        let guard = Guard::new(graph, probe.clone().filter(|_| self.is_established()));
+        let outcome =
+            seatrial_engine::apply(&guard.around(&graph.resources, graph, plan), plan, &self.ledger, progress).await;
+        outcome.and(guard.finish().await)?;
         // What is new must work before what is old goes.
-        if self.is_ours() {
-            ready::wait(graph, &self.spec, progress).await?;
+        if let Some(probe) = &probe {
+            ready::wait(graph, &self.spec, probe, after).await?;
         }
+        // A volume may have come since the plan was approved.
+        let mut going = self.leaving();
+        going.retain(|node| plan.removals().any(|change| change.lane == node.name));
+        let volumes = self.volumes_on(&graph.api, &going).await?;
+        volumes.require_consent(approvals)?;
         let removal = Removal {
             platform: &*self.platform,
             cluster_id: &self.metadata.cluster_id,
             layout: &self.state.layout,
             addons: Some(&graph.addons),
             approvals,
+            volumes: &volumes,
+            foreign_agent: self.spec.artifacts.agent.as_deref(),
             progress,
         };
         seatrial_engine::remove(plan, &removal, &self.ledger, progress).await
@@ -374,6 +426,14 @@ impl Cluster {
 
     pub(crate) async fn finish(&mut self) -> Result<()> {
         self.ledger.retain(|outline| outline.id.parts().0 != DEED);
+        self.state.applying = false;
+        if self.state.uid.is_none() && self.is_established() && !self.state.restoring {
+            let api = self.addons().await?.api.clone();
+            // After a failure the API may be down, and then the next apply learns it.
+            if api.choose().await.is_ok() {
+                self.state.uid = api.cluster_uid().await.ok();
+            }
+        }
         self.save()?;
         let control_planes: Vec<_> = self.layout.control_planes().cloned().collect();
         replica::publish(&*self.platform, &control_planes, &self.replica()).await
@@ -401,7 +461,9 @@ impl Cluster {
             self.state.fixed.settle_cloud(&self.spec);
         }
         self.folder.prepare()?;
-        self.metadata.write(&self.folder)?;
+        let mut secrets = self.state.secrets_used();
+        secrets.extend(&self.spec.secrets);
+        self.metadata.write(&self.folder, &secrets)?;
         // A ledger that came from a control plane must be stored before the state that says it was.
         self.ledger.compact()?;
         self.state.write(&self.folder)

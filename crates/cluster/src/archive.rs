@@ -1,17 +1,17 @@
 //! A backup's file: a gzip-compressed tar file, perhaps inside age. `backup.json` comes first, with each member's digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use age_core::format::{FileKey, Stanza};
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use seatrial_base::digest::{self, Hashing};
-use seatrial_base::{Failure, Stage, files};
+use seatrial_base::{Failure, Stage, files, process};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::CONFIG;
@@ -27,6 +27,7 @@ const SNAPSHOT: &str = "etcd.snapshot";
 /// Of any member but the snapshot.
 const LARGEST: u64 = 1 << 30;
 const AGE: &[u8] = b"age-encryption.org/";
+const STANZA: &str = "seatrial-cluster";
 const GZIP: &[u8] = &[0x1f, 0x8b];
 
 #[derive(Serialize, Deserialize)]
@@ -63,12 +64,37 @@ pub(crate) fn recipients(keys: &[String]) -> Result<Vec<Recipient>, Failure> {
     keys.iter().map(parse).collect()
 }
 
-/// What is encrypted can only be told by its name.
-pub(crate) fn is_backup(path: &Path) -> bool {
-    let Ok(mut file) = File::open(path).map(BufReader::new) else { return false };
-    if file.fill_buf().is_ok_and(|start| start.starts_with(AGE)) {
-        return path.extension().is_some_and(|it| it == "backup");
+/// Adds a stanza with the backup's [`Backup::identity`] to age's header, where it can be read without a key. A reader
+/// passes over stanzas that it does not know.
+struct Labelled<'a> {
+    recipient: &'a dyn age::Recipient,
+    identity: String,
+}
+
+impl age::Recipient for Labelled<'_> {
+    fn wrap_file_key(&self, key: &FileKey) -> Result<(Vec<Stanza>, HashSet<String>), age::EncryptError> {
+        let (mut stanzas, labels) = self.recipient.wrap_file_key(key)?;
+        stanzas.push(Stanza { tag: STANZA.into(), args: vec![self.identity.clone()], body: Vec::new() });
+        Ok((stanzas, labels))
     }
+}
+
+fn is_encrypted(path: &Path) -> bool {
+    File::open(path).map(BufReader::new).is_ok_and(|mut file| file.fill_buf().is_ok_and(|start| start.starts_with(AGE)))
+}
+
+/// The identity in an encrypted backup's header.
+fn label(path: &Path) -> Option<String> {
+    let lines = BufReader::new(File::open(path).ok()?.take(1 << 20)).lines().map_while(Result::ok);
+    let prefix = format!("-> {STANZA} ");
+    lines.take_while(|line| !line.starts_with("---")).find_map(|line| line.strip_prefix(&prefix).map(Into::into))
+}
+
+pub(crate) fn is_backup(path: &Path) -> bool {
+    if is_encrypted(path) {
+        return label(path).is_some() || path.extension().is_some_and(|it| it == "backup");
+    }
+    let Ok(file) = File::open(path).map(BufReader::new) else { return false };
     tar::Archive::new(GzDecoder::new(file)).entries().is_ok_and(|mut members| contents(&mut members).is_ok())
 }
 
@@ -86,10 +112,45 @@ impl Backup {
 
     /// For a program that this process runs.
     pub fn snapshot_path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.snapshot.as_raw_fd()).into()
+        files::path_of(&self.snapshot)
     }
 
-    pub fn write(&self, path: &Path, recipients: &[Recipient]) -> Result<()> {
+    /// The same for all backups of one cluster's data, and for no other.
+    fn identity(&self) -> String {
+        digest::of(format!("{} {}", self.metadata.cluster_id, self.replica.state.uid.as_deref().unwrap_or_default()))
+    }
+
+    /// Fails if `path` holds a backup that is not known to be of the same cluster.
+    pub async fn require_may_replace(&self, path: &Path) -> Result<(), Failure> {
+        if !path.metadata().is_ok_and(|found| found.len() > 0) {
+            return Ok(());
+        }
+        let is_same = match is_encrypted(path) {
+            true => label(path).map(|label| label == self.identity()),
+            false => self.is_of_same_cluster(path).await.ok(),
+        };
+        let what = match is_same {
+            Some(true) => return Ok(()),
+            Some(false) => "holds a backup of another cluster",
+            None => "holds a backup that does not tell which cluster it is of",
+        };
+        let failure = Failure::new(Stage::Usage, format!("{} {what}, and is not replaced", path.display()));
+        Err(failure.help("choose another name, or move that file away"))
+    }
+
+    async fn is_of_same_cluster(&self, path: &Path) -> Result<bool> {
+        let other = Self::read(path, None)?;
+        let (None, Some(uid)) = (&other.replica.state.uid, &self.replica.state.uid) else {
+            return Ok(other.identity() == self.identity());
+        };
+        // A state of format 2 has no UID, but the snapshot holds it as text.
+        let mut grep = process::command("grep");
+        grep.env("LC_ALL", "C").args(["-qaF", "--", uid]).arg(other.snapshot_path());
+        Ok(other.metadata.cluster_id == self.metadata.cluster_id
+            && process::output(&mut grep, &[]).await?.status.success())
+    }
+
+    pub fn write(&self, file: &mut File, recipients: &[Recipient]) -> Result<()> {
         let members = [
             (METADATA, serde_json::to_vec_pretty(&self.metadata)?),
             (STATE, serde_json::to_vec(&self.replica)?),
@@ -106,22 +167,25 @@ impl Backup {
             archive.append_file(SNAPSHOT, &mut File::open(self.snapshot_path())?)?;
             archive.into_inner()?.finish().map(drop)
         };
-        files::write_with(path, 0o600, |file| {
-            if recipients.is_empty() {
-                return pack(file);
-            }
-            let encryptor =
-                age::Encryptor::with_recipients(recipients.iter().map(|it| &**it)).map_err(io::Error::other)?;
-            let mut encrypted = encryptor.wrap_output(file)?;
-            pack(&mut encrypted)?;
-            encrypted.finish().map(drop)
-        })
+        if recipients.is_empty() {
+            return Ok(pack(file)?);
+        }
+        let labelled: Vec<_> =
+            recipients.iter().map(|it| Labelled { recipient: &**it, identity: self.identity() }).collect();
+        let mut encrypted = age::Encryptor::with_recipients(labelled.iter().map(|it| it as _))?.wrap_output(file)?;
+        pack(&mut encrypted)?;
+        Ok(encrypted.finish().map(drop)?)
     }
 
     /// `identity` is a file of age's secret keys.
     pub fn read(path: &Path, identity: Option<&Path>) -> Result<Self> {
+        Self::read_from(File::open(path), path, identity)
+    }
+
+    /// `path` is what messages call the file.
+    pub fn read_from(file: io::Result<File>, path: &Path, identity: Option<&Path>) -> Result<Self> {
         let usage = |message: String| Failure::new(Stage::Usage, message);
-        let opened = File::open(path).map(BufReader::new).and_then(|mut file| Ok((file.fill_buf()?.to_vec(), file)));
+        let opened = file.map(BufReader::new).and_then(|mut file| Ok((file.fill_buf()?.to_vec(), file)));
         let (start, file) = opened.map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
         let plain: Box<dyn Read> = match identity {
             Some(identity) if start.starts_with(AGE) => {

@@ -1,8 +1,10 @@
 //! `backup`: a snapshot with all that it takes to use it, proved before it is written.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow};
+use futures::future::join_all;
 use seatrial_artifacts::Store;
 use seatrial_base::{Arch, Artifact, Failure, Stage, Version, digest, files, process};
 use seatrial_check::Spec;
@@ -11,10 +13,14 @@ use seatrial_render::{Node, etcd_membership, keys};
 use seatrial_trial::Proof;
 
 use crate::archive::{self, Backup};
+use crate::folder::LEDGER_HELP;
 use crate::replica::Replica;
 use crate::review::new_store;
 use crate::saved::{Applied, Metadata};
-use crate::{Cluster, Context, Folder, Installed};
+use crate::{Cluster, Context, Folder, Installed, backup_store};
+
+pub(crate) const UPGRADE_HELP: &str =
+    "an upgrade starts from a cluster that works: set `kubernetes.version` back, apply, and then raise it again";
 
 /// More than etcd can write. A restored revision follows the clock at this rate, so that it is past every one that a
 /// client has seen, after an earlier restore too. A client whose revision is ahead would miss changes.
@@ -51,40 +57,73 @@ impl Installed {
         let recipients = archive::recipients(recipients)?;
         files::require_replaceable(path, "backup", || archive::is_backup(path))?;
         self.catch_up(false).await?;
+        if let Some(damage) = &self.ledger_damage {
+            return Err(Failure::new(Stage::Other, damage).help(LEDGER_HELP).into());
+        }
         let state =
             self.state.clone().context("the cluster's keys are lost, and no control plane has a copy to give")?;
         let Self { folder, metadata, platform, context, ledger, current, .. } = &*self;
         let replica = Replica { state, ledger: ledger.entries() };
-        take(
-            Source { folder, metadata, replica, platform: &**platform, context, current: current.clone() },
-            path,
-            &recipients,
-        )
-        .await
+        let source = Source { folder, metadata, replica, platform: &**platform, context, current: current.clone() };
+        let (backup, proof) = take(source).await?;
+        backup.require_may_replace(path).await?;
+        folder.ignore_backup(path)?;
+        files::write_with(path, 0o600, |file| backup.write(file, &recipients).map_err(std::io::Error::other))?;
+        Ok(proof)
     }
 }
 
 pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()> {
-    let Cluster { folder, metadata, platform, context, spec, config, .. } = cluster;
-    let path = folder.0.join(format!("before-{to}.backup"));
+    let Cluster { folder, metadata, platform, context, spec, config, visit, .. } = cluster;
+    let name = format!("before-{to}.backup");
     let current = Some(Applied { spec: spec.clone(), config: config.clone() });
-    folder.prepare()?;
-    let outcome = take(
-        Source { folder, metadata, replica: cluster.replica(), platform: &**platform, context, current },
-        &path,
-        &[],
-    )
-    .await;
-    let help =
-        "an upgrade starts from a cluster that works: set `kubernetes.version` back, apply, and then raise it again";
-    outcome.context("cannot take the backup").map_err(|error| Failure::from_error(&error, Stage::Other).help(help))?;
-    context.progress.note(&format!("the cluster as it is before {to} is in {}", path.display()));
+    let outcome = async {
+        let source = Source { folder, metadata, replica: cluster.replica(), platform: &**platform, context, current };
+        backup_store::put(&**platform, &visit.holders, &name, &take(source).await?.0).await
+    };
+    let outcome = outcome.await.context("cannot take the backup");
+    outcome.map_err(|error| Failure::from_error(&error, Stage::Other).help(UPGRADE_HELP))?;
+    context
+        .progress
+        .note(&format!("the control planes keep the cluster as it is now: `seatrial restore {name}` leads back"));
     Ok(())
 }
 
-async fn take(mut source: Source<'_>, path: &Path, recipients: &[archive::Recipient]) -> Result<Proof> {
+/// From the member that is furthest. One without a quorum may be behind, so it serves only when there is no other.
+async fn snapshot(source: &Source<'_>) -> Result<File> {
+    let nodes: Vec<_> = source.replica.state.layout.control_planes().collect();
+    let states = join_all(nodes.iter().map(async |node| etcd::status(&source.platform.shell(node)).await)).await;
+    let mut outcome = Err(anyhow!("the cluster has no control plane"));
+    let mut members = Vec::new();
+    for (node, status) in nodes.into_iter().zip(states) {
+        match status {
+            Ok(status) => members.push((node, status)),
+            Err(error) => outcome = Err(error.context(node.name.clone())),
+        }
+    }
+    let has_quorum = members.iter().any(|(_, status)| status.has_quorum);
+    members.retain(|(_, status)| status.has_quorum == has_quorum);
+    members.sort_by_key(|(_, status)| std::cmp::Reverse(status.revision));
+    for (node, _) in members {
+        let file = tempfile::tempfile()?;
+        let saved = etcd::snapshot(&source.platform.shell(node), file.try_clone()?).await;
+        outcome = saved.map(|()| file).context(node.name.clone());
+        if outcome.is_ok() && !has_quorum {
+            let note = format!("etcd has no quorum, so the snapshot of {} may lack the last writes", node.name);
+            source.context.progress.note(&note);
+        }
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    Ok(outcome.map_err(|error| {
+        Failure::from_error(&error, Stage::NotStable).help("`seatrial status` shows etcd's members")
+    })?)
+}
+
+async fn take(mut source: Source<'_>) -> Result<(Backup, Proof)> {
     let (state, progress) = (&mut source.replica.state, &*source.context.progress);
-    // A folder of format 1 does not say what was applied, but for the release.
+    // Until an apply has succeeded, only the release is on record.
     let version = state.fixed.version().context("the cluster has not been created")?;
     let stand_in = source.current.clone().map(|it| Applied { spec: Spec { version, ..it.spec }, ..it });
     state.last = state.last.take().or(stand_in);
@@ -93,23 +132,12 @@ async fn take(mut source: Source<'_>, path: &Path, recipients: &[archive::Recipi
     source.current.iter().for_each(|current| spec.artifacts = current.spec.artifacts.clone());
 
     let task = progress.begin("backup", "snapshot of etcd", None);
-    let mut outcome = Err(anyhow!("the cluster has no control plane"));
-    for node in state.layout.control_planes() {
-        let file = tempfile::tempfile()?;
-        outcome = etcd::snapshot(&source.platform.shell(node), file.try_clone()?)
-            .await
-            .map(|()| file)
-            .context(node.name.clone());
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    let snapshot = outcome.map_err(|error| Failure::from_error(&error, Stage::NotStable))?;
+    let snapshot = snapshot(&source).await?;
     task.finish();
 
     let lock = files::read(&source.folder.lock_file())?.context("seatrial.lock is missing; restore it from git")?;
     let store = new_store(&spec, seatrial_artifacts::Lock::read(&source.folder.lock_file())?, source.context)?;
-    let backup =
+    let mut backup =
         Backup { taken: keys::now(), metadata: source.metadata.clone(), replica: source.replica, lock, snapshot };
     let task = progress.begin("backup", "a throw-away etcd and API server read it", None);
     let restore = async |node: &Node, folder: &Path| {
@@ -119,8 +147,11 @@ async fn take(mut source: Source<'_>, path: &Path, recipients: &[archive::Recipi
         .await
         .context("the snapshot is of no use")?;
     task.finish();
-    backup.write(path, recipients)?;
-    Ok(proof)
+    if let Some(uid) = &proof.cluster_uid {
+        backup.replica.state.require_uid(uid)?;
+        backup.replica.state.uid = Some(uid.clone());
+    }
+    Ok((backup, proof))
 }
 
 /// Makes, in `folder`, the data with which `node` starts as one of `members`.

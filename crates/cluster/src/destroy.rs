@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use seatrial_base::{Failure, Stage};
 use seatrial_engine::{Action, Change, Id, Ownership, Plan};
+use seatrial_node::{Power, api_id};
+use seatrial_render::Node;
 
 use crate::addons::Addons;
 use crate::removal::{Removal, assume_traces, check_forgotten};
 use crate::replica::Visit;
-use crate::volumes::{self, Volumes};
+use crate::volumes::{Scope, Volumes};
 use crate::{Approvals, Installed};
 
 /// A destroy that is planned and has changed nothing yet.
@@ -22,11 +25,74 @@ pub struct Destruction {
     _visit: Visit,
 }
 
+/// A copy of the folder with a new name in its file still holds the first cluster's id.
+fn require_same_name(installed: &Installed) -> Result<(), Failure> {
+    let recorded = installed.name();
+    match &installed.name_in_file {
+        Some(name) if name != recorded => {
+            let message = format!(
+                "nothing was changed: install-config.yaml names `{name}`, but this folder's cluster is `{recorded}`"
+            );
+            let help = format!(
+                "to destroy `{recorded}`, set `metadata.name` back; to start `{name}` from this file, put it into an empty folder"
+            );
+            Err(Failure::new(Stage::Configuration, message).help(help))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn find_volumes(installed: &Installed, visit: &Visit) -> Result<Volumes> {
+    let Installed { metadata, state, platform, ledger, layout, .. } = installed;
+    // A cluster whose API has never answered has no volumes. A ledger that is lost, or behind, does not tell.
+    let generation = state.as_ref().map_or(0, |state| state.generation);
+    let has_served = ledger.entries().contains_key(&api_id());
+    let is_ledger_current = state.is_some() && generation >= metadata.generation && !ledger.entries().is_empty();
+    let was_never_up = !has_served && (is_ledger_current || metadata.generation == 0);
+    if !installed.is_ours() || was_never_up && visit.holders.is_empty() {
+        return Ok(Volumes::default());
+    }
+    let api = match state {
+        Some(state) => Some(state.api(&**platform, installed.name(), layout).await?),
+        None => installed.api().await.ok(),
+    };
+    let nodes = installed.machines().0;
+    let find = async |api| Volumes::find(api, &**platform, &metadata.cluster_id, &nodes, Scope::Cluster).await;
+    let through_api = async {
+        let api = api.as_deref().context("there is no kubeconfig")?;
+        api.choose().await?;
+        anyhow::Ok((api.cluster_uid().await?, find(Some(api)).await?))
+    };
+    // However the API fails, `--delete-volumes` must still be able to answer for it.
+    let (has_lost_data, mut volumes) = match through_api.await {
+        Ok((uid, volumes)) => (state.as_ref().is_some_and(|state| state.require_uid(&uid).is_err()), volumes),
+        Err(_) if was_never_up => return Ok(Volumes::default()),
+        Err(_) => {
+            let is_empty = |node: &Node| visit.newcomers.contains(&node.name);
+            (has_served && layout.control_planes().all(is_empty), find(None).await?)
+        }
+    };
+    let exists = |node: &Node| !platform.shell(node).0.power().is_ok_and(|power| power == Power::Absent);
+    if has_lost_data && nodes.iter().any(exists) {
+        volumes.add_unknown("etcd has lost the cluster's data".into());
+    }
+    Ok(volumes)
+}
+
 impl Destruction {
     pub async fn plan(mut installed: Installed, lock: bool, approvals: &Approvals) -> Result<Self> {
+        require_same_name(&installed)?;
         let platform = installed.platform.clone();
         platform.require_access(false)?;
         let visit = installed.catch_up(lock).await?;
+        let progress = &installed.context.progress;
+        if let Some(damage) = &installed.ledger_damage {
+            progress.note(&format!("{damage}; only what can be found without it is removed"));
+        }
+        for (node, failure) in visit.unreachable.iter().filter(|_| installed.metadata.generation > 0) {
+            progress.note(&format!("{node} is not locked against other commands: {}", failure.message));
+        }
+        let volumes = find_volumes(&installed, &visit).await?;
         let ledger = &installed.ledger;
         platform.traces(&installed.layout.0).into_iter().for_each(|outline| ledger.assume(outline));
         assume_traces(ledger, &*platform, &installed.layout.0);
@@ -40,13 +106,6 @@ impl Destruction {
             addons = Some(found);
         }
 
-        let volumes = match installed.state.as_ref().filter(|_| !visit.holders.is_empty()) {
-            Some(state) => {
-                let api = state.api(&*platform, installed.name(), &installed.layout).await?;
-                volumes::find(&api, &*platform, &installed.layout.0, None).await?
-            }
-            None => volumes::unasked(&*platform, &installed.layout.0).await?,
-        };
         Ok(Self { plan: seatrial_engine::plan(&[], &ledger.entries()), installed, volumes, addons, _visit: visit })
     }
 
@@ -76,20 +135,20 @@ impl Destruction {
     pub fn will_keep(&self) -> Vec<String> {
         let cluster = self.addons.iter().map(|_| "the cluster itself, and all in it that seatrial did not make".into());
         let borrowed = cluster.chain(self.lines(Action::Release, ", which is yours"));
-        borrowed.chain(["install-config.yaml, seatrial.lock, backups and the download cache".into()]).collect()
+        borrowed
+            .chain(["install-config.yaml, seatrial.lock, the download cache, and the backups on this computer".into()])
+            .collect()
     }
 
-    pub fn volumes(&self) -> Vec<String> {
+    pub fn volumes(&self, approvals: &Approvals) -> Vec<String> {
         let deleted = || self.plan.changes.iter().filter(|change| change.action == Action::Delete);
-        self.volumes
-            .lines(&*self.installed.platform, |name| deleted().any(|it| it.title.ends_with(&format!(" {name}"))))
+        self.volumes.lines(approvals, |name| deleted().any(|it| it.title.ends_with(&format!(" {name}"))))
     }
 
     /// `usual` ends a line that has no reason of its own.
     fn lines(&self, action: Action, usual: &str) -> Vec<String> {
         let entries = self.installed.ledger.entries();
-        let is_listed =
-            |it: &&Change| it.action == action && (self.addons.is_none() || it.id != seatrial_node::api_id());
+        let is_listed = |it: &&Change| it.action == action && (self.addons.is_none() || it.id != api_id());
         let line = |change: &Change| match (
             change.id.parts().0,
             entries.get(&change.id).and_then(|it| it.outline.reason.as_ref()),
@@ -106,10 +165,10 @@ impl Destruction {
         check_forgotten(&approvals.forget, &layout.0)?;
         let is_resumed = state.as_ref().is_some_and(|state| state.destroying);
         if !is_resumed {
-            self.volumes.require_consent(&**platform, approvals)?;
+            self.volumes.require_consent(approvals)?;
         }
         if let Some(addons) = &self.addons {
-            volumes::require_consent_for_releases(addons, &self.plan, approvals).await?;
+            addons.forbid_planned_losses(&self.plan, approvals).await?;
         }
         let verb = if self.addons.is_some() { "Remove seatrial's add-ons from" } else { "Destroy" };
         approvals.confirm(context, &format!("{verb} the cluster {}?", metadata.cluster_name))?;
@@ -120,8 +179,17 @@ impl Destruction {
         }
         let progress = &*context.progress;
         let addons = self.addons.as_deref();
-        let removal =
-            Removal { platform: &**platform, cluster_id: &metadata.cluster_id, layout, addons, approvals, progress };
+        let applied = self.installed.current.as_ref().or(state.as_ref().and_then(|state| state.last.as_ref()));
+        let removal = Removal {
+            platform: &**platform,
+            cluster_id: &metadata.cluster_id,
+            layout,
+            addons,
+            approvals,
+            volumes: &self.volumes,
+            foreign_agent: applied.and_then(|it| it.spec.artifacts.agent.as_deref()).filter(|path| path.exists()),
+            progress,
+        };
         let mut handled = HashSet::new();
         loop {
             // The marks by which something was found may be gone before it is. What stays is judged anew each time.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use seatrial_base::{Failure, Stage, Version};
 use seatrial_check::spec::KubeconfigContext;
@@ -36,8 +36,7 @@ impl Contact {
         api.choose().await.map_err(|error| {
             Failure::from_error(&error, Stage::Infrastructure).help("check that kubectl reaches it with this context")
         })?;
-        let system = api.get("/api/v1/namespaces/kube-system").await?.context("the cluster has no kube-system")?;
-        let uid = system["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+        let uid = api.cluster_uid().await?;
         if known.is_some_and(|known| known != uid) {
             let failure = Failure::new(
                 Stage::Configuration,

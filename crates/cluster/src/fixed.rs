@@ -106,8 +106,9 @@ fn of_cloud(spec: &Spec) -> Vec<(String, String)> {
 pub(crate) fn cannot_change(path: &Path, was: &str) -> Finding {
     let message = format!("`{}` cannot change: the cluster was made with {was}", path.last_key());
     let section = path.prefix(if path.starts_with(&Path::of("networking")) { 1 } else { path.0.len() });
-    Finding::error(Code::CannotChange, path, message, "change it back, or destroy the cluster and create it again")
-        .given(&section)
+    let help =
+        "change it back; for a second cluster with this value, put only install-config.yaml into an empty folder";
+    Finding::error(Code::CannotChange, path, message, help).given(&section)
 }
 
 /// Changes of the layout that no sequence of steps can make. `is_established` says whether etcd has had a quorum.

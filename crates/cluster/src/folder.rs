@@ -6,9 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use seatrial_base::{Failure, Stage, files};
+use seatrial_engine::Ledger;
+
+use crate::saved::{PRIVATE_METADATA, STATE};
 
 pub(crate) const CONFIG: &str = "install-config.yaml";
-const STATE_FILES: [&str; 3] = ["journal.jsonl", "ledger.json", crate::saved::STATE];
+pub(crate) const LEDGER_HELP: &str =
+    "start a control plane, which has a copy; or put back state/ledger.json from a copy of this folder";
+const STATE_FILES: [&str; 3] = ["journal.jsonl", "ledger.json", STATE];
 const IGNORED: [&str; 7] = ["/auth/", "/state/", "/manifests/", "*.backup", "*.bundle", "*.log", "gather-*.tar.gz"];
 
 #[derive(Clone, Debug)]
@@ -42,6 +47,14 @@ impl Folder {
         self.0.join("state")
     }
 
+    /// A ledger that cannot be read gives an empty one, and the reason.
+    pub(crate) fn open_ledger(&self) -> (Ledger, Option<String>) {
+        match Ledger::open(&self.state()) {
+            Ok(ledger) => (ledger, None),
+            Err(error) => (Ledger::new(&self.state()), Some(format!("{error:#}"))),
+        }
+    }
+
     /// For files that are of no use once the command has ended.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.state().join("scratch")
@@ -73,17 +86,38 @@ impl Folder {
 
     /// Makes the private folders, after seeing to it that git leaves them out.
     pub(crate) fn prepare(&self) -> Result<()> {
+        self.ignore(&IGNORED)?;
+        ["state", "auth"].iter().try_for_each(|name| files::make_folder(&self.0.join(name), 0o700))
+    }
+
+    /// Keeps a backup out of git, if it goes into this folder under a name that no pattern covers.
+    pub(crate) fn ignore_backup(&self, path: &Path) -> Result<()> {
+        let parent = std::path::absolute(path)?.parent().map(Path::canonicalize).transpose()?.unwrap_or_default();
+        let name = path.file_name().unwrap_or_default();
+        let Ok(inside) = parent.strip_prefix(self.0.canonicalize()?) else { return Ok(()) };
+        if path.extension().is_some_and(|it| it == "backup") {
+            return self.ignore(&IGNORED);
+        }
+        let mut pattern = String::from("/");
+        for c in inside.join(name).to_string_lossy().chars() {
+            pattern.extend("\\*?[ ".contains(c).then_some('\\'));
+            pattern.push(if c == '\n' { '?' } else { c });
+        }
+        self.ignore(&[&pattern])
+    }
+
+    fn ignore(&self, patterns: &[&str]) -> Result<()> {
         let path = self.0.join(".gitignore");
         let mut text = files::read(&path)?.unwrap_or_default();
         let has =
             |pattern: &&str| text.split(|&byte| byte == b'\n').any(|line| line.trim_ascii() == pattern.as_bytes());
         let missing: String =
-            IGNORED.iter().filter(|pattern| !has(pattern)).map(|pattern| format!("{pattern}\n")).collect();
+            patterns.iter().filter(|pattern| !has(pattern)).map(|pattern| format!("{pattern}\n")).collect();
         if !missing.is_empty() {
             text.extend(text.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
             files::write(&path, [&text, missing.as_bytes()].concat(), 0o644)?;
         }
-        ["state", "auth"].iter().try_for_each(|name| files::make_folder(&self.0.join(name), 0o700))
+        Ok(())
     }
 
     pub(crate) fn write_kubeconfig(&self, text: &str) -> Result<()> {
@@ -106,6 +140,7 @@ impl Folder {
         let state = STATE_FILES.map(|name| self.state().join(name));
         seatrial_base::mounts::remove_folder(&self.scratch())?;
         [self.kubeconfig()].iter().chain(&state).chain([&self.metadata()]).try_for_each(|path| files::remove(path))?;
+        files::remove(&self.state().join(PRIVATE_METADATA))?;
         ["state", "auth"].iter().for_each(|name| drop(std::fs::remove_dir(self.0.join(name))));
         Ok(())
     }

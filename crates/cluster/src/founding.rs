@@ -5,18 +5,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use http::Method;
 use seatrial_api::{Api, LONG, Payload, until};
 use seatrial_base::Stage;
 use seatrial_engine::{Found, Id, Outline, Resource};
 use seatrial_node::{Staging, api_id, installation_id, service_id};
 use seatrial_render::{Blueprint, Node};
-use serde_json::Value;
 
 use crate::Cluster;
 use crate::graph::{DEED, MANAGERS, URGENT};
-use crate::node_object::NodeObject;
 use crate::objects::LANE;
 
 pub(crate) struct Founding {
@@ -27,45 +24,43 @@ pub(crate) struct Founding {
 
 impl Founding {
     /// `None` once an API server has been ready.
-    pub fn plan(cluster: &Cluster, api: &Arc<Api>, Blueprint { spec, layout, .. }: &Blueprint) -> Option<Self> {
+    pub fn plan(cluster: &Cluster, api: &Arc<Api>, Blueprint { layout, .. }: &Blueprint) -> Option<Self> {
         let has_served = |node: &Node| cluster.ledger.was_applied(&service_id(&node.name, "kube-apiserver"));
         let is_new = !cluster.ledger.was_applied(&api_id()) && !layout.control_planes().any(has_served);
         let founder = layout.control_planes().next().filter(|_| is_new)?.name.clone();
-        let nodes = layout.0.iter().map(|node| NodeObject::body(spec, node)).collect();
-        let mut steps = vec![Arc::new(Enrolment { api: api.clone(), founder: founder.clone(), nodes }) as _];
+        let mut steps = vec![Arc::new(FirstAnswer { api: api.clone(), founder: founder.clone() }) as _];
         if layout.control_planes().count() > 1 {
             steps.push(Arc::new(HeadStart { api: api.clone(), founder: founder.clone() }) as _);
         }
         Some(Self { founder, steps })
     }
 
-    /// What a service waits for in place of the API and its Node.
+    /// What a service waits for in place of the API.
     pub fn gate(&self, node: &str, service: &str) -> Option<Id> {
         match service {
-            "kubelet" => Some(Enrolment::id()),
+            "kubelet" => Some(FirstAnswer::id()),
             _ => (MANAGERS.contains(&service) && node != self.founder).then(HeadStart::id),
         }
     }
 }
 
-/// A new API server serves for over a second before it has made its RBAC roles. Neither seatrial nor a kubelet needs one.
-struct Enrolment {
+/// A new API server serves for over a second before it has made its RBAC roles. A kubelet needs none.
+struct FirstAnswer {
     api: Arc<Api>,
     founder: String,
-    nodes: Vec<Value>,
 }
 
-impl Enrolment {
+impl FirstAnswer {
     fn id() -> Id {
-        Id::new(DEED, "enrolment")
+        Id::new(DEED, "first-answer")
     }
 }
 
 #[async_trait]
-impl Resource for Enrolment {
+impl Resource for FirstAnswer {
     /// It runs beside the first API server's start, and so ends with that server's log if that fails.
     fn outline(&self) -> Outline {
-        Outline::new(Self::id(), LANE, "first Nodes", Stage::Bootstrap)
+        Outline::new(Self::id(), LANE, "first answer of the API", Stage::Bootstrap)
             .within(installation_id(&self.founder))
             .needs(URGENT.map(|service| Staging::id(&self.founder, service)))
             .needs(["seatrial-agent", "etcd"].map(|service| service_id(&self.founder, service)))
@@ -77,8 +72,7 @@ impl Resource for Enrolment {
 
     async fn apply(&self) -> Result<()> {
         // Longer than the server is given, as its failure says more. A kubelet's lease goes into this namespace.
-        until(2 * LONG, || self.api.choose_by("/api/v1/namespaces/kube-node-lease")).await?;
-        try_join_all(self.nodes.iter().map(|node| self.api.apply(node))).await.map(drop)
+        until(2 * LONG, || self.api.choose_by("/api/v1/namespaces/kube-node-lease")).await.map(drop)
     }
 }
 

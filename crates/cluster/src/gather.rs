@@ -27,8 +27,9 @@ const LISTS: [(&str, &str, &[&str]); 6] = [
     ("machines", "/apis/machine.openshift.io/v1beta1/machines", &["status"]),
 ];
 
-fn add_secrets_of(spec: &Spec, secrets: &mut Secrets) {
-    secrets.extend(&spec.secrets);
+/// All of a configuration that a log must not quote.
+pub(crate) fn secrets_of(spec: &Spec) -> Secrets {
+    let mut secrets = spec.secrets.clone();
     let settings = spec.components.values().chain(spec.pools.iter().map(|pool| &pool.kubelet));
     let private =
         settings.flat_map(|it| &it.files).filter(|file| file.secret).map(|file| String::from_utf8_lossy(&file.content));
@@ -37,6 +38,7 @@ fn add_secrets_of(spec: &Spec, secrets: &mut Secrets) {
     for (_, login) in spec.pull_secret.as_deref().map(logins).unwrap_or_default() {
         secrets.add(login.split_once(':').unwrap_or_default().1);
     }
+    secrets
 }
 
 impl Installed {
@@ -48,8 +50,8 @@ impl Installed {
         let mut gaps = Vec::from_iter(self.catch_up(false).await.err().map(|error| format!("{error:#}")));
         let mut secrets = self.context.secrets.all();
         self.state.iter().flat_map(|state| state.keys.secrets()).for_each(|key| secrets.add_pieces(key));
-        let specs = self.state.iter().flat_map(|state| &state.last).chain(&self.current);
-        specs.for_each(|applied| add_secrets_of(&applied.spec, &mut secrets));
+        self.state.iter().for_each(|state| secrets.extend(&state.secrets_used()));
+        self.current.iter().for_each(|current| secrets.extend(&secrets_of(&current.spec)));
 
         let mut parts = vec![("seatrial-version".to_owned(), env!("CARGO_PKG_VERSION").to_owned())];
         for file in [self.folder.metadata(), self.folder.lock_file()] {

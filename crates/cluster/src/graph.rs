@@ -1,5 +1,6 @@
 //! Every resource of a cluster, and what waits for what.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -7,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
 use seatrial_engine::{Id, Outline, Resource};
-use seatrial_node::etcd::{Admission, Quorum, Seat, Vote};
+use seatrial_node::etcd::{Admission, Alarms, Quorum, Seat, Vote};
 use seatrial_node::{Artifacts, Installation, Machine, ServiceResource, Staging, api_id, service_id};
 use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
@@ -17,6 +18,7 @@ use crate::founding::Founding;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
+use crate::saved::RESTORE_HELP;
 use crate::upgrade::Rollout;
 use seatrial_api::Api;
 
@@ -29,13 +31,20 @@ pub(crate) const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"
 /// These elect a leader among the control planes.
 pub(crate) const MANAGERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
-const PARALLEL_MACHINES: usize = 32;
+pub(crate) const PARALLEL_MACHINES: usize = 32;
 
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
     pub machines: Vec<Arc<Machine>>,
+    pub services: HashMap<Id, Arc<ServiceResource>>,
+    /// Every control plane, with those that join and leave.
+    pub quorum: Quorum,
     pub api: Arc<Api>,
     pub addons: Arc<Addons>,
+}
+
+pub(crate) fn alarms_id() -> Id {
+    Id::new(DEED, "etcd-alarms")
 }
 
 impl Graph {
@@ -57,17 +66,22 @@ impl Graph {
                 context.progress.clone(),
             ))
         };
-        let mut graph = Self { resources, machines: layout.0.iter().map(machine).collect(), api, addons };
+        let machines = layout.0.iter().map(machine).collect();
+        let quorum = Quorum(everyone.control_planes().map(|node| (node.clone(), platform.shell(node))).collect());
+        let mut graph = Self { resources, machines, services: HashMap::new(), quorum, api, addons };
         if !spec.platform.has_nodes() {
             graph.add(ApiGate { api: graph.api.clone(), servers: Vec::new(), is_established: true, is_borrowed: true });
             return graph.with_addons(cluster, spec).await;
         }
-        let joiners = graph.add_control_plane(cluster, &everyone.control_planes().cloned().collect::<Vec<_>>())?;
+        let joiners = graph.add_control_plane(cluster)?;
         let rollout = Rollout::plan(cluster, &graph.api).await?;
         let founding = Founding::plan(cluster, &graph.api, &blueprint);
         for machine in graph.machines.clone() {
             graph.add_node(cluster, &machine, &rollout, founding.as_ref(), joiners.contains(&machine.node.name));
-            graph.add(NodeObject::new(graph.api.clone(), spec, &machine.node));
+            let name = &machine.node.name;
+            let kubelet = (!rollout.drains_for(name, "kubelet")).then(|| service_id(name, "kubelet"));
+            let last = cluster.state.last.as_ref().map(|last| &last.spec);
+            graph.add(NodeObject::new(graph.api.clone(), machine.clone(), spec, last, kubelet));
         }
         graph.resources.extend(rollout.steps.into_iter().chain(founding.into_iter().flat_map(|it| it.steps)));
         let objects = [objects(spec), platform.objects(), seatrial_machines::recipes(&blueprint, &artifacts)?].concat();
@@ -104,16 +118,22 @@ impl Graph {
     }
 
     /// Adds etcd's membership and the API. Returns the control planes that join a cluster which exists.
-    fn add_control_plane(&mut self, cluster: &Cluster, all: &[Node]) -> Result<Vec<String>> {
-        let is_established = cluster.ledger.was_applied(&api_id());
+    fn add_control_plane(&mut self, cluster: &Cluster) -> Result<Vec<String>> {
+        let is_established = cluster.is_established();
         let joins = |node: &Node| is_established && cluster.visit.newcomers.contains(&node.name);
-        let with_shell = |node: &Node| (node.clone(), cluster.platform.shell(node));
-        let quorum = Quorum(all.iter().filter(|node| !joins(node)).map(with_shell).collect());
+        let quorum = Quorum(self.quorum.0.iter().filter(|(node, _)| !joins(node)).cloned().collect());
         if quorum.0.is_empty() {
             let failure = Failure::new(Stage::Infrastructure, "no control plane has the cluster's data any more");
-            return Err(failure
-                .help("run `seatrial restore` with a backup; without one, destroy the cluster and create it again")
-                .into());
+            let help = format!("{RESTORE_HELP}. While an etcd still runs, `seatrial backup` can save what it holds");
+            return Err(failure.help(help).into());
+        }
+        let has_lost_its_vote = |node: &&Node| joins(node) && cluster.ledger.was_applied(&Vote::id(&node.name));
+        let lost: Vec<_> = self.quorum.0.iter().map(|(node, _)| node).filter(has_lost_its_vote).collect();
+        if lost.len() >= quorum.0.len() {
+            let names: Vec<_> = lost.iter().map(|node| node.name.as_str()).collect();
+            let message = format!("etcd has lost its data on {}, and with that its quorum", names.join(" and "));
+            let help = "`seatrial backup` saves what the remaining members hold; then run `seatrial restore` with that";
+            return Err(Failure::new(Stage::Infrastructure, message).help(help).into());
         }
         let staying: Vec<_> = cluster.layout.control_planes().cloned().collect();
         let leaving: Vec<_> = quorum.0.iter().filter(|(node, _)| !staying.contains(node)).cloned().collect();
@@ -121,6 +141,7 @@ impl Graph {
         let mut joiners: Vec<String> = Vec::new();
         for node in &staying {
             let admission = match joins(node) {
+                false if is_established => Admission::Existing(staying.clone()),
                 false => Admission::Founding(staying.clone()),
                 true => Admission::Joining {
                     quorum: quorum.clone(),
@@ -129,11 +150,16 @@ impl Graph {
                 },
             };
             joiners.extend(joins(node).then(|| node.name.clone()));
-            self.add(Seat { node: node.clone(), shell: cluster.platform.shell(node), admission });
-            self.add(Vote { node: node.clone(), quorum: joins(node).then(|| quorum.clone()) });
+            let shell = cluster.platform.shell(node);
+            self.add(Seat { node: node.clone(), shell: shell.clone(), admission });
+            self.add(Vote { node: node.clone(), shell, quorum: joins(node).then(|| quorum.clone()) });
         }
-        let servers = staying.iter().filter(|node| !joins(node)).map(|node| service_id(&node.name, "kube-apiserver"));
-        self.add(ApiGate { api: self.api.clone(), servers: servers.collect(), is_established, is_borrowed: false });
+        let members = Quorum(quorum.0.into_iter().filter(|(node, _)| staying.contains(node)).collect());
+        let servers: Vec<_> = members.0.iter().map(|(node, _)| service_id(&node.name, "kube-apiserver")).collect();
+        if is_established && !members.0.is_empty() {
+            self.add(Alarms { id: alarms_id(), quorum: members });
+        }
+        self.add(ApiGate { api: self.api.clone(), servers, is_established, is_borrowed: false });
         Ok(joiners)
     }
 
@@ -151,7 +177,7 @@ impl Graph {
             let mut needs = match founding.and_then(|it| it.gate(name, service.name)) {
                 Some(gate) => vec![gate],
                 None => {
-                    let node = matches!(service.name, "kubelet" | "kube-proxy").then(|| NodeObject::id(name));
+                    let node = (service.name == "kube-proxy").then(|| NodeObject::id(name));
                     service.needs_api.then(api_id).into_iter().chain(node).collect()
                 }
             };
@@ -160,6 +186,8 @@ impl Graph {
                 "etcd" => Some(Seat::id(name)),
                 // A learner serves no client.
                 "kube-apiserver" if joins => Some(Vote::id(name)),
+                // It cannot start while etcd refuses writes.
+                "kube-apiserver" if cluster.is_established() => Some(alarms_id()),
                 _ => None,
             });
             if !service.artifacts.is_empty() {
@@ -171,19 +199,17 @@ impl Graph {
                 };
                 self.add(Staging { machine: machine.clone(), store: cluster.store.clone(), service: index, after });
             }
-            self.add(ServiceResource {
-                machine: machine.clone(),
-                service: index,
-                needs,
-                is_drained: rollout.drains_for(name, service.name),
-            });
+            let is_drained = rollout.drains_for(name, service.name);
+            let resource = Arc::new(ServiceResource { machine: machine.clone(), service: index, needs, is_drained });
+            self.services.insert(service_id(name, service.name), resource.clone());
+            self.resources.push(resource);
         }
     }
 
     /// Some of the resources, and all that they need.
     pub fn with_needs(&self, is_chosen: impl Fn(&Outline) -> bool) -> Vec<Arc<dyn Resource>> {
         let outlines: Vec<_> = self.resources.iter().map(|resource| resource.outline()).collect();
-        let by_id: std::collections::HashMap<&Id, _> = outlines.iter().map(|outline| (&outline.id, outline)).collect();
+        let by_id: HashMap<&Id, _> = outlines.iter().map(|outline| (&outline.id, outline)).collect();
         let mut open: Vec<_> = outlines.iter().filter(|it| is_chosen(it)).map(|it| &it.id).collect();
         let mut needed = std::collections::HashSet::new();
         while let Some(id) = open.pop() {

@@ -5,14 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_api::Api;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
 use seatrial_base::{Arch, Artifact, Failure, Stage, one_of};
 use seatrial_check::cloud::Vendor;
-use seatrial_check::spec;
+use seatrial_check::{Spec, spec};
 use seatrial_engine::Ledger;
-use seatrial_node::Platform;
+use seatrial_node::{Platform, Presence};
 use seatrial_render::keys::{expiry, is_due};
 use seatrial_render::{Layout, kubeconfig, paths};
 use tokio::process::Command;
@@ -20,7 +21,7 @@ use tokio::process::Command;
 use crate::existing::Contact;
 use crate::platforms::{Setting, platform};
 use crate::replica::Visit;
-use crate::saved::{Applied, ExistingMetadata, Metadata, State};
+use crate::saved::{Applied, ExistingMetadata, Metadata, SshMetadata, State};
 use crate::{Context, Folder, Review};
 
 pub struct Installed {
@@ -33,22 +34,57 @@ pub struct Installed {
     /// On the `existing` platform, the way to the cluster.
     pub(crate) borrowed: Option<ExistingMetadata>,
     pub(crate) ledger: Ledger,
+    /// Why the ledger is empty, if that is so and no control plane has given its copy.
+    pub(crate) ledger_damage: Option<String>,
+    /// The cluster that the file names, if it can be read that far.
+    pub(crate) name_in_file: Option<String>,
+    /// The hosts are known only from the file, which need not hold their nodes' names.
+    are_names_guessed: bool,
     /// The file as it is now, if it is sound.
     pub(crate) current: Option<Applied>,
     /// Its text with the secrets starred out.
     pub(crate) shown_config: String,
 }
 
+/// `metadata.json` leaves out a way to the machines that holds a secret. With `state/` lost too, the file must give it.
+fn fill_in_access(metadata: &mut Metadata, spec: Option<&Spec>, state: Option<&State>) -> Result<()> {
+    let has_access = metadata.ssh.is_some() || metadata.cloud.is_some() || metadata.existing.is_some();
+    if has_access || metadata.platform == "local" {
+        return Ok(());
+    }
+    match spec.filter(|spec| spec.platform.name() == metadata.platform).map(|spec| (spec, &spec.platform)) {
+        Some((spec, spec::Platform::Ssh(settings))) => {
+            let hosts = state.map_or_else(|| Layout::provisional(spec), |state| Ok(state.layout.clone()))?;
+            metadata.ssh = Some(SshMetadata { settings: settings.clone(), hosts });
+        }
+        Some((_, spec::Platform::Cloud(cloud))) => metadata.cloud = Some(cloud.clone()),
+        _ => {
+            let message =
+                "the way to the machines holds secrets, so only install-config.yaml has it, and that has errors";
+            let help = "set the variables and files that it names; `seatrial check --depth file` shows what is missing";
+            return Err(Failure::new(Stage::Configuration, message).help(help).into());
+        }
+    }
+    Ok(())
+}
+
 impl Installed {
     /// `None` if no cluster was made from this folder.
     pub fn find(folder: &Folder, context: &Context) -> Result<Option<Self>> {
-        let Some(metadata) = Metadata::read(folder)? else { return Ok(None) };
+        let Some(mut metadata) = Metadata::read(folder)? else { return Ok(None) };
         // Neither a damaged state nor a broken file may stand in the way of a destroy.
         let state =
             State::read(folder).inspect_err(|error| context.progress.note(&format!("{error:#}"))).ok().flatten();
-        let ledger = Ledger::open(&folder.state()).unwrap_or_else(|_| Ledger::new(&folder.state()));
+        let (ledger, ledger_damage) = folder.open_ledger();
         let checked = Review::of_file(&folder.config(), context).ok().map(|review| review.checked);
         let spec = checked.as_ref().and_then(|checked| checked.spec());
+        let name_in_file = checked.as_ref().and_then(|checked| checked.sound_part(&[])).map(|spec| spec.name);
+        let are_names_guessed = metadata.platform == "ssh" && metadata.ssh.is_none() && state.is_none();
+        fill_in_access(
+            &mut metadata,
+            spec.as_ref().or(state.as_ref().and_then(|it| Some(&it.last.as_ref()?.spec))),
+            state.as_ref(),
+        )?;
         let mut layout = state.as_ref().map(|state| state.layout.clone()).unwrap_or_default();
         let borrowed = metadata.existing.clone().map(|mut saved| {
             match spec.as_ref().map(|spec| &spec.platform) {
@@ -99,7 +135,21 @@ impl Installed {
         let shown_config = checked.as_ref().map(|checked| checked.document.quotable_text()).unwrap_or_default();
         let current = spec.zip(checked).map(|(spec, it)| Applied { spec, config: it.document.sources[0].text.clone() });
         let (folder, context) = (folder.clone(), context.clone());
-        Ok(Some(Self { folder, metadata, state, layout, platform, context, borrowed, ledger, current, shown_config }))
+        Ok(Some(Self {
+            folder,
+            metadata,
+            state,
+            layout,
+            platform,
+            context,
+            borrowed,
+            ledger,
+            ledger_damage,
+            name_in_file,
+            are_names_guessed,
+            current,
+            shown_config,
+        }))
     }
 
     /// Asks a cloud which machines there are now.
@@ -116,17 +166,41 @@ impl Installed {
     pub(crate) async fn catch_up(&mut self, lock: bool) -> Result<Visit> {
         self.look_around().await?;
         self.layout = self.layout.with_leaving(&self.platform.discover());
+        if self.are_names_guessed {
+            self.learn_names().await;
+        }
         let (control_planes, mut visit): (Vec<_>, _) =
             (self.layout.control_planes().cloned().collect(), Visit::default());
         visit.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, lock).await?;
-        if let Some(newer) =
-            visit.newest.take().filter(|it| self.state.as_ref().is_none_or(|own| own.generation < it.state.generation))
-        {
-            self.layout = self.layout.with_leaving(&newer.state.layout);
-            newer.ledger.into_values().for_each(|entry| self.ledger.supplement(entry));
-            self.state = Some(newer.state);
+        let Some(copy) = visit.newest.take() else { return Ok(visit) };
+        let is_newer = self.state.as_ref().is_none_or(|own| own.rank() < copy.state.rank());
+        if let Some(damage) = self.ledger_damage.take() {
+            self.context.progress.note(&format!("{damage}; a control plane's copy is used"));
+        }
+        if is_newer || self.ledger.entries().is_empty() {
+            copy.ledger.into_values().for_each(|entry| self.ledger.supplement(entry));
+        }
+        if is_newer {
+            self.layout = match self.are_names_guessed {
+                true => copy.state.layout.with_leaving(&self.layout),
+                false => self.layout.with_leaving(&copy.state.layout),
+            };
+            self.state = Some(copy.state);
         }
         Ok(visit)
+    }
+
+    /// A host that does not answer keeps the name that the file suggests, and fails later under that.
+    async fn learn_names(&mut self) {
+        let asked =
+            join_all(self.layout.0.iter().map(async |node| Presence::ask(&self.platform.shell(node)).await)).await;
+        for (node, presence) in self.layout.0.iter_mut().zip(asked) {
+            if let Some(owner) =
+                presence.ok().and_then(|it| it.owner).filter(|it| it.cluster_id == self.metadata.cluster_id)
+            {
+                node.name = owner.node;
+            }
+        }
     }
 
     /// The file's nodes, and those of users' MachineSets.
@@ -170,7 +244,7 @@ impl Installed {
         else {
             return Ok(text);
         };
-        if !expiry(&certificate).is_some_and(|ends| is_due(ends, seatrial_check::Spec::USUAL_VALIDITY)) {
+        if !expiry(&certificate).is_some_and(|ends| is_due(ends, Spec::USUAL_VALIDITY)) {
             return Ok(text);
         }
         let renewed = kubeconfig(&state.keys, &state.keys.clone().admin()?, &endpoints);

@@ -2,8 +2,10 @@
 
 mod addons;
 mod apply;
+mod approval;
 mod archive;
 mod backup;
+mod backup_store;
 mod bundle;
 mod certificates;
 mod destroy;
@@ -13,15 +15,19 @@ mod folder;
 mod founding;
 mod gather;
 mod graph;
+mod guard;
 mod installed;
+mod issuers;
 mod machine_sets;
 mod manifests;
 mod node_object;
 mod objects;
 mod opening;
 mod platforms;
+mod probe;
 mod ready;
 mod removal;
+mod repair;
 mod replica;
 mod restore;
 mod review;
@@ -33,7 +39,8 @@ mod volumes;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub use apply::{Approvals, Cluster};
+pub use apply::Cluster;
+pub use approval::Approvals;
 pub use bundle::Bundled;
 pub use certificates::{Certificate, Certificates};
 pub use destroy::Destruction;
@@ -46,7 +53,7 @@ use seatrial_config::Secrets;
 use seatrial_config::model::ArtifactSource;
 pub use seatrial_helm::ValueFlags;
 use seatrial_node::Prompt;
-pub use status::{Health, NodeHealth};
+pub use status::{EtcdHealth, Health, NodeHealth};
 pub use verify::verify;
 
 /// What every command has from the command line and the terminal.

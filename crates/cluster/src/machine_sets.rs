@@ -103,6 +103,17 @@ impl MachineSet {
             is_wanted && it["metadata"]["deletionTimestamp"].is_null() && it["status"]["phase"] != "Failed"
         };
         let (good, bad): (Vec<_>, Vec<_>) = live.iter().partition(is_good);
+        // The controller would put a label or taint that has left the file back on the Node.
+        let template = &self.body["spec"]["template"]["spec"];
+        for machine in
+            good.iter().filter(|it| ["metadata", "taints"].iter().any(|key| it["spec"][key] != template[key]))
+        {
+            let mut machine = (*machine).clone();
+            for key in ["metadata", "taints"] {
+                machine["spec"][key] = template[key].clone();
+            }
+            api.replace(&machine).await?;
+        }
         for machine in bad {
             withdraw(api, machine).await?;
         }

@@ -2,39 +2,39 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
+use seatrial_api::drain::{DRAINING, node_path};
+use seatrial_api::{Api, LONG, items, refusal, until};
 use seatrial_base::Stage;
 use seatrial_check::Spec;
-use seatrial_config::model::Taint;
+use seatrial_config::model::{Taint, TaintEffect};
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
-use seatrial_node::api_id;
-use seatrial_render::{Node, NodeMarks, api_path, node_marks, node_object};
+use seatrial_node::{Machine, api_id};
+use seatrial_render::{Node, NodeMarks, STARTUP_TAINT, node_marks};
 use serde_json::{Map, Value, json};
-
-use seatrial_api::drain::DRAINING;
-use seatrial_api::{Api, items, refusal};
 
 /// Holds the marks that seatrial set last, so that one that leaves the file can be taken off.
 const MARKS: &str = "seatrial/marks";
+const REGISTRATION: &str = "registration";
+const MANAGED: &str = "managed labels and taints";
 
 pub(crate) struct NodeObject {
     api: Arc<Api>,
-    node: Node,
+    machine: Arc<Machine>,
     marks: NodeMarks,
-    body: Value,
+    /// Those of the last apply, for a Node that the Machine controller has set up since.
+    former: NodeMarks,
+    kubelet: Option<Id>,
 }
 
 impl NodeObject {
-    pub fn new(api: Arc<Api>, spec: &Spec, node: &Node) -> Self {
-        Self { api, node: node.clone(), marks: node_marks(spec, node), body: Self::body(spec, node) }
-    }
-
-    /// A new Node says from the start which marks are ours, as the command may end before it is looked at again.
-    pub fn body(spec: &Spec, node: &Node) -> Value {
-        let mut body = node_object(spec, node);
-        body["metadata"]["annotations"][MARKS] = json!(node_marks(spec, node)).to_string().into();
-        body
+    /// `kubelet` is the service to wait for, unless that waits for this Node's drain.
+    pub fn new(api: Arc<Api>, machine: Arc<Machine>, spec: &Spec, last: Option<&Spec>, kubelet: Option<Id>) -> Self {
+        let node = &machine.node;
+        let last = last.filter(|last| last.pools.iter().any(|pool| pool.name == node.pool));
+        let former = last.map(|last| node_marks(last, node)).unwrap_or_default();
+        Self { api, marks: node_marks(spec, node), former, machine, kubelet }
     }
 
     pub fn id(name: &str) -> Id {
@@ -48,13 +48,24 @@ impl NodeObject {
 
     /// The marks that are or were ours.
     fn ours(&self, live: &Value) -> NodeMarks {
-        let mut ours: NodeMarks = live["metadata"]["annotations"][MARKS]
-            .as_str()
-            .and_then(|it| serde_json::from_str(it).ok())
-            .unwrap_or_default();
+        let mut ours = recorded_marks(live).unwrap_or_else(|| self.former.clone());
         ours.labels.extend(self.marks.labels.clone());
         ours.taints.extend(self.marks.taints.clone());
+        ours.taints.push(Taint { key: STARTUP_TAINT.into(), value: None, effect: TaintEffect::NoSchedule });
         ours
+    }
+
+    /// Only a kubelet makes a Node whole, with its capacity, its labels and its CSINode, and it does so only at its start.
+    async fn await_registration(&self, path: &str) -> Result<()> {
+        let registered =
+            async || self.api.get(path).await?.filter(is_registered).context("its kubelet has not registered");
+        if self.machine.was_seen_running("kubelet") && !self.api.get(path).await?.is_some_and(|it| is_registered(&it)) {
+            self.machine.shell.run("systemctl restart kubelet", &[]).await?;
+        }
+        tokio::select! {
+            outcome = until(LONG, registered) => outcome.map(drop),
+            error = crate::ready::a_unit_keeps_dying(|| self.machine.watch_units()) => Err(error),
+        }
     }
 
     fn patch(&self, live: &Value) -> Value {
@@ -66,10 +77,10 @@ impl NodeObject {
         let annotations = json!({MARKS: json!(self.marks).to_string(), DRAINING: null});
         let mut patch = json!({
             "metadata": {"resourceVersion": live["metadata"]["resourceVersion"], "labels": labels, "annotations": annotations},
-            "spec": {"taints": taints, "podCIDR": self.node.pod_subnet},
+            "spec": {"taints": taints, "podCIDR": self.machine.node.pod_subnet},
         });
-        if let Some(id) = self.body["spec"].get("providerID") {
-            patch["spec"]["providerID"] = id.clone();
+        if let Some(placement) = &self.machine.node.placement {
+            patch["spec"]["providerID"] = placement.provider_id.as_str().into();
         }
         if is_draining(live) {
             patch["spec"]["unschedulable"] = Value::Null;
@@ -80,6 +91,21 @@ impl NodeObject {
 
 fn is_among(taint: &Value, taints: &[Taint]) -> bool {
     taints.iter().any(|ours| taint["key"] == ours.key.as_str() && taint["effect"] == json!(ours.effect))
+}
+
+fn recorded_marks(live: &Value) -> Option<NodeMarks> {
+    serde_json::from_str(live["metadata"]["annotations"][MARKS].as_str()?).ok()
+}
+
+fn is_registered(live: &Value) -> bool {
+    live["metadata"]["labels"]["kubernetes.io/hostname"].is_string()
+}
+
+/// A label that was set by hand and then put into the file changes nothing but this.
+fn managed(marks: &NodeMarks) -> Field {
+    let taints = marks.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect));
+    let names: std::collections::BTreeSet<_> = marks.labels.keys().cloned().chain(taints).collect();
+    Field { is_unedited: true, ..Field::text(names.into_iter().map(|name| name + "\n").collect::<String>()) }
 }
 
 fn is_draining(live: &Value) -> bool {
@@ -103,15 +129,18 @@ fn fields(marks: &NodeMarks, pod_subnet: &str, is_draining: bool) -> Fields {
 #[async_trait]
 impl Resource for NodeObject {
     fn outline(&self) -> Outline {
-        Self::outline_of(&self.node)
+        Self::outline_of(&self.machine.node).needs(self.kubelet.clone())
     }
 
     fn wanted(&self) -> Fields {
-        fields(&self.marks, &self.node.pod_subnet.to_string(), false)
+        let mut fields = fields(&self.marks, &self.machine.node.pod_subnet.to_string(), false);
+        fields.insert(REGISTRATION.into(), Field::text("done"));
+        fields.insert(MANAGED.into(), Field { is_unedited: false, ..managed(&self.marks) });
+        fields
     }
 
     async fn observe(&self) -> Result<Found> {
-        let Some(live) = self.api.get(&api_path(&self.body)).await? else { return Ok(Found::Absent) };
+        let Some(live) = self.api.get(&node_path(&self.machine.node.name)).await? else { return Ok(Found::Absent) };
         let ours = self.ours(&live);
         let labels =
             ours.labels.keys().filter_map(|key| Some((key.clone(), live["metadata"]["labels"][key].as_str()?.into())));
@@ -120,18 +149,19 @@ impl Resource for NodeObject {
             labels: labels.collect(),
             taints: taints.filter_map(|it| serde_json::from_value(it.clone()).ok()).collect(),
         };
-        Ok(Found::Present(fields(&found, live["spec"]["podCIDR"].as_str().unwrap_or_default(), is_draining(&live))))
+        let mut fields = fields(&found, live["spec"]["podCIDR"].as_str().unwrap_or_default(), is_draining(&live));
+        fields.insert(REGISTRATION.into(), Field::text(if is_registered(&live) { "done" } else { "missing" }));
+        fields.insert(MANAGED.into(), managed(&recorded_marks(&live).unwrap_or_else(|| self.marks.clone())));
+        Ok(Found::Present(fields))
     }
 
     async fn apply(&self) -> Result<()> {
-        let path = api_path(&self.body);
+        let path = node_path(&self.machine.node.name);
+        self.await_registration(&path).await?;
         // The taints are one list that controllers write too, so a write must be of the version that was read.
         let mut tries_left = 20;
         loop {
-            let live = match self.api.get(&path).await? {
-                Some(live) => live,
-                None => self.api.apply(&self.body).await?,
-            };
+            let live = self.api.get(&path).await?.context("it was deleted")?;
             tries_left -= 1;
             match self.api.merge(&path, &self.patch(&live)).await {
                 Err(error) if refusal(&error) == Some(409) && tries_left > 0 => {}

@@ -10,6 +10,7 @@ use seatrial_node::api_id;
 use seatrial_render::{api_path, yaml};
 use serde_json::Value;
 
+use seatrial_api::drift::{self, Installer};
 use seatrial_api::{Api, Payload, name_of};
 
 pub(crate) const LANE: &str = "cluster";
@@ -100,7 +101,16 @@ impl Resource for Object {
         let Some(live) = self.api.get(&api_path(&self.body)).await? else { return Ok(Found::Absent) };
         let field = match live["metadata"]["annotations"][DIGEST].as_str() {
             Some(digest) if digest != self.wanted()[FIELD].digest => Field::opaque(digest),
-            _ => self.field(&project(&live, &self.body)),
+            _ => {
+                let mut shown = project(&live, &self.body);
+                let edits =
+                    drift::find(&self.api, &api_path(&self.body), &self.body, live, Installer::Seatrial).await?;
+                if edits.is_empty() {
+                    return Ok(Found::Present(self.wanted()));
+                }
+                shown["edited"] = edits.into();
+                self.field(&shown)
+            }
         };
         Ok(Found::Present([(FIELD.into(), field)].into()))
     }
@@ -109,18 +119,20 @@ impl Resource for Object {
         self.free_leaked_address().await?;
         let mut body = self.body.clone();
         body["metadata"]["annotations"][DIGEST] = self.wanted()[FIELD].digest.as_str().into();
-        self.api.apply(&body).await.map(drop)
+        // A server-side apply leaves what others have added.
+        let live = self.api.apply(&body).await?;
+        drift::undo(&self.api, &api_path(&body), &body, live, Installer::Seatrial).await
     }
 }
 
-/// Of a live object, the parts that `shape` speaks of. The rest is the server's defaults and others' additions.
+/// Of a live object, the parts that `shape` speaks of and the items that were added, for a diff without the defaults.
 fn project(live: &Value, shape: &Value) -> Value {
     match (live, shape) {
         (Value::Object(live), Value::Object(shape)) => {
             shape.iter().filter_map(|(key, inner)| Some((key.clone(), project(live.get(key)?, inner)))).collect()
         }
-        (Value::Array(live), Value::Array(shape)) if live.len() >= shape.len() => {
-            live.iter().zip(shape).map(|(a, b)| project(a, b)).collect()
+        (Value::Array(live), Value::Array(shape)) => {
+            live.iter().enumerate().map(|(at, item)| project(item, shape.get(at).unwrap_or(&Value::Null))).collect()
         }
         _ => live.clone(),
     }

@@ -11,10 +11,11 @@ use seatrial_render::{Identity, Layout, Node};
 
 use crate::existing::Contact;
 use crate::fixed::{cannot_change, layout_violations};
+use crate::folder::LEDGER_HELP;
 use crate::platforms::{Setting, platform};
 use crate::replica::{self, Replica};
 use crate::saved::{ExistingMetadata, Metadata, State};
-use crate::{Cluster, Purpose, Review};
+use crate::{Cluster, Folder, Purpose, Review};
 
 impl Review {
     pub(crate) async fn open(
@@ -42,8 +43,7 @@ impl Review {
         }
         let api_port =
             seatrial_local::api_port(&metadata.cluster_id, saved_state.as_ref().map(|state| state.api_port))?;
-        let ledger =
-            self.folder.as_ref().map_or(Ok(Ledger::new("".as_ref())), |folder| Ledger::open(&folder.state()))?;
+        let (ledger, damage) = self.folder.as_ref().map_or((Ledger::new("".as_ref()), None), Folder::open_ledger);
         let store = self.store(&spec)?;
         let (cache, mirror) = (store.cache.clone(), spec.artifacts.mirror.clone());
         let setting = Setting { cluster_id: &metadata.cluster_id, api_port, ledger: &ledger, cache, mirror };
@@ -92,8 +92,18 @@ impl Review {
             let help = "restore `state` from a copy or a backup, or move it away to take the control planes' copy";
             return Err(lost("the keys in `state` are not the ones that the cluster runs on", help).into());
         }
-        let is_newer =
-            |replica: &Replica| saved_state.as_ref().is_none_or(|own| own.generation < replica.state.generation);
+        // Without a ledger, a running cluster would pass for a new one.
+        match (&visit.newest, damage) {
+            (Some(replica), damage) if ledger.entries().is_empty() => {
+                if let Some(damage) = damage {
+                    self.context.progress.note(&format!("{damage}; a control plane's copy is used"));
+                }
+                ledger.adopt(replica.ledger.clone());
+            }
+            (_, Some(damage)) => return Err(lost(&damage, LEDGER_HELP).into()),
+            _ => {}
+        }
+        let is_newer = |replica: &Replica| saved_state.as_ref().is_none_or(|own| own.rank() < replica.state.rank());
         let mut state = match (visit.newest.take().filter(is_newer), saved_state) {
             (Some(replica), _) => {
                 let note =
@@ -109,7 +119,7 @@ impl Review {
             (None, None)
                 if visit.is_alive || visit.newcomers.len() < control_planes.len() && saved.is_some() && !has_errors =>
             {
-                let help = "restore `state` from a copy or a backup, or start a control plane; failing that, destroy the cluster and create it again";
+                let help = "put back `state` from a copy, start a control plane that has one, or run `seatrial restore` with a backup";
                 return Err(lost("the cluster's keys are lost, and no control plane has a copy to give", help).into());
             }
             (None, None) => State::new(api_port)?,
@@ -152,6 +162,7 @@ impl Review {
             borrowed: contact.map(|it| it.api),
             makes_class: true,
             may_lose_data: false,
+            was_api_asked: false,
         }))
     }
 

@@ -1,20 +1,26 @@
 //! Deleting what the ledger has and the file has not.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use seatrial_agent::protocol::Wipe;
 use seatrial_api::drain::{Cause, drain, node_path};
+use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{Arch, Failure, Stage};
 use seatrial_engine::{Ledger, Outline, Remover};
 use seatrial_node::etcd::Quorum;
 use seatrial_node::{Installation, Platform, ServiceResource, api_id};
 use seatrial_render::{Layout, Node};
+use tokio::sync::OnceCell;
 
 use crate::Approvals;
 use crate::addons::Addons;
 use crate::graph::DEED;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
+use crate::volumes::Volumes;
 
 pub(crate) struct Removal<'a> {
     pub platform: &'a dyn Platform,
@@ -24,6 +30,10 @@ pub(crate) struct Removal<'a> {
     /// `None` when the API goes too.
     pub addons: Option<&'a Addons>,
     pub approvals: &'a Approvals,
+    /// What the nodes that go hold.
+    pub volumes: &'a Volumes,
+    /// `artifacts.agent`, for hosts of another architecture.
+    pub foreign_agent: Option<&'a Path>,
     pub progress: &'a dyn Progress,
 }
 
@@ -47,9 +57,37 @@ fn is_called(node: &Node, word: &str) -> bool {
 
 pub(crate) fn check_forgotten(forget: &[String], leaving: &[Node]) -> Result<(), Failure> {
     match forget.iter().find(|word| !leaving.iter().any(|node| node.login.is_some() && is_called(node, word))) {
-        Some(word) => Err(Failure::new(Stage::Usage, format!("`{word}` is no host that is being removed"))
-            .help("give its node name or its address")),
+        Some(word) => {
+            Err(Failure::new(Stage::Usage, format!("`{word}` is not among the hosts that are being removed"))
+                .help("give its node name or its address"))
+        }
         None => Ok(()),
+    }
+}
+
+impl Removal<'_> {
+    async fn clean_host(&self, node: &Node) -> Result<()> {
+        static OWN_AGENT: OnceCell<Stored> = OnceCell::const_new();
+        let name = &node.name;
+        let agent = match self.foreign_agent {
+            _ if node.arch == Arch::NATIVE => Some(OWN_AGENT.get_or_try_init(Stored::own_binary).await?.clone()),
+            Some(path) => Some(Stored::of(path.into()).await?),
+            None => None,
+        };
+        let request = Wipe { volumes: self.volumes.folders_to_delete(name, self.approvals) };
+        let outcome =
+            Installation::remove(&self.platform.shell(node), self.cluster_id, name, agent.as_ref(), &request).await;
+        let staying = outcome.map_err(|error| {
+            let failure = Failure::from_error(&error, Stage::Infrastructure);
+            let first = failure.help.clone().unwrap_or("run this again once it answers".into());
+            failure.help(format!(
+                "{first}. Until then it stays in the ledger; pass `--forget {name}` to leave it as it is"
+            ))
+        })?;
+        if !staying.is_empty() {
+            self.progress.note(&format!("{name}: these files stay, as they are not on record: {}", staying.join(", ")));
+        }
+        Ok(())
     }
 }
 
@@ -60,11 +98,12 @@ impl Remover for Removal<'_> {
         let addons = || self.addons.context("the API is not at hand");
         let api = || addons().map(|addons| &*addons.api);
         match outline.id.parts() {
-            ("installation", _) if self.approvals.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) => Ok(()),
-            ("installation", name) => Installation::remove(&self.platform.shell(node()?), self.cluster_id, name, self.approvals.delete_volumes).await.map_err(|error| {
-                let help = format!("it stays in the ledger; run this again once it answers, or pass `--forget {name}` if it is gone for good");
-                Failure::from_error(&error, Stage::Infrastructure).help(help).into()
-            }),
+            ("installation", _)
+                if self.approvals.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) =>
+            {
+                Ok(())
+            }
+            ("installation", _) => self.clean_host(node()?).await,
             ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
             ("node", _) if self.addons.is_none() => Ok(()),
             ("node", name) => {

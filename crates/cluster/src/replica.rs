@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use futures::future::join_all;
 use seatrial_base::{Failure, Stage};
 use seatrial_engine::Entries;
-use seatrial_node::{OWNER_FILE, Owner, Platform, Power};
-use seatrial_render::{Node, paths};
+use seatrial_node::etcd::Disk;
+use seatrial_node::{Owner, Platform, Power};
+use seatrial_render::{Layout, Node, paths};
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
@@ -19,9 +20,7 @@ const FILE: &str = "/var/lib/seatrial/cluster.json";
 const VISIT: &str = r#"
 [ -e "$1" ] || exit 0
 cat "$1"
-if [ -e "$2" ]; then echo seated; else echo unseated; fi
-if [ -e "$3" ]; then echo serving; else echo idle; fi
-[ ! -e "$4" ] || cat "$4""#;
+[ ! -e "$2" ] || cat "$2""#;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Replica {
@@ -40,8 +39,10 @@ impl Replica {
 #[derive(Default)]
 pub(crate) struct Visit {
     pub newest: Option<Replica>,
-    /// Those that are known never to have run an API server.
+    /// Those that are known to have no data in etcd, or to be learners still.
     pub newcomers: HashSet<String>,
+    /// Those that run, and could not be asked or locked.
+    pub unreachable: Vec<(String, Failure)>,
     /// Those that are this cluster's, and answered.
     pub holders: Vec<Node>,
     /// Whether any holds a part of the cluster that its keys went into.
@@ -51,25 +52,32 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
-    /// Asks every control plane that answers. One that does not is the live check's to report. Locks that are held stay.
+    /// Asks every control plane that answers. Locks that are held stay.
     pub async fn ask(&mut self, platform: &dyn Platform, nodes: &[Node], cluster_id: &str, lock: bool) -> Result<()> {
         let mut locks = std::mem::take(&mut self.locks);
         locks.retain(|_, child| child.try_wait().is_ok_and(|status| status.is_none()));
         let ask = async |node: &Node| {
             let shell = platform.shell(node);
             match shell.0.power()? {
-                Power::Absent => return Ok((None, String::new())),
-                power => ensure!(power == Power::Running, "it is stopped"),
+                Power::Absent => return Ok(Some((None, String::new(), Disk::default()))),
+                Power::Stopped => return Ok(None),
+                Power::Running => {}
             }
             let held = if lock && !locks.contains_key(&node.name) { Some(shell.lock().await?) } else { None };
-            let answer =
-                shell.run(VISIT, &[OWNER_FILE, paths::ETCD_MEMBERSHIP, &paths::unit("kube-apiserver"), FILE]).await?;
-            Ok((held, answer))
+            let (answer, disk) = tokio::try_join!(shell.run(VISIT, &[paths::OWNER, FILE]), Disk::ask(&shell))?;
+            anyhow::Ok(Some((held, answer, disk)))
         };
         let answers = join_all(nodes.iter().map(ask)).await;
         let mut visit = Self { locks, ..Self::default() };
         for (node, outcome) in nodes.iter().zip(answers) {
-            let Ok((held, answer)) = outcome else { continue };
+            let (held, answer, disk) = match outcome {
+                Ok(Some(said)) => said,
+                Ok(None) => continue,
+                Err(error) => {
+                    visit.unreachable.push((node.name.clone(), Failure::from_error(&error, Stage::Infrastructure)));
+                    continue;
+                }
+            };
             if let Some(held) = held {
                 let busy = || {
                     Failure::new(
@@ -79,10 +87,10 @@ impl Visit {
                 };
                 visit.locks.insert(node.name.clone(), held.ok_or_else(|| busy().help("wait for it to end"))?);
             }
-            let mut lines = answer.splitn(4, '\n');
+            let mut lines = answer.splitn(2, '\n');
             let is_ours = lines.next().and_then(Owner::parse).is_some_and(|owner| owner.cluster_id == cluster_id);
-            visit.is_alive |= is_ours && lines.next() == Some("seated");
-            if !is_ours || lines.next() != Some("serving") {
+            visit.is_alive |= is_ours && (disk.has_membership || disk.has_data);
+            if !disk.has_data || disk.is_learner {
                 visit.newcomers.insert(node.name.clone());
             }
             if !is_ours {
@@ -92,17 +100,34 @@ impl Visit {
             if let Some(text) = lines.next().filter(|text| !text.is_empty()) {
                 let replica = Replica::parse(text.as_bytes(), Path::new(&format!("{FILE} on {}", node.name)))?;
                 visit.newest =
-                    [visit.newest.take(), Some(replica)].into_iter().flatten().max_by_key(|it| it.state.generation);
+                    [visit.newest.take(), Some(replica)].into_iter().flatten().max_by_key(|it| it.state.rank());
             }
         }
         *self = visit;
         Ok(())
     }
+
+    /// Fails if one of `layout`'s control planes could not be asked. It may hold a newer state, or another command's lock.
+    pub fn require_answers(&self, layout: &Layout) -> Result<(), Failure> {
+        match self.unreachable.iter().find(|(name, _)| layout.node(name).is_some()) {
+            Some((name, failure)) => {
+                Err(Failure { message: format!("{name}: {}", failure.message), ..failure.clone() })
+            }
+            None => Ok(()),
+        }
+    }
 }
 
-/// Writes the copy to each node. It is enough that one takes it, as the newest copy counts.
 pub(crate) async fn publish(platform: &dyn Platform, nodes: &[Node], replica: &Replica) -> Result<()> {
     let text = serde_json::to_vec(replica)?;
-    let outcomes = join_all(nodes.iter().map(async |node| platform.shell(node).write(FILE, &text).await)).await;
-    outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()))
+    on_majority(nodes, async |node| platform.shell(node).write(FILE, &text).await)
+        .await
+        .context("cannot copy the state")
+}
+
+/// Writes to each node, and succeeds if most take it. Any majority that is asked later then has the newest copy.
+pub(crate) async fn on_majority(nodes: &[Node], write: impl AsyncFn(&Node) -> Result<()>) -> Result<()> {
+    let outcomes = join_all(nodes.iter().map(async |node| write(node).await.context(node.name.clone()))).await;
+    let mut errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    if !errors.is_empty() && 2 * errors.len() >= nodes.len() { Err(errors.remove(0)) } else { Ok(()) }
 }

@@ -16,11 +16,9 @@ use seatrial_render::{Node, Role, paths};
 
 use crate::archive::Backup;
 use crate::backup::{Epoch, unpack_snapshot};
+use crate::ready::After;
 use crate::saved::{Metadata, State};
-use crate::{Approvals, Cluster, Context, Depth, Folder, Purpose, Review, moment};
-
-/// Where a control plane keeps the data that a restore has replaced.
-const REPLACED: &str = "/var/lib/seatrial/replaced";
+use crate::{Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Review, backup_store, issuers, moment};
 
 /// An API server without its etcd is slow to stop, and has nothing to lose.
 const STOP: &str = r#"
@@ -81,16 +79,22 @@ async fn rejoin(cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
         let is_old = |name: &str| old.iter().any(|node| node.name == name);
         let (graph, mut plan) = cluster.planned(cluster.leaving()).await?;
         plan.changes.retain(|change| !change.action.removes() || is_old(&change.lane));
-        cluster.carry_out(&graph, &plan, approvals).await?;
+        cluster.carry_out(&graph, &plan, After::Change, approvals).await?;
         cluster.state.layout.0.retain(|node| !is_old(&node.name));
         if old.is_empty() {
-            return Ok(());
+            return cluster.tell_of_volumes(&graph.api).await;
         }
     }
 }
 
 impl Restoration {
-    pub fn read(file: &Path, identity: Option<&Path>) -> Result<Self> {
+    /// A plain name that is no file here may be that of a backup which the control planes keep.
+    pub async fn read(file: &Path, identity: Option<&Path>, folder: &Folder, context: &Context) -> Result<Self> {
+        if let Some(name) = file.to_str().filter(|name| !name.contains('/') && !file.exists())
+            && let Some(mut installed) = Installed::find(folder, context)?.filter(Installed::is_ours)
+        {
+            return backup_store::get(&mut installed, name).await.map(Self);
+        }
         Backup::read(file, identity).map(Self)
     }
 
@@ -115,9 +119,9 @@ impl Restoration {
 
         folder.prepare()?;
         if own.is_none() {
-            theirs.write(folder)?;
+            theirs.write(folder, &backup.replica.state.secrets_used())?;
         }
-        if state.is_none() {
+        if state.is_none() || folder.open_ledger().1.is_some() {
             folder.set_state_aside()?;
             let ledger = Ledger::new(&folder.state());
             ledger.adopt(backup.replica.ledger.clone());
@@ -181,6 +185,11 @@ impl Restoration {
         let whole = cluster.spec.clone();
         require_consent(&cluster, approvals).await?;
         cluster.state.reached = Some(whole.version);
+        // The restored pods may hold tokens of any issuer that the backup knows.
+        let restored = &self.0.replica.state;
+        let mut known = issuers::used(&cluster.state);
+        known.extend(issuers::used(restored).into_iter().filter(|it| !issuers::used(&cluster.state).contains(it)));
+        cluster.state.issuers = known;
         cluster.platform.prefetch().await?;
         cluster.provision().await?;
         cluster.meet_machines().await?;
@@ -192,6 +201,9 @@ impl Restoration {
             outcome = rejoin(&mut cluster, approvals).await;
         }
         cluster.spec = whole;
+        if outcome.is_ok() {
+            cluster.record_success();
+        }
         let help =
             "the backup's data is in place, and the API serves it; mend the cause, and go on with `seatrial apply`";
         let outcome = outcome.and(cluster.finish().await);
@@ -212,6 +224,7 @@ impl Restoration {
         cluster.build(&graph.with_needs(|it| it.id.parts().0 == "installation" && is_member(&it.lane))).await?;
 
         cluster.state.restoring = true;
+        cluster.state.uid.clone_from(&self.0.replica.state.uid);
         cluster.save()?;
         let everyone: Vec<_> = cluster.everyone().control_planes().cloned().collect();
         let stopped =
@@ -250,7 +263,7 @@ impl Restoration {
         let mut file = archive.into_inner()?;
         mounts::remove_folder(&scratch)?;
         file.rewind()?;
-        let kept = format!("{REPLACED}/{}-{}", epoch.began, epoch.token);
+        let kept = format!("{}/{}-{}", paths::REPLACED, epoch.began, epoch.token);
         if !cluster.platform.shell(node).stream(SWAP, &[paths::ETCD_DATA, &kept], file).await?.is_empty() {
             progress.note(&format!("{}: the data that it had is kept in {kept}", node.name));
         }

@@ -2,12 +2,14 @@
 
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use seatrial_api::until;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
 use seatrial_base::{Failure, Stage, Version};
 use seatrial_check::{Checked, Options, Spec, spec};
-use seatrial_config::{Code, Document, Path};
+use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_engine::Ledger;
 use seatrial_helm::{Helm, ValueFlags, release_from_flags};
 use seatrial_node::api_id;
@@ -157,9 +159,19 @@ impl Review {
                 |it: &&mut Cluster| purpose != Purpose::Restore && (!it.is_ours() || it.ledger.was_applied(&api_id()));
             if let Some(cluster) = self.cluster.as_mut().filter(has_api) {
                 let addons = cluster.addons().await?;
-                if addons.api.choose().await.is_ok() {
+                // The only API server may be restarting, which must not turn an upgrade away.
+                let is_upgrade = cluster.state.fixed.version().is_some_and(|version| version != cluster.spec.version);
+                let timeout = Duration::from_secs(if is_upgrade && purpose.changes() { 10 } else { 0 });
+                cluster.was_api_asked = until(timeout, || addons.api.choose()).await.is_ok();
+                if cluster.was_api_asked {
+                    cluster.state.require_uid(&addons.api.cluster_uid().await?)?;
                     cluster.makes_class = preflight(&addons, &cluster.spec, &mut self.checked.document).await?;
                     against_release = cluster.upgrade_findings(&addons.api).await?;
+                } else {
+                    let message = "the API does not answer, so the file is not held against what runs in the cluster";
+                    let help = "`seatrial apply` mends the API first, and then makes those checks";
+                    let path = Path::of("platform").key(cluster.spec.platform.name());
+                    self.checked.document.report(Finding::warning(Code::Unjudged, &path, message, help).at_key());
                 }
             }
             asked = true;

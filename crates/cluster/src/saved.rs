@@ -9,6 +9,7 @@ use seatrial_base::{Failure, Stage, Version, digest, files};
 use seatrial_check::Spec;
 use seatrial_check::cloud::Cloud;
 use seatrial_check::spec::{KubeconfigContext, SshSettings};
+use seatrial_config::Secrets;
 use seatrial_node::Platform;
 use seatrial_render::{Keyring, Layout, kubeconfig};
 use serde::de::DeserializeOwned;
@@ -18,8 +19,13 @@ use crate::Folder;
 use crate::fixed::Fixed;
 
 pub(crate) const STATE: &str = "cluster.json";
-/// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Format 1 lacks the fields with defaults.
-pub(crate) const FORMAT: u32 = 2;
+/// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Earlier formats lack the fields with defaults.
+pub(crate) const FORMAT: u32 = 3;
+/// In `state/`: the whole of a `metadata.json` that had to leave something out.
+pub(crate) const PRIVATE_METADATA: &str = "metadata.json";
+
+pub(crate) const RESTORE_HELP: &str =
+    "if the disk with /var/lib/etcd is only unmounted, mount it again; otherwise run `seatrial restore` with a backup";
 
 /// Reads any number, as [`parse`] has refused those that are too high, and writes the current one.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,7 +44,7 @@ impl From<Current> for u32 {
     }
 }
 
-/// `metadata.json`: enough to destroy, and fit for git.
+/// `metadata.json`: enough to destroy. The way to the machines is left out of the file if it holds a secret.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Metadata {
@@ -101,8 +107,21 @@ pub(crate) struct State {
     /// The release that every node has had. During an upgrade, `fixed` has the next.
     #[serde(default)]
     pub reached: Option<Version>,
+    /// The last configuration that was applied with success.
     #[serde(default)]
     pub last: Option<Applied>,
+    /// The apply of this generation has not ended.
+    #[serde(default)]
+    pub applying: bool,
+    /// That of the namespace `kube-system`. Data with another is not this cluster's.
+    #[serde(default)]
+    pub uid: Option<String>,
+    /// Those that signed ServiceAccount tokens before `last`.
+    #[serde(default)]
+    pub issuers: Vec<String>,
+    /// Those of every configuration that has reached a machine, since its logs may still quote them.
+    #[serde(default)]
+    pub secrets: Secrets,
 }
 
 impl Metadata {
@@ -122,7 +141,25 @@ impl Metadata {
     }
 
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
-        files::read(&folder.metadata())?.map(|bytes| Self::parse(&bytes, &folder.metadata())).transpose()
+        let Some(public) = Self::read_file(&folder.metadata())? else { return Ok(None) };
+        // Nothing that is wrong with `state/` may stand in the way of a destroy.
+        Ok(Some(match Self::read_file(&folder.state().join(PRIVATE_METADATA)) {
+            Ok(Some(private))
+                if private.without_access() == Self { generation: private.generation, ..public.clone() } =>
+            {
+                Self { generation: public.generation, ..private }
+            }
+            _ => public,
+        }))
+    }
+
+    fn read_file(path: &Path) -> Result<Option<Self>> {
+        files::read(path)?.map(|bytes| Self::parse(&bytes, path)).transpose()
+    }
+
+    fn without_access(&self) -> Self {
+        let existing = self.existing.clone().map(|it| ExistingMetadata { access: KubeconfigContext::default(), ..it });
+        Self { ssh: None, cloud: None, existing, ..self.clone() }
     }
 
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
@@ -132,16 +169,22 @@ impl Metadata {
         if is_id(&metadata.cluster_id) {
             Ok(metadata)
         } else {
-            Err(damaged(path, "the cluster's id is not one").into())
+            Err(damaged(path, "`clusterID` may hold only letters, digits and dashes").into())
         }
     }
 
-    pub fn write(&self, folder: &Folder) -> Result<()> {
-        if Self::read(folder)?.as_ref() == Some(self) {
-            Ok(())
-        } else {
-            files::write_json(&folder.metadata(), self, 0o644)
+    pub fn write(&self, folder: &Folder, secrets: &Secrets) -> Result<()> {
+        let access = serde_json::to_string(&(&self.ssh, &self.cloud, self.existing.as_ref().map(|it| &it.access)))?;
+        let private = folder.state().join(PRIVATE_METADATA);
+        let has_secret = secrets.redact(&access) != access;
+        if has_secret {
+            files::write_json(&private, self, 0o600)?;
         }
+        let public = if has_secret { self.without_access() } else { self.clone() };
+        if Self::read_file(&folder.metadata())?.as_ref() != Some(&public) {
+            files::write_json(&folder.metadata(), &public, 0o644)?;
+        }
+        if has_secret { Ok(()) } else { files::remove(&private) }
     }
 }
 
@@ -153,6 +196,10 @@ impl State {
             restoring: false,
             reached: None,
             last: None,
+            applying: false,
+            uid: None,
+            issuers: Vec::new(),
+            secrets: Secrets::default(),
             generation: 0,
             applied,
             fixed,
@@ -171,6 +218,31 @@ impl State {
             .try_for_each(|state| state.keys.verify())
             .map_err(|error| damaged(&path, &format!("{error:#}")))?;
         Ok(state)
+    }
+
+    /// Of two copies, the one with the higher rank is newer.
+    pub fn rank(&self) -> (u64, bool) {
+        (self.generation, !self.applying)
+    }
+
+    pub fn secrets_used(&self) -> Secrets {
+        let mut secrets = self.secrets.clone();
+        if let Some(last) = &self.last {
+            secrets.extend(&crate::gather::secrets_of(&last.spec));
+        }
+        secrets
+    }
+
+    /// Fails if etcd holds other data than the cluster that was made from this folder.
+    pub fn require_uid(&self, found: &str) -> Result<(), Failure> {
+        match &self.uid {
+            Some(uid) if uid != found => {
+                let message =
+                    format!("etcd does not hold this cluster's data: kube-system has the UID {found}, not {uid}");
+                Err(Failure::new(Stage::Infrastructure, message).help(RESTORE_HELP))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The API, with rights that need no binding.

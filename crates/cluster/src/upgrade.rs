@@ -15,7 +15,7 @@ use seatrial_base::{Failure, Stage, Version};
 use seatrial_check::releases_between;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::{Found, Id, Outline, Resource};
-use seatrial_node::{api_id, service_id};
+use seatrial_node::service_id;
 use seatrial_render::{Layout, Role};
 use serde_json::Value;
 
@@ -35,10 +35,7 @@ fn kubelet_version(node: &Value) -> Option<Version> {
 impl Cluster {
     /// The release that every node has had, if the cluster has come up.
     pub(crate) fn reached(&self) -> Option<Version> {
-        self.state
-            .reached
-            .or(self.state.fixed.version())
-            .filter(|_| self.is_ours() && self.ledger.was_applied(&api_id()))
+        self.state.reached.or(self.state.fixed.version()).filter(|_| self.is_established())
     }
 
     /// The releases to pass through on the way to the file's: one that was begun, and one of each minor between.
@@ -55,9 +52,23 @@ impl Cluster {
             return Ok(Vec::new());
         }
         // Each API server counts only the calls that it has served.
-        let asked =
-            self.visit.holders.iter().map(async |node| self.platform.shell(node).agent(&["metrics"], &[]).await);
-        let mut metrics: String = join_all(asked).await.into_iter().flatten().collect();
+        let servers = self.visit.holders.iter().filter(|node| !self.visit.newcomers.contains(&node.name));
+        let asked = servers.map(async |node| (node, self.platform.shell(node).agent(&["metrics"], &[]).await));
+        let (mut metrics, mut findings) = (String::new(), Vec::new());
+        for (node, answer) in join_all(asked).await {
+            match answer {
+                Ok(text) => metrics += &text,
+                Err(error) => {
+                    let message =
+                        format!("cannot ask the API server on {} which APIs are still called: {error:#}", node.name);
+                    findings.push(Finding::error(Code::RemovedApi, &path, message, crate::backup::UPGRADE_HELP));
+                }
+            }
+        }
+        // An upgrade that was cut short may have left a server down, and has been through this check.
+        if self.state.fixed.version() == Some(target) {
+            findings.clear();
+        }
         metrics += &api.once(Method::GET, "/metrics", Payload::Nothing).await?;
         let called = |(resource, minor): (String, u32)| {
             let message = format!("clients still call {resource}, which Kubernetes 1.{minor} no longer serves");
@@ -65,7 +76,7 @@ impl Cluster {
                 server restarts, so allow this finding once they are mended";
             Finding::error(Code::RemovedApi, &path, message, help)
         };
-        let mut findings: Vec<_> = removed_apis(&metrics, target).into_iter().map(called).collect();
+        findings.extend(removed_apis(&metrics, target).into_iter().map(called));
         let known = self.layout.with_leaving(&self.state.layout);
         for node in api.list("/api/v1/nodes").await?.iter().filter(|node| known.node(name_of(node)).is_none()) {
             if let Some(version) = kubelet_version(node).filter(|version| version.minor + SKEW < target.minor) {
@@ -118,7 +129,10 @@ impl Rollout {
         let of_control_planes = |name| cluster.layout.control_planes().map(move |node| service_id(&node.name, name));
         let mut rollout = Self { api_servers: of_control_planes("kube-apiserver").collect(), ..Self::default() };
         // A lone node's pods have nowhere to go.
-        if nodes.len() > 1 && api.choose().await.is_ok() {
+        if nodes.len() > 1 && api.choose().await.is_err() {
+            // No node is known to be upgraded already.
+            rollout.drained = nodes.iter().map(|node| node.name.clone()).collect();
+        } else if nodes.len() > 1 {
             let live = api.list("/api/v1/nodes").await?;
             // One that is still drained has the new kubelet perhaps, but has not come back.
             let is_drained = |node: &Value| !node["metadata"]["annotations"][drain::DRAINING].is_null();

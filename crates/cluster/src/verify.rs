@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::Installed;
 use crate::addons::OWNER;
-use crate::ready::describe_pod;
+use crate::probe::describe_pod;
 use seatrial_api::{Api, Payload, is_ready, items, name_of};
 use seatrial_api::{LONG, SHORT, until};
 

@@ -1,113 +1,249 @@
-//! The data in PersistentVolumes is the user's.
+//! The data in PersistentVolumes is the user's. Both the API and the machines' disks are asked for it.
+
+use std::path::Path;
 
 use anyhow::Result;
+use futures::{StreamExt, stream};
+use seatrial_agent::protocol::DATA_FOLDERS;
+use seatrial_api::volumes::{Location, location, may_be_on};
+use seatrial_api::{Api, name_of};
 use seatrial_base::{Failure, Stage};
-use seatrial_engine::{Action, Plan};
-use seatrial_node::Platform;
-use seatrial_render::{Node, paths};
-use serde_json::Value;
+use seatrial_node::{Platform, Power};
+use seatrial_render::{Node, VOLUME_NODE, VOLUME_PENDING, paths};
+use serde_json::{Value, json};
 
 use crate::Approvals;
-use crate::addons::Addons;
-use seatrial_api::{Api, items, name_of};
+use crate::graph::PARALLEL_MACHINES;
 
-struct Volume {
+/// Prints the owner, the content and the name of each folder, and of each record whose folder is gone.
+const LIST: &str = r#"
+for path in "$1"/* "$2"/*; do
+  name=${path##*/} owner=-
+  if [ ! -e "$path" ] || [ "$name" = lost+found ]; then continue; fi
+  [ ! -f "$2/$name" ] || read -r owner <"$2/$name" || true
+  if [ "$path" = "$2/$name" ]; then
+    [ -e "$1/$name" ] || printf '%s gone %s\0' "$owner" "$name"
+  elif [ -n "$(ls -A "$path")" ]; then
+    printf '%s data %s\0' "$owner" "$name"
+  else
+    printf '%s empty %s\0' "$owner" "$name"
+  fi
+done"#;
+
+/// A folder under [`paths::VOLUMES`].
+struct VolumeFolder {
+    node: String,
     name: String,
-    /// Its folder, if the data is on a node's own disk.
-    path: Option<String>,
+    /// It is on record as this cluster's, or has no record and one of this cluster's volumes names it.
+    is_ours: bool,
+    has_volume: bool,
+    has_data: bool,
+    /// Only its record is left.
+    is_gone: bool,
 }
 
+/// What some nodes may hold.
 #[derive(Default)]
 pub(crate) struct Volumes {
-    listed: Vec<Volume>,
-    /// The API could not be asked, and the disks show signs of some.
-    unknown: bool,
+    deletes_disks: bool,
+    listed: Vec<Value>,
+    folders: Vec<VolumeFolder>,
+    /// The nodes whose disks were read.
+    asked: Vec<String>,
+    /// What could not be asked, and may hide data.
+    unknown: Vec<String>,
 }
 
-/// The volumes of the whole cluster, or those that may have data on the `leaving` nodes.
-pub(crate) async fn find(
-    api: &Api,
-    platform: &dyn Platform,
-    nodes: &[Node],
-    leaving: Option<&[Node]>,
-) -> Result<Volumes> {
-    if api.choose().await.is_err() {
-        return unasked(platform, nodes).await;
-    }
-    let volume = |object: &Value| {
-        let path =
-            ["hostPath", "local"].iter().find_map(|kind| object["spec"][kind]["path"].as_str()).map(String::from);
-        let is_concerned =
-            leaving.is_none_or(|nodes| path.is_some() && nodes.iter().any(|node| may_be_on(object, &node.name)));
-        is_concerned.then(|| Volume { name: name_of(object).into(), path })
-    };
-    Ok(Volumes {
-        listed: api.list("/api/v1/persistentvolumes").await?.iter().filter_map(volume).collect(),
-        unknown: false,
-    })
-}
-
-pub(crate) async fn unasked(platform: &dyn Platform, nodes: &[Node]) -> Result<Volumes> {
-    let signs = nodes.iter().map(|node| platform.may_have_volumes(node));
-    Ok(Volumes { listed: Vec::new(), unknown: futures::future::try_join_all(signs).await?.contains(&true) })
-}
-
-/// Each removal looks again when its turn comes, so a cluster that is stopped is not asked here.
-pub(crate) async fn require_consent_for_releases(addons: &Addons, plan: &Plan, approvals: &Approvals) -> Result<()> {
-    for change in plan.changes.iter().filter(|change| change.action == Action::Delete && !approvals.delete_volumes) {
-        if change.id.parts().0 == "release" && addons.api.choose().await.is_ok() {
-            addons.forbid_losses(&change.id).await?;
-        }
-    }
-    Ok(())
-}
-
-/// A volume is surely elsewhere only if each of its terms ties it to other nodes by name.
-fn may_be_on(volume: &Value, node: &str) -> bool {
-    let rules_out = |rule: &Value| {
-        rule["key"] == "kubernetes.io/hostname"
-            && rule["operator"] == "In"
-            && !items(&rule["values"]).any(|it| it == node)
-    };
-    let terms = &volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"];
-    terms.is_null() || items(terms).any(|term| !items(&term["matchExpressions"]).any(rules_out))
+/// Which volumes are of interest.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    Cluster,
+    /// Those that may have data on the nodes that are asked.
+    Nodes,
 }
 
 impl Volumes {
-    fn are_at_risk(&self, platform: &dyn Platform) -> bool {
-        platform.deletes_disks() && (self.unknown || self.listed.iter().any(|volume| volume.path.is_some()))
-    }
-
-    /// `loses_disk` says whether the cloud's disk of a volume's name is to be deleted.
-    pub fn lines(&self, platform: &dyn Platform, loses_disk: impl Fn(&str) -> bool) -> Vec<String> {
-        let line = |Volume { name, path }: &Volume| match path {
-            Some(path) if platform.deletes_disks() => {
-                format!("the volume {name} has its data in {path} on a machine, and would go with it")
+    /// `api` is `None` if it does not answer.
+    pub async fn find(
+        api: Option<&Api>,
+        platform: &dyn Platform,
+        cluster_id: &str,
+        nodes: &[Node],
+        scope: Scope,
+    ) -> Result<Self> {
+        let mut found = Self { deletes_disks: platform.deletes_disks(), ..Self::default() };
+        let exists = |node: &&Node| !platform.shell(node).0.power().is_ok_and(|power| power == Power::Absent);
+        let nodes: Vec<_> = nodes.iter().filter(exists).collect();
+        match api {
+            Some(api) => found.listed = list(api, &nodes, scope).await?,
+            None => {
+                for node in &nodes {
+                    if platform.may_have_volumes(node).await? {
+                        found.add_unknown("the API does not answer".into());
+                    }
+                }
             }
-            Some(path) if path.starts_with(paths::VOLUMES) => {
-                format!("the volume {name} keeps its data in {path} on its host, unless --delete-volumes is given")
-            }
-            Some(path) => format!("the volume {name} keeps its data in {path} on its host"),
-            None if loses_disk(name) => format!("the volume {name} loses its data, as its disk is deleted"),
-            None => format!("the volume {name} keeps its data, which is outside the machines"),
-        };
-        self.listed.iter().map(line).collect()
-    }
-
-    pub fn require_consent(&self, platform: &dyn Platform, approvals: &Approvals) -> Result<(), Failure> {
-        if approvals.delete_volumes || !self.are_at_risk(platform) {
-            return Ok(());
         }
-        let (message, first) = match self.unknown {
-            true => (
-                "the cluster has had PersistentVolumes, and its API is down, so their data may be on the machines",
-                "`seatrial apply` starts it again",
+        let ask = async |node: &Node| platform.shell(node).run(LIST, &[paths::VOLUMES, paths::VOLUME_OWNERS]).await;
+        let asks: Vec<_> = nodes.iter().map(|node| ask(node)).collect();
+        let answers: Vec<_> = stream::iter(asks).buffered(PARALLEL_MACHINES).collect().await;
+        for (node, answer) in nodes.into_iter().zip(answers) {
+            match answer {
+                Ok(listing) => found.add_folders(&node.name, &listing, cluster_id),
+                Err(error) if platform.may_have_folders(node) => {
+                    found.add_unknown(format!("the disk of {} cannot be read: {error:#}", node.name));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn add_unknown(&mut self, reason: String) {
+        if !self.unknown.contains(&reason) {
+            self.unknown.push(reason);
+        }
+    }
+
+    fn add_folders(&mut self, node: &str, listing: &str, cluster_id: &str) {
+        self.asked.push(node.into());
+        for entry in listing.split_terminator('\0') {
+            let [owner, content, name] = entry.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
+            let has_volume =
+                self.listed.iter().any(|volume| name_of(volume) == name && folder_node(volume) == Some(node));
+            self.folders.push(VolumeFolder {
+                node: node.into(),
+                name: name.into(),
+                is_ours: owner == cluster_id || owner == "-" && has_volume,
+                has_volume,
+                has_data: content == "data",
+                is_gone: content == "gone",
+            });
+        }
+    }
+
+    /// The folders, or only the records, that go when seatrial is taken off a host.
+    pub fn folders_to_delete(&self, node: &str, approvals: &Approvals) -> Vec<String> {
+        let goes = |it: &&VolumeFolder| it.node == node && it.is_ours && (approvals.delete_volumes || it.is_gone);
+        self.folders.iter().filter(goes).map(|folder| folder.name.clone()).collect()
+    }
+
+    /// Folders that hold data, and that no PersistentVolume is known to name.
+    fn strays(&self) -> impl Iterator<Item = &VolumeFolder> {
+        self.folders.iter().filter(|folder| folder.has_data && !folder.has_volume)
+    }
+
+    fn is_at_risk(&self, volume: &Value) -> bool {
+        match location(volume) {
+            Location::Path(path) => {
+                self.deletes_disks || DATA_FOLDERS.iter().any(|folder| Path::new(&path).starts_with(folder))
+            }
+            Location::Unknown(_) => self.deletes_disks,
+            Location::External => false,
+        }
+    }
+
+    /// What becomes of each if the nodes go. `loses_disk` says whether the cloud's disk of a volume's name is to be deleted.
+    pub fn lines(&self, approvals: &Approvals, loses_disk: impl Fn(&str) -> bool) -> Vec<String> {
+        let fate = if approvals.delete_volumes { "is deleted" } else { "stays, unless --delete-volumes is given" };
+        let mut lines = Vec::new();
+        for volume in &self.listed {
+            let (name, is_at_risk) = (name_of(volume), self.is_at_risk(volume));
+            let is_our_folder = self.folders.iter().any(|it| it.name == name && it.has_volume && it.is_ours);
+            let what = match location(volume) {
+                Location::Path(path) if is_at_risk => {
+                    format!("has its data in {path} on a machine, and would go with it")
+                }
+                Location::Path(path) if is_our_folder => format!("has its data in {path} on its host, which {fate}"),
+                Location::Path(path) => format!("keeps its data in {path} on its host"),
+                Location::Unknown(driver) => {
+                    let driver = driver.map(|driver| format!("is of the driver {driver}, and ")).unwrap_or_default();
+                    let fate = if is_at_risk { "would go with them" } else { "stays there" };
+                    format!("{driver}may have its data on the machines, which {fate}")
+                }
+                Location::External if loses_disk(name) => "loses its data, as its disk is deleted".into(),
+                Location::External => "keeps its data, which is outside the machines".into(),
+            };
+            lines.push(format!("the volume {name} {what}"));
+        }
+        for VolumeFolder { node, name, is_ours, .. } in self.strays() {
+            let fate = match is_ours {
+                _ if self.deletes_disks => "would go with the machine",
+                true => fate,
+                false => "stays, as it is not on record as this cluster's",
+            };
+            lines.push(format!("the data in {}/{name} on {node} {fate}", paths::VOLUMES));
+        }
+        lines.extend(self.unknown.iter().map(|reason| format!("there may be more, as {reason}")));
+        lines
+    }
+
+    pub fn require_consent(&self, approvals: &Approvals) -> Result<(), Failure> {
+        let has_data =
+            self.listed.iter().any(|it| self.is_at_risk(it)) || self.deletes_disks && self.strays().next().is_some();
+        let (message, first) = match self.unknown.first() {
+            _ if approvals.delete_volumes => return Ok(()),
+            _ if has_data => (
+                "the data of volumes may be on machines that would be removed".into(),
+                "copy the data and delete it there",
             ),
-            false => (
-                "PersistentVolumes have their data on machines that would be deleted",
-                "copy the data and delete the volumes",
+            Some(reason) if self.deletes_disks => (
+                format!("cannot tell whether the machines hold the data of volumes, as {reason}"),
+                "`seatrial apply` starts what is stopped",
             ),
+            _ => return Ok(()),
         };
         Err(Failure::new(Stage::Other, message).help(format!("{first}; or pass --delete-volumes to give the data up")))
     }
+
+    /// This cluster's folders that hold data, though no volume names them.
+    pub fn orphans(&self) -> Vec<String> {
+        let line = |VolumeFolder { node, name, .. }: &VolumeFolder| {
+            format!("{}/{name} on {node} holds data that no PersistentVolume owns any more", paths::VOLUMES)
+        };
+        self.strays().filter(|folder| folder.is_ours || self.deletes_disks).map(line).collect()
+    }
+
+    /// The claimed volumes whose folder is gone, or whose node is not among `nodes`.
+    pub fn losses(&self, nodes: &[Node]) -> Vec<String> {
+        let mut lines = Vec::new();
+        for volume in self.listed.iter().filter(|volume| volume["status"]["phase"] == "Bound") {
+            let (name, claim) = (name_of(volume), &volume["spec"]["claimRef"]);
+            let Some(node) = folder_node(volume) else { continue };
+            let has_folder = self.folders.iter().any(|it| it.name == name && it.node == node && !it.is_gone);
+            let is_pending = !volume["metadata"]["annotations"][VOLUME_PENDING].is_null();
+            let reason = if nodes.iter().all(|it| it.name != node) {
+                format!("its node {node} has left the cluster")
+            } else if self.asked.iter().any(|it| it == node) && !has_folder && !is_pending {
+                format!("{}/{name} is gone from {node}", paths::VOLUMES)
+            } else {
+                continue;
+            };
+            let [namespace, claim] = ["namespace", "name"].map(|key| claim[key].as_str().unwrap_or_default());
+            lines.push(format!(
+                "the volume of the claim {namespace}/{claim} has lost its data, as {reason}; no pod starts on it until \
+                 you put the data back or delete the claim"
+            ));
+        }
+        lines
+    }
+}
+
+/// The node that holds a volume of the default class.
+fn folder_node(volume: &Value) -> Option<&str> {
+    volume["metadata"]["labels"][VOLUME_NODE].as_str()
+}
+
+async fn list(api: &Api, nodes: &[&Node], scope: Scope) -> Result<Vec<Value>> {
+    let mut volumes = api.list("/api/v1/persistentvolumes").await?;
+    if scope == Scope::Nodes {
+        let live = api.list_metadata("/api/v1/nodes").await?;
+        let object = |node: &&Node| {
+            let registered = live.iter().find(|object| name_of(object) == node.name).cloned();
+            registered.unwrap_or_else(|| json!({"metadata": {"name": node.name}}))
+        };
+        let objects: Vec<_> = nodes.iter().map(object).collect();
+        volumes.retain(|volume| objects.iter().any(|node| may_be_on(volume, node)));
+    }
+    Ok(volumes)
 }

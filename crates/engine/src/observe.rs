@@ -26,7 +26,7 @@ pub async fn observe(resources: &[Arc<dyn Resource>], ledger: &Ledger) -> Result
                     Some(found.map_err(|error| Failure::from_error(&error, outline.stage))?)
                 }
                 Some(Some(Found::Absent)) => Some(Found::Absent),
-                Some(Some(Found::Stopped) | None) => None,
+                Some(Some(Found::Stopped | Found::Unknown) | None) => None,
             };
             anyhow::Ok((&outline.id, found))
         };

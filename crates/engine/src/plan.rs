@@ -21,7 +21,7 @@ pub enum Action {
     Create,
     Start,
     Update,
-    /// Look at it once what it lives in runs, and mend it if need be.
+    /// Look at it once it can be seen, and mend it if need be.
     Check,
     Delete,
     /// Drop a borrowed resource from the ledger.
@@ -104,7 +104,8 @@ pub(crate) fn change(Observed { outline, wanted, found }: &Observed, ledger: &En
     let applied = ledger.get(&outline.id).and_then(|entry| entry.applied.as_ref());
     let against_last = || applied.map(|applied| differences(wanted, applied, Some(applied))).unwrap_or_default();
     let (action, differences) = match found {
-        None => (Action::Check, against_last()),
+        // What is wanted may depend on facts that could not be asked for, so no difference is claimed.
+        None | Some(Found::Unknown) => (Action::Check, Vec::new()),
         Some(Found::Absent) => (Action::Create, differences(wanted, &Fields::new(), None)),
         Some(Found::Stopped) => (Action::Start, against_last()),
         Some(Found::Present(found)) => {
@@ -125,7 +126,7 @@ fn differences(wanted: &Fields, found: &Fields, applied: Option<&Fields>) -> Vec
             name: name.clone(),
             before,
             after: after.and_then(|field| field.text.clone()),
-            drifted: applied.is_some() && now_digest != last_digest,
+            drifted: applied.is_some() && now_digest != last_digest && !now.is_some_and(|now| now.is_unedited),
             added: now.is_none(),
             removed: after.is_none(),
         })

@@ -105,16 +105,19 @@ pub struct Field {
     pub digest: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// It was found as seatrial wrote it, whatever the ledger says.
+    #[serde(skip)]
+    pub is_unedited: bool,
 }
 
 impl Field {
     pub fn text(text: impl Into<String>) -> Self {
         let text = text.into();
-        Self { digest: digest::of(&text), text: Some(text) }
+        Self { digest: digest::of(&text), text: Some(text), is_unedited: false }
     }
 
     pub fn opaque(digest: impl Into<String>) -> Self {
-        Self { digest: digest.into(), text: None }
+        Self { digest: digest.into(), text: None, is_unedited: false }
     }
 }
 
@@ -125,6 +128,8 @@ pub enum Found {
     Absent,
     /// It exists but does not run, so what lives in it cannot be seen.
     Stopped,
+    /// It could not be asked, and neither can what lives in it.
+    Unknown,
     Present(Fields),
 }
 

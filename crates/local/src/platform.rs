@@ -13,7 +13,7 @@ use seatrial_config::{Code, Finding};
 use seatrial_engine::{Outline, Remover, Resource};
 use seatrial_node::{Artifacts, Host, Platform, Power, Reconnaissance, Session, Shell};
 use seatrial_render::keys::Authority;
-use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role};
+use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths};
 use tokio::sync::OnceCell;
 
 use crate::resources::{LocalResource, Part, machine_outline, site_outline};
@@ -68,6 +68,11 @@ impl Local {
             image: OnceCell::new(),
             this: this.clone(),
         })
+    }
+
+    /// Where a path under a machine's `/var/lib` is on this computer.
+    fn on_disk(&self, node: &Node, path: &str) -> PathBuf {
+        self.site.machine_folder(&node.name).join(path.replacen("/var/lib", "var-lib", 1))
     }
 
     pub async fn image(&self) -> Result<&Path> {
@@ -181,14 +186,18 @@ impl Platform for Local {
         true
     }
 
+    fn may_have_folders(&self, node: &Node) -> bool {
+        let owners = self.on_disk(node, paths::VOLUME_OWNERS);
+        let folders = std::fs::read_dir(self.on_disk(node, paths::VOLUMES));
+        folders.is_ok_and(|folders| folders.flatten().any(|folder| folder.path() != owners))
+    }
+
     /// Our own volumes show by their folders. Of any other, etcd's files hold the key.
     async fn may_have_volumes(&self, node: &Node) -> Result<bool> {
-        let on_disk = |path: &str| self.site.machine_folder(&node.name).join(path.replacen("/var/lib", "var-lib", 1));
-        if std::fs::read_dir(on_disk(seatrial_render::paths::VOLUMES)).is_ok_and(|mut folders| folders.next().is_some())
-        {
+        if self.may_have_folders(node) {
             return Ok(true);
         }
-        let (data, mut grep) = (on_disk(seatrial_render::paths::ETCD_DATA), process::command("grep"));
+        let (data, mut grep) = (self.on_disk(node, paths::ETCD_DATA), process::command("grep"));
         grep.env("LC_ALL", "C")
             .args(["-rqaP", &format!("/persistentvolumes/(?!{})", seatrial_render::VOLUME_PREFIX)])
             .arg(&data);

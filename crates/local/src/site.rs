@@ -1,4 +1,4 @@
-//! One local cluster's folder under `/var/lib/seatrial`, and the processes that run from it.
+//! One local cluster's folder under `/var/lib/seatrial-local`, and the processes that run from it.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,15 +1,18 @@
 //! A Machine: its instance, route and Node, made in that order and removed in the reverse.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail};
 use ipnet::Ipv4Net;
 use seatrial_api::drain::{self, Cause, node_path};
+use seatrial_api::volumes::may_be_on;
 use seatrial_api::{is_ready, name_of};
 use seatrial_base::digest;
 use seatrial_cloud::{Instance, Json, Marks, Order, Purpose, Rejected, SshKeys, State};
 use seatrial_config::MachineDocument;
 use seatrial_render::keys::JOINING_GROUP;
 use seatrial_render::machine_api::{CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET};
-use seatrial_render::{Layout, api_path, paths, secret};
+use seatrial_render::{Layout, NODE_FOLDERS, STARTUP_TAINT, api_path, paths, secret};
 use serde_json::{Value, json};
 use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
@@ -21,6 +24,8 @@ use crate::recipe::Recipe;
 const TOKEN_LIFE: Duration = Duration::minutes(30);
 const STATE: &str = "machine.openshift.io/instance-state";
 const SKIP_DRAIN: &str = "machine.openshift.io/exclude-node-draining";
+/// With this, a Machine goes even though its disk may hold the data of volumes.
+const DELETE_VOLUMES: &str = "seatrial/delete-volumes";
 
 struct Job<'a> {
     view: &'a View<'a>,
@@ -115,7 +120,9 @@ impl Job<'_> {
         if !was_provisioned && cloud.is_routed {
             self.view.compute.route(&instance).await?;
         }
-        self.set_node(&machine, &instance, node).await?;
+        if let Some(node) = node {
+            self.set_node(&machine, &instance, node).await?;
+        }
 
         let labels = json!({
             CLUSTER_LABEL: cloud.cluster_id,
@@ -123,7 +130,12 @@ impl Job<'_> {
             "machine.openshift.io/region": cloud.region(),
             "machine.openshift.io/zone": instance.zone,
         });
-        let state = format!("{:?}", instance.state).to_uppercase();
+        let state = match instance.state {
+            State::Starting => "STARTING",
+            State::Running => "RUNNING",
+            State::Stopped => "STOPPED",
+            State::Gone => "GONE",
+        };
         let annotations = json!({STATE: state});
         self.set(json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"providerID": instance.provider_id}})).await?;
         let joined = node.filter(|node| !node.text("/status/nodeInfo/kubeletVersion").is_empty());
@@ -212,33 +224,51 @@ impl Job<'_> {
             .await
     }
 
-    /// The Node is there before its kubelet, so it is never without its taints. Labels and taints are only ever added.
-    async fn set_node(&self, machine: &MachineDocument, instance: &Instance, live: Option<&Value>) -> Result<()> {
+    /// The startup taint keeps pods away until this is done. Labels and taints are only ever added.
+    async fn set_node(&self, machine: &MachineDocument, instance: &Instance, live: &Value) -> Result<()> {
         let (spec, placement) = (&machine.spec, instance.placement(self.view.compute.cloud()));
         let role = [("node-role.kubernetes.io/worker".to_owned(), String::new())];
         let labels: Value = role.into_iter().chain(placement.labels).chain(spec.metadata.labels.clone()).collect();
         let link = ("machine.openshift.io/machine".to_owned(), format!("{NAMESPACE}/{}", self.name));
         let annotations: Value = spec.metadata.annotations.clone().into_iter().chain([link]).collect();
-        let mut taints: Vec<_> = live.iter().flat_map(|node| node.each("/spec/taints")).cloned().collect();
-        let present = taints.len();
+        let mut taints: Vec<_> = live.each("/spec/taints").filter(|it| it["key"] != STARTUP_TAINT).cloned().collect();
         for taint in self.object.each("/spec/taints") {
             let is_new = !taints.iter().any(|it| it["key"] == taint["key"] && it["effect"] == taint["effect"]);
             taints.extend(is_new.then(|| taint.clone()));
         }
-        let mut node = json!({
-            "apiVersion": "v1",
-            "kind": "Node",
-            "metadata": {"name": self.name, "labels": labels, "annotations": annotations},
-            "spec": {"podCIDR": instance.marks.pod_subnet, "providerID": instance.provider_id, "taints": taints},
+        let mut patch = json!({
+            "metadata": {"labels": labels, "annotations": annotations},
+            "spec": {"podCIDR": instance.marks.pod_subnet, "providerID": instance.provider_id},
         });
-        match live {
-            None => self.view.api.create(&node).await.map(drop),
-            Some(live) if taints.len() == present && holds(&live["metadata"], &node["metadata"]) => Ok(()),
-            Some(live) => {
-                node["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-                self.view.api.merge(&node_path(&self.name), &node).await.map(drop)
-            }
+        if holds(live, &patch) && live.each("/spec/taints").eq(&taints) {
+            return Ok(());
         }
+        patch["spec"]["taints"] = taints.into();
+        patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        self.view.api.merge(&node_path(&self.name), &patch).await.map(drop)
+    }
+
+    /// Says on the Machine why it waits, if its instance's disk may hold the data of volumes.
+    async fn is_held_by_volumes(&mut self) -> Result<bool> {
+        let has_instance = self.instance().is_some_and(|it| it.state != State::Gone);
+        if !has_instance || self.object["metadata"]["annotations"][DELETE_VOLUMES] == "true" {
+            return Ok(false);
+        }
+        let unregistered = json!({"metadata": {"name": self.name}});
+        let node = self.view.nodes.get(&self.name).unwrap_or(&unregistered);
+        let volumes = self.view.api.list("/api/v1/persistentvolumes").await?;
+        let mut names: BTreeSet<_> = volumes.iter().filter(|it| may_be_on(it, node)).map(name_of).collect();
+        names.extend(node["metadata"]["annotations"][NODE_FOLDERS].text("").split_whitespace());
+        // No pod has ever run on a machine that has not joined.
+        if names.is_empty() || self.object["status"]["nodeRef"].is_null() && !self.view.nodes.contains_key(&self.name) {
+            return Ok(false);
+        }
+        let message = format!(
+            "its disk may hold the data of the volumes {}; copy the data and delete them, or annotate this Machine with \
+             {DELETE_VOLUMES}=true to give the data up",
+            Vec::from_iter(names).join(", ")
+        );
+        self.set_status(json!({"errorMessage": message})).await.map(|()| true)
     }
 
     async fn remove(&mut self) -> Result<bool> {
@@ -252,11 +282,15 @@ impl Job<'_> {
             return Ok(true);
         }
         self.set_status(json!({"phase": "Deleting"})).await?;
+        if self.is_held_by_volumes().await? {
+            return Ok(true);
+        }
         let (view, instance) = (self.view, self.instance().cloned());
         let has_hook = |object: &Value, kind: &str| object["spec"]["lifecycleHooks"][kind].each("").next().is_some();
         let provider_id = instance.as_ref().map_or(self.object.text("/spec/providerID"), |it| &it.provider_id);
         let is_its_node = |node: &Value| {
-            node["spec"]["providerID"] == provider_id
+            // A Node that has just registered has no provider id yet.
+            (node["spec"]["providerID"] == provider_id || instance.is_some() && node["spec"]["providerID"].is_null())
                 && node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"].is_null()
         };
         let has_node = view.nodes.get(&self.name).is_some_and(is_its_node);

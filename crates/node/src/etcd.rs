@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
-use futures::future::join_all;
+use futures::future::{join_all, select_ok};
 use seatrial_base::{Artifact, Failure, Stage};
-use seatrial_engine::{Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::{Node, etcd_membership, paths};
 use serde::Deserialize;
 
@@ -18,6 +18,45 @@ const PATIENCE: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::fr
 
 /// A founder asks its peers whether it has been a member before, and waits a second for each that is asking too.
 const BETWEEN_FOUNDERS: Duration = Duration::from_millis(200);
+
+/// For work that grows with the data.
+const SLOW: &str = "--command-timeout=10m";
+
+/// Prints which of the membership, the joining marker and the data a control plane has.
+const INSPECT: &str = r#"
+[ ! -e "$1" ] || sed -n 's/^ETCD_INITIAL_CLUSTER_STATE=//p' "$1"
+[ ! -e "$2" ] || echo joining
+if ls "$3"/*.wal >/dev/null 2>&1; then echo data; fi"#;
+
+/// A member that has lost its log may still run, or have left a database. That is set aside, never deleted.
+const START_OVER: &str = r#"
+[ ! -e /etc/systemd/system/etcd.service ] || systemctl stop etcd
+if [ -e "$1/member" ]; then mkdir -p "$2"; mv "$1/member" "$2/$(date +%s)-lost-member"; fi"#;
+
+/// What a control plane's disk says of its etcd.
+#[derive(Default)]
+pub struct Disk {
+    /// It has been told who the members are.
+    pub has_membership: bool,
+    /// It has not got its vote yet.
+    pub is_joining: bool,
+    /// It joins a cluster that exists, as a learner.
+    pub is_learner: bool,
+    pub has_data: bool,
+}
+
+impl Disk {
+    pub async fn ask(shell: &Shell) -> Result<Self> {
+        let output = shell.run(INSPECT, &[paths::ETCD_MEMBERSHIP, paths::ETCD_JOINING, paths::ETCD_WAL]).await?;
+        let has = |word: &str| output.lines().any(|line| line == word);
+        Ok(Self {
+            has_membership: has("new") || has("existing"),
+            is_joining: has("joining"),
+            is_learner: has("joining") && has("existing"),
+            has_data: has("data"),
+        })
+    }
+}
 
 #[derive(Deserialize)]
 struct Member {
@@ -38,7 +77,7 @@ pub struct Quorum(pub Vec<(Node, Shell)>);
 
 async fn etcdctl(shell: &Shell, args: &[&str]) -> Result<String> {
     let script = r#"program=$1 pki=$2; shift 2
-        exec "$program" --endpoints=https://127.0.0.1:2379 --dial-timeout=2s --cacert="$pki/ca.crt" \
+        exec "$program" --endpoints=https://127.0.0.1:2379 --dial-timeout=2s --command-timeout=3s --cacert="$pki/ca.crt" \
           --cert="$pki/healthcheck-client.crt" --key="$pki/healthcheck-client.key" "$@""#;
     let (program, pki) = (paths::program(Artifact::Etcdctl), paths::pki("etcd"));
     let outcome = shell.run(script, &[&[program.as_str(), &pki], args].concat()).await;
@@ -46,37 +85,77 @@ async fn etcdctl(shell: &Shell, args: &[&str]) -> Result<String> {
     outcome.map_err(|error| anyhow!("{}", error.to_string().lines().last().unwrap_or_default()))
 }
 
+/// What a member says of itself.
+pub struct Status {
+    /// It serves a linearizable read, so it is part of a quorum. Unlike `endpoint health`, that holds during an alarm.
+    pub has_quorum: bool,
+    pub is_leader: bool,
+    pub revision: i64,
+    /// In bytes.
+    pub size: u64,
+    /// Those of the whole cluster: `NOSPACE` or `CORRUPT`.
+    pub alarms: Vec<&'static str>,
+}
+
+const ALARMS: [&str; 2] = ["NOSPACE", "CORRUPT"];
+/// Outside the API server's `/registry`.
+const PROBE_KEY: &str = "/seatrial/probe";
+
+async fn has_quorum(shell: &Shell) -> bool {
+    etcdctl(shell, &["get", PROBE_KEY, "--consistency=l"]).await.is_ok()
+}
+
+pub async fn status(shell: &Shell) -> Result<Status> {
+    let (answer, has_quorum) =
+        tokio::join!(etcdctl(shell, &["endpoint", "status", "--write-out=json"]), has_quorum(shell));
+    let answer: serde_json::Value = serde_json::from_str(&answer.context("etcd does not answer")?)?;
+    let status = &answer[0]["Status"];
+    let errors = status["errors"].to_string();
+    Ok(Status {
+        has_quorum,
+        is_leader: status["leader"] == status["header"]["member_id"],
+        revision: status["header"]["revision"].as_i64().context("etcd's status has no revision")?,
+        size: status["dbSize"].as_u64().context("etcd's status has no size")?,
+        alarms: ALARMS.into_iter().filter(|alarm| errors.contains(alarm)).collect(),
+    })
+}
+
 /// Writes a snapshot of a member's data, with its checksum, to `output`.
 pub async fn snapshot(shell: &Shell, output: std::fs::File) -> Result<()> {
     let path = format!("{}/snapshot", paths::STATE);
-    // A member without a quorum would give one too, and an outdated one.
-    etcdctl(shell, &["endpoint", "health"]).await?;
-    let saved = etcdctl(shell, &["snapshot", "save", &path]).await;
+    let saved = etcdctl(shell, &["snapshot", "save", &path, SLOW]).await;
     let sent = shell.fetch(r#"trap 'rm -f "$1" "$1.part"' EXIT; cat "$1""#, &[&path], output).await;
     saved.and(sent)
 }
 
 impl Quorum {
-    /// While one member is cut off, restarting another would stop the cluster. If none works, the change may be the cure.
-    pub async fn require_margin(&self) -> Result<(), Failure> {
-        let health = join_all(self.0.iter().map(|(_, shell)| etcdctl(shell, &["endpoint", "health"]))).await;
-        let unwell: Vec<_> =
-            self.0.iter().zip(health).filter(|(_, it)| it.is_err()).map(|((node, _), _)| &*node.name).collect();
-        if unwell.is_empty() || unwell.len() == self.0.len() {
+    /// The control planes whose etcd is not part of a quorum, or cannot be asked.
+    pub async fn unhealthy(&self) -> Vec<&Node> {
+        let health = join_all(self.0.iter().map(|(_, shell)| has_quorum(shell))).await;
+        self.0.iter().zip(health).filter(|(_, is_healthy)| !is_healthy).map(|((node, _), _)| node).collect()
+    }
+
+    /// Fails unless every other member is healthy. A member that is not healthy itself may always restart.
+    pub async fn require_safe_restart(&self, node: &Node) -> Result<()> {
+        let unhealthy = self.unhealthy().await;
+        if self.0.len() == 1 || unhealthy.iter().any(|it| it.name == node.name) {
             return Ok(());
         }
-        let message = format!(
-            "nothing was changed: etcd on {} is cut off from the others, so none can be restarted",
-            unwell.join(" and ")
-        );
-        let help =
-            "mend the network between the control planes; if this change is the cure, stop that etcd and apply again";
-        Err(Failure::new(Stage::NotStable, message).help(help))
+        let mut missing = Vec::new();
+        for member in self.members(None).await?.iter().filter(|member| !member.is_learner) {
+            match self.0.iter().find(|(known, _)| member.peer_urls.contains(&known.etcd_peer_url())) {
+                Some((known, _)) if !unhealthy.contains(&known) => {}
+                Some((known, _)) => missing.push(known.name.clone()),
+                None => missing.push(member.peer_urls.concat()),
+            }
+        }
+        if missing.is_empty() { Ok(()) } else { Err(cut_off(&missing.join(" and ")).into()) }
     }
+
     /// Asks each member but `except` until one answers.
-    async fn ask(&self, except: &Node, args: &[&str]) -> Result<String> {
+    async fn ask(&self, except: Option<&Node>, args: &[&str]) -> Result<String> {
         let mut outcome = Err(anyhow!("there is no other control plane"));
-        for (_, shell) in self.0.iter().filter(|(node, _)| node.name != except.name) {
+        for (_, shell) in self.0.iter().filter(|(node, _)| except.is_none_or(|except| node.name != except.name)) {
             outcome = etcdctl(shell, args).await;
             if outcome.is_ok() {
                 break;
@@ -85,7 +164,7 @@ impl Quorum {
         outcome.context("etcd")
     }
 
-    async fn members(&self, except: &Node) -> Result<Vec<Member>> {
+    async fn members(&self, except: Option<&Node>) -> Result<Vec<Member>> {
         #[derive(Deserialize)]
         struct List {
             members: Vec<Member>,
@@ -94,15 +173,84 @@ impl Quorum {
     }
 
     async fn member(&self, node: &Node) -> Result<Option<Member>> {
-        Ok(self.members(node).await?.into_iter().find(|member| member.peer_urls.contains(&node.etcd_peer_url())))
+        Ok(self.members(Some(node)).await?.into_iter().find(|member| member.peer_urls.contains(&node.etcd_peer_url())))
     }
 
     pub async fn remove(&self, node: &Node) -> Result<()> {
         let attempt = async || match self.member(node).await? {
-            Some(member) => self.ask(node, &["member", "remove", &format!("{:x}", member.id)]).await.map(drop),
+            Some(member) => self.ask(Some(node), &["member", "remove", &format!("{:x}", member.id)]).await.map(drop),
             None => Ok(()),
         };
         attempt.retry(PATIENCE).await
+    }
+}
+
+/// Why no healthy member may restart now.
+pub fn cut_off(members: &str) -> Failure {
+    let help = "mend the network between the control planes, or start that etcd; if this change is the cure, stop that \
+                etcd and apply again";
+    Failure::new(Stage::NotStable, format!("etcd on {members} is cut off from the others, so none can be restarted"))
+        .help(help)
+}
+
+/// etcd's alarms. After NOSPACE it refuses every write until the alarm is disarmed, even if there is room again.
+pub struct Alarms {
+    pub id: Id,
+    pub quorum: Quorum,
+}
+
+impl Alarms {
+    fn fields(alarms: &[&str]) -> Fields {
+        let text = if alarms.is_empty() { "none".into() } else { alarms.join(", ") };
+        [("alarms".into(), Field::text(text))].into()
+    }
+
+    async fn status(&self) -> Result<Status> {
+        let asked = self.quorum.0.iter().map(|(_, shell)| Box::pin(status(shell)));
+        Ok(select_ok(asked).await?.0)
+    }
+}
+
+#[async_trait]
+impl Resource for Alarms {
+    fn outline(&self) -> Outline {
+        let members = self.quorum.0.iter().map(|(node, _)| service_id(&node.name, "etcd"));
+        Outline::new(self.id.clone(), "cluster", "etcd's alarms", Stage::Bootstrap).needs(members)
+    }
+
+    fn wanted(&self) -> Fields {
+        Self::fields(&[])
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        Ok(self.status().await.map_or(Found::Unknown, |status| Found::Present(Self::fields(&status.alarms))))
+    }
+
+    async fn apply(&self) -> Result<()> {
+        let status = (|| self.status()).retry(PATIENCE).await?;
+        if status.alarms.contains(&"CORRUPT") {
+            let failure = Failure::new(Stage::NotStable, "etcd has found that a member's data is corrupt");
+            let help = "`etcdctl alarm list` names the member: delete its /var/lib/etcd/member and apply again, which \
+                        copies the data from the others; or run `seatrial restore`";
+            return Err(failure.help(help).into());
+        }
+        if status.alarms.is_empty() {
+            return Ok(());
+        }
+        // This fails if the API server has compacted up to here already.
+        let _ = self.quorum.ask(None, &["compact", "--physical", &status.revision.to_string(), SLOW]).await;
+        for (node, shell) in &self.quorum.0 {
+            etcdctl(shell, &["defrag", SLOW]).await.with_context(|| format!("cannot defragment {}", node.name))?;
+        }
+        self.quorum.ask(None, &["alarm", "disarm"]).await?;
+        // Only a write shows whether the data fits the quota now.
+        if self.quorum.ask(None, &["put", PROBE_KEY, "1"]).await.is_err() {
+            let size = self.status().await?.size >> 20;
+            let message = format!("etcd is full: it holds {size} MiB after compaction, and refuses all writes");
+            let help = "raise `kubernetes.etcd.args.quota-backend-bytes`, or delete objects; then apply again";
+            return Err(Failure::new(Stage::NotStable, message).help(help).into());
+        }
+        self.quorum.ask(None, &["del", PROBE_KEY]).await.map(drop)
     }
 }
 
@@ -110,6 +258,8 @@ impl Quorum {
 pub enum Admission {
     /// All of these start together, as a new cluster.
     Founding(Vec<Node>),
+    /// It is one of these members of a cluster that exists, and has the data.
+    Existing(Vec<Node>),
     Joining {
         quorum: Quorum,
         /// Members on their way out. A dead one goes first, since etcd admits nobody while one is missing.
@@ -132,8 +282,9 @@ impl Seat {
     }
 
     async fn join(&self, quorum: &Quorum, leaving: &[(Node, Shell)]) -> Result<Vec<(String, String)>> {
+        self.shell.run(START_OVER, &[paths::ETCD_DATA, paths::REPLACED]).await?;
         for (node, shell) in leaving {
-            if etcdctl(shell, &["endpoint", "health"]).await.is_err() {
+            if !has_quorum(shell).await {
                 quorum.remove(node).await?;
             }
         }
@@ -145,11 +296,11 @@ impl Seat {
             Some(_) => Ok(()),
             None => {
                 let url = format!("--peer-urls={}", self.node.etcd_peer_url());
-                quorum.ask(&self.node, &["member", "add", &self.node.name, "--learner", &url]).await.map(drop)
+                quorum.ask(Some(&self.node), &["member", "add", &self.node.name, "--learner", &url]).await.map(drop)
             }
         };
         add.retry(PATIENCE).await?;
-        let members = quorum.members(&self.node).await?.into_iter().filter(|member| !member.name.is_empty());
+        let members = quorum.members(Some(&self.node)).await?.into_iter().filter(|member| !member.name.is_empty());
         let others = members.map(|member| (member.name, member.peer_urls.concat()));
         Ok(others.chain([(self.node.name.clone(), self.node.etcd_peer_url())]).collect())
     }
@@ -162,34 +313,52 @@ impl Resource for Seat {
         let outline =
             Outline::new(Self::id(name), name, "place in etcd", Stage::Bootstrap).within(installation_id(name));
         match &self.admission {
-            Admission::Founding(_) => outline,
+            Admission::Founding(_) | Admission::Existing(_) => outline,
             Admission::Joining { after, .. } => outline.needs([api_id()]).needs(after.clone()),
         }
     }
 
     async fn observe(&self) -> Result<Found> {
-        Ok(Found::present_if(
-            !self.shell.run(r#"[ ! -e "$1" ] || echo yes"#, &[paths::ETCD_MEMBERSHIP]).await?.is_empty(),
-        ))
+        let disk = Disk::ask(&self.shell).await?;
+        let is_current = match self.admission {
+            Admission::Founding(_) => disk.has_data || disk.is_joining,
+            Admission::Existing(_) => disk.has_data,
+            Admission::Joining { .. } => disk.has_data && disk.is_learner,
+        };
+        Ok(Found::present_if(disk.has_membership && is_current))
     }
 
     async fn apply(&self) -> Result<()> {
+        let peers = |nodes: &[Node]| nodes.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect::<Vec<_>>();
         let variables = match &self.admission {
             Admission::Founding(nodes) => {
                 let earlier = nodes.iter().take_while(|node| node.name != self.node.name);
                 tokio::time::sleep(earlier.map(|_| BETWEEN_FOUNDERS).sum()).await;
-                etcd_membership(&nodes.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect::<Vec<_>>(), true)
+                etcd_membership(&peers(nodes), true)
+            }
+            Admission::Existing(nodes) => {
+                let lost = Failure::new(Stage::Bootstrap, "etcd has lost its data here").help("run this command again");
+                ensure!(Disk::ask(&self.shell).await?.has_data, lost);
+                etcd_membership(&peers(nodes), false)
             }
             Admission::Joining { quorum, leaving, .. } => etcd_membership(&self.join(quorum, leaving).await?, false),
         };
         let text: String = variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
-        self.shell.write(paths::ETCD_MEMBERSHIP, text.as_bytes()).await
+        self.shell.write(paths::ETCD_MEMBERSHIP, text.as_bytes()).await?;
+        let script = match self.admission {
+            Admission::Existing(_) => return Ok(()),
+            Admission::Founding(_) => r#": >"$1""#,
+            // A member that joins again has its unit already, which may have been seen running before it was stopped.
+            Admission::Joining { .. } => r#": >"$1"; [ ! -e "$2" ] || systemctl start --no-block etcd"#,
+        };
+        self.shell.run(script, &[paths::ETCD_JOINING, &paths::unit("etcd")]).await.map(drop)
     }
 }
 
 /// A member's vote. Deleting it removes the member, before its machine is stopped.
 pub struct Vote {
     pub node: Node,
+    pub shell: Shell,
     /// `None` for a member that has its vote already.
     pub quorum: Option<Quorum>,
 }
@@ -212,17 +381,20 @@ impl Resource for Vote {
     }
 
     async fn observe(&self) -> Result<Found> {
-        Ok(Found::present_if(self.quorum.is_none()))
+        let Ok(disk) = Disk::ask(&self.shell).await else { return Ok(Found::Unknown) };
+        Ok(Found::present_if(self.quorum.is_none() && !disk.is_joining))
     }
 
     async fn apply(&self) -> Result<()> {
-        let Some(quorum) = &self.quorum else { return Ok(()) };
-        let promote = async || match quorum.member(&self.node).await?.context("the member is not listed")? {
-            member if member.is_learner => {
-                quorum.ask(&self.node, &["member", "promote", &format!("{:x}", member.id)]).await.map(drop)
-            }
-            _ => Ok(()),
-        };
-        promote.retry(PATIENCE).await
+        if let Some(quorum) = &self.quorum {
+            let promote = async || match quorum.member(&self.node).await?.context("the member is not listed")? {
+                member if member.is_learner => {
+                    quorum.ask(Some(&self.node), &["member", "promote", &format!("{:x}", member.id)]).await.map(drop)
+                }
+                _ => Ok(()),
+            };
+            promote.retry(PATIENCE).await?;
+        }
+        self.shell.run(r#"rm -f "$1""#, &[paths::ETCD_JOINING]).await.map(drop)
     }
 }

@@ -13,6 +13,10 @@ use tokio::sync::OwnedSemaphorePermit;
 const PRELUDE: &str =
     "set -eu; umask 022; export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n";
 
+/// The size tells a file that was cut short.
+const WRITE: &str = r#"umask 077; trap 'rm -f "$1.$$"' EXIT
+cat >"$1.$$"; [ "$(wc -c <"$1.$$")" = "$2" ]; sync "$1.$$"; mv "$1.$$" "$1""#;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Power {
     Absent,
@@ -76,16 +80,23 @@ impl Shell {
         self.feed(script, &[&[seatrial_render::paths::INSTALLER, "agent"], args].concat(), input).await
     }
 
+    /// Replaces a private file with a large one in one step.
+    pub async fn upload(&self, path: &str, content: File) -> Result<()> {
+        self.stream(WRITE, &[path, &content.metadata()?.len().to_string()], content).await.map(drop)
+    }
+
     /// Replaces a private file in one step.
     pub async fn write(&self, path: &str, content: &[u8]) -> Result<()> {
-        let script = r#"umask 077; cat >"$1.$$"; [ "$(wc -c <"$1.$$")" = "$2" ]; sync "$1.$$"; mv "$1.$$" "$1""#;
-        self.feed(script, &[path, &content.len().to_string()], content).await.map(drop)
+        self.feed(WRITE, &[path, &content.len().to_string()], content).await.map(drop)
     }
 
     /// Takes the host's lock, or gives `None` if another holds it. It is free again once the child or its connection ends.
     pub async fn lock(&self) -> Result<Option<Child>> {
-        let mut session =
-            self.session("exec 9</run; flock -w 1 9 || { echo busy; exit; }; echo held; exec cat", &[]).await?;
+        // The wait outlasts the Machine controller's look at the lock, and the end of the last command's connection.
+        let script = r#"exec 9</run
+            flock --wait 10 --conflict-exit-code 75 9 || { [ $? = 75 ] && echo busy; exit; }
+            echo held; exec cat"#;
+        let mut session = self.session(script, &[]).await?;
         let mut child = session.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut answer = String::new();
         if let Some(output) = &mut child.stdout {

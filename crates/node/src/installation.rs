@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use seatrial_agent::protocol::{DATA_FOLDERS, FOLDERS};
-use seatrial_base::Stage;
+use seatrial_agent::protocol::{DATA_FOLDERS, FOLDERS, NETWORK_BEFORE, SHARED_FOLDERS, Wipe};
+use seatrial_artifacts::Stored;
+use seatrial_base::{Failure, Stage};
 use seatrial_engine::{Found, Outline, Resource};
-use seatrial_render::paths;
+use seatrial_render::{UNIT_HEADER, paths};
 
-use crate::{Machine, Shell, installation_id, machine_id};
-
-pub const OWNER_FILE: &str = "/var/lib/seatrial/owner";
+use crate::{Machine, Shell, installation_id, machine_id, staging};
 
 /// Linking fails if the mark exists, so of two clusters that race for a host only one gets it.
 const CLAIM: &str = r#"
-owner=$1 mark=$2 folders=$3
-shift 3
+owner=$1 mark=$2 folders=$3 network=$4
+shift 4
 if [ ! -e "$owner" ]; then
   mkdir -p "${owner%/*}"
   for folder; do
@@ -25,19 +24,34 @@ if [ ! -e "$owner" ]; then
     elif [ -z "$(ls -A "$folder" | grep -vx 'lost+found')" ]; then echo "empty $folder"
     fi
   done >"$folders"
+  for program in iptables ip6tables; do
+    "$program-save" 2>/dev/null | while read -r word _; do
+      case $word in \**) table=${word#?} ;; :*) echo "$program $table ${word#?}" ;; esac
+    done
+  done >"$network"
+  if ip link show cni0 >/dev/null 2>&1; then echo "link cni0" >>"$network"; fi
   echo "$mark" >"$owner.$$"
   ln "$owner.$$" "$owner" || true
   rm "$owner.$$"
 fi
 cat "$owner""#;
 
-/// The mark goes last, so that a removal that was cut short is taken up again.
+/// Prints the machine's owner and its installer, or the units that are there though no owner is on record.
+const INSPECT: &str = r#"
+owner=$1 installer=$2 units=$3 header=$4
+if [ -e "$owner" ]; then
+  echo "owner $(cat "$owner")"
+  [ ! -x "$installer" ] || echo "installer $(readlink "$installer")"
+fi
+grep -lsF "$header" "$units"/*.service | sed 's/^/unit /'"#;
+
+/// The owner goes last, so that a removal that was cut short is taken up again.
 const REMOVE: &str = r#"
-owner=$1 mark=$2 installer=$3 flags=$4
-    [ -e "$owner" ] && read -r id _ node <"$owner" && [ "$id $node" = "$mark" ] || exit 0
-[ ! -x "$installer" ] || "$installer" agent wipe $flags
-rm -f "$installer"
-rm -rf --one-file-system "${installer%/*}" "${owner%/*}""#;
+owner=$1 installer=$2
+rm -rf --one-file-system "${installer%/*}"
+find "${owner%/*}/" -mindepth 1 -maxdepth 1 ! -name "${owner##*/}" ! -name lost+found -exec rm -rf --one-file-system {} +
+rm "$owner"
+rmdir "${owner%/*}" 2>/dev/null || true"#;
 
 /// Which cluster a machine belongs to, and as which node.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +75,41 @@ impl fmt::Display for Owner {
     }
 }
 
+/// What shows of seatrial on a machine.
+pub struct Presence {
+    pub owner: Option<Owner>,
+    installer: Option<String>,
+    /// The paths of seatrial's unit files.
+    pub units: Vec<String>,
+}
+
+impl Presence {
+    pub async fn ask(shell: &Shell) -> Result<Self> {
+        let output = shell.run(INSPECT, &[paths::OWNER, paths::INSTALLER, paths::UNITS, UNIT_HEADER]).await?;
+        let all = |key: &'static str| output.lines().filter_map(move |line| line.strip_prefix(key));
+        Ok(Self {
+            owner: all("owner ").find_map(Owner::parse),
+            installer: all("installer ").next().map(Into::into),
+            units: all("unit ").map(Into::into).collect(),
+        })
+    }
+
+    fn require_no_units(&self) -> Result<()> {
+        if self.units.is_empty() {
+            return Ok(());
+        }
+        let units = self.units.join(", ");
+        let message =
+            format!("the host was not cleaned, as it has lost its records in {}; it still has {units}", paths::STATE);
+        let help = format!(
+            "mount or put back {}, and run this again; or remove those units, /opt/seatrial, /etc/seatrial and \
+             /etc/kubernetes yourself, and reboot the host",
+            paths::STATE
+        );
+        Err(Failure::new(Stage::Infrastructure, message).help(help).into())
+    }
+}
+
 pub struct Installation {
     pub machine: Arc<Machine>,
     pub cluster_id: String,
@@ -72,20 +121,33 @@ impl Installation {
             .within(machine_id(node))
     }
 
-    /// Takes everything of this cluster's off a machine. One that is another cluster's or node by now is left alone.
-    pub async fn remove(shell: &Shell, cluster_id: &str, node: &str, with_volumes: bool) -> Result<()> {
-        shell
-            .run(
-                REMOVE,
-                &[
-                    OWNER_FILE,
-                    &format!("{cluster_id} {node}"),
-                    paths::INSTALLER,
-                    if with_volumes { "--volumes" } else { "" },
-                ],
-            )
-            .await
-            .map(drop)
+    /// Takes everything of this cluster's off a machine, and returns the files that stay since they are not on record.
+    /// A machine that is another cluster's or node by now is left alone.
+    ///
+    /// `agent` does the work, since the one on the machine may be of a release that removes more.
+    pub async fn remove(
+        shell: &Shell,
+        cluster_id: &str,
+        node: &str,
+        agent: Option<&Stored>,
+        request: &Wipe,
+    ) -> Result<Vec<String>> {
+        let found = Presence::ask(shell).await?;
+        let Some(owner) = &found.owner else { return found.require_no_units().map(|()| Vec::new()) };
+        if owner.cluster_id != cluster_id || owner.node != node {
+            return Ok(Vec::new());
+        }
+        let mut staying = String::new();
+        if found.installer.is_some() || !found.units.is_empty() {
+            if let Some(agent) = agent.filter(|it| found.installer != Some(staging::store_path(&it.sha256))) {
+                staging::upload(shell, agent).await?;
+                staging::make_installer(shell, agent).await?;
+            }
+            staying = shell.agent(&["wipe"], &serde_json::to_vec(request)?).await?;
+            Presence::ask(shell).await?.require_no_units()?;
+        }
+        shell.run(REMOVE, &[paths::OWNER, paths::INSTALLER]).await?;
+        Ok(staying.lines().map(Into::into).collect())
     }
 
     fn mark(&self) -> String {
@@ -112,7 +174,8 @@ impl Resource for Installation {
 
     async fn apply(&self) -> Result<()> {
         let mark = self.mark();
-        let args = [&[OWNER_FILE, &mark, FOLDERS], &DATA_FOLDERS[..]].concat();
+        let records = [paths::OWNER, &mark, FOLDERS, NETWORK_BEFORE];
+        let args = [&records[..], &DATA_FOLDERS, &SHARED_FOLDERS, &[paths::VOLUMES]].concat();
         let (found, ()) = tokio::try_join!(self.machine.shell.run(CLAIM, &args), self.machine.learn_facts())?;
         self.require_ours(&found)
     }

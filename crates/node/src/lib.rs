@@ -8,13 +8,14 @@ mod platform;
 mod service;
 mod staging;
 mod survey;
+pub mod units;
 
 pub use host::{Host, Power, Session, Shell};
-pub use installation::{Installation, OWNER_FILE, Owner};
+pub use installation::{Installation, Owner, Presence};
 pub use machine::{Artifacts, Machine};
 pub use platform::{Platform, Prompt, Reconnaissance};
 use seatrial_engine::Id;
-pub use service::{STATE, ServiceResource};
+pub use service::ServiceResource;
 pub use staging::{Staging, preload_images};
 
 /// The resource that a platform provides for each node. Everything else on the node lives in it.

@@ -59,6 +59,11 @@ impl Machine {
         self.survey.get_or_try_init(|| survey::take(self)).await
     }
 
+    /// Whether the machine was looked at, and this unit ran.
+    pub fn was_seen_running(&self, unit: &str) -> bool {
+        self.survey.get().is_some_and(|survey| survey.running.contains(unit))
+    }
+
     pub(crate) fn was_seen_with(&self, path: &str, digest: &str) -> bool {
         self.survey.get().and_then(|survey| survey.files.get(path)).is_some_and(|found| found == digest)
     }

@@ -115,7 +115,12 @@ pub trait Platform: Remover {
     /// Whether a node's disk goes when the node does.
     fn deletes_disks(&self) -> bool;
 
-    /// Whether a machine's disk shows signs of PersistentVolumes, for when the API cannot be asked.
+    /// Whether a machine that cannot be asked may have folders of the default class on its disk.
+    fn may_have_folders(&self, _node: &Node) -> bool {
+        true
+    }
+
+    /// Whether a machine's disk shows signs of PersistentVolumes of any kind, for when the API cannot be asked.
     async fn may_have_volumes(&self, _node: &Node) -> Result<bool> {
         Ok(true)
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::{Install, InstallFile, Installed, drop_in_folder};
 use seatrial_base::{Stage, digest};
-use seatrial_engine::{Change, Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Action, Change, Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::Service;
 
 use crate::staging::ARTIFACT_MODE;
@@ -14,7 +14,7 @@ use crate::survey::file_digest;
 use crate::{Machine, Shell, Staging, installation_id, service_id};
 
 /// The field that differs for a unit that is down.
-pub const STATE: &str = "state";
+const STATE: &str = "state";
 const AT_BOOT: &str = "at boot";
 const LAST_CHANGE: &str = "last change";
 const RUNNING: &str = "running";
@@ -31,8 +31,70 @@ pub struct ServiceResource {
 }
 
 impl ServiceResource {
-    fn service(&self) -> &Service {
+    pub fn service(&self) -> &Service {
         &self.machine.services()[self.service]
+    }
+
+    /// Whether this update changes something that is in service.
+    pub fn is_disruptive(&self, update: &Change) -> bool {
+        let files = &self.service().files;
+        let is_live = |name: &str| name == AT_BOOT || files.iter().any(|file| file.live && file.path == name);
+        // What is down or never came up serves nobody, and may need its peers to start alongside it.
+        let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
+        update.action == Action::Update && !is_down && update.differences.iter().any(|it| !is_live(&it.name))
+    }
+
+    /// With `hold`, the node keeps the previous files. Returns whether it has, and so waits for [`Self::commit`] or
+    /// [`Self::roll_back`].
+    pub async fn install(&self, hold: bool) -> Result<bool> {
+        self.machine.learn_facts().await?;
+        let service = self.service();
+        let files = service.files.iter().map(|file| InstallFile {
+            path: file.path.clone(),
+            mode: file.mode,
+            sha256: digest::of(&file.content),
+            content: Some(file.content.to_vec()),
+            live: file.live,
+            identity: file.identity.clone(),
+        });
+        let artifacts = self.machine.artifacts_of(service).map(|(_, path, stored)| InstallFile {
+            path: path.into(),
+            mode: ARTIFACT_MODE,
+            sha256: stored.sha256.clone(),
+            content: None,
+            live: false,
+            identity: None,
+        });
+        let request = Install { files: files.chain(artifacts).collect(), hold, ..self.request() };
+        let answer = self.machine.shell.agent(&["install"], &serde_json::to_vec(&request)?).await?;
+        let installed: Installed = serde_json::from_str(&answer).context("the agent's answer is garbled")?;
+        for (path, copy) in installed.kept_edits {
+            self.machine
+                .progress
+                .note(&format!("{}: {path} was edited by hand; the edit is kept as {copy}", self.machine.node.name));
+        }
+        Ok(installed.is_held)
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        self.machine.shell.agent(&["commit", self.service().name], &[]).await.map(drop)
+    }
+
+    /// Returns a sentence on how it went.
+    pub async fn roll_back(&self) -> String {
+        let outcome = async { self.machine.shell.agent(&["roll-back"], &serde_json::to_vec(&self.request())?).await };
+        outcome.await.unwrap_or_else(|error| format!("the change could not be rolled back: {error:#}"))
+    }
+
+    fn request(&self) -> Install {
+        let service = self.service();
+        Install {
+            name: service.name.into(),
+            probe: service.probe.clone(),
+            first_probe: service.first_probe.clone(),
+            stands_on: service.stands_on.map(Into::into),
+            ..Install::default()
+        }
     }
 
     /// Stops a service that the file no longer asks for, and removes its files.
@@ -60,13 +122,8 @@ impl Resource for ServiceResource {
     fn wanted(&self) -> Fields {
         let service = self.service();
         let files = service.files.iter().map(|file| {
-            (
-                file.path.clone(),
-                Field {
-                    digest: file_digest(&file.identity.clone().unwrap_or_else(|| digest::of(&file.content)), file.mode),
-                    text: file.shown.clone(),
-                },
-            )
+            let identity = file.identity.clone().unwrap_or_else(|| digest::of(&file.content));
+            (file.path.clone(), Field { text: file.shown.clone(), ..Field::opaque(file_digest(&identity, file.mode)) })
         });
         let artifacts = self
             .machine
@@ -84,14 +141,24 @@ impl Resource for ServiceResource {
         let (wanted, drop_ins) = (self.wanted(), drop_in_folder(name));
         // A file that is no longer wanted was not looked at, and is taken to be as it was written.
         let unwanted = record.files.iter().filter(|(path, _)| !wanted.contains_key(*path));
-        let mut found: Fields = unwanted.map(|(path, sha256)| (path.clone(), Field::opaque(sha256))).collect();
+        let mut found: Fields = unwanted
+            .map(|(path, sha256)| (path.clone(), Field { is_unedited: true, ..Field::opaque(sha256) }))
+            .collect();
         let seen = survey.files.iter().filter(|(path, _)| wanted.contains_key(*path) || path.starts_with(&drop_ins));
         // A certificate that is as the node last wrote it stands for what it was issued as.
         let meaning = |path: &String, digest: &String| {
             let rest = digest.strip_prefix(record.files.get(path)?)?;
             Some(format!("{}{rest}", record.identities.get(path)?))
         };
-        found.extend(seen.map(|(path, it)| (path.clone(), Field::opaque(meaning(path, it).unwrap_or(it.clone())))));
+        for (path, digest) in seen {
+            // The node's record is ahead of the ledger after a command that was cut short.
+            let mode = wanted.get(path).and_then(|field| field.digest.rsplit_once(' ')).unwrap_or_default().1;
+            let is_unedited = record.files.get(path).is_some_and(|sha256| *digest == format!("{sha256} {mode}"));
+            found.insert(
+                path.clone(),
+                Field { is_unedited, ..Field::opaque(meaning(path, digest).unwrap_or(digest.clone())) },
+            );
+        }
         let states = [
             (STATE, if survey.running.contains(name) { RUNNING } else { "not running" }),
             (AT_BOOT, if survey.enabled.contains(name) { ENABLED } else { "does not start" }),
@@ -107,47 +174,15 @@ impl Resource for ServiceResource {
     }
 
     async fn apply(&self) -> Result<()> {
-        self.machine.learn_facts().await?;
-        let service = self.service();
-        let files = service.files.iter().map(|file| InstallFile {
-            path: file.path.clone(),
-            mode: file.mode,
-            sha256: digest::of(&file.content),
-            content: Some(file.content.to_vec()),
-            live: file.live,
-            identity: file.identity.clone(),
-        });
-        let artifacts = self.machine.artifacts_of(service).map(|(_, path, stored)| InstallFile {
-            path: path.into(),
-            mode: ARTIFACT_MODE,
-            sha256: stored.sha256.clone(),
-            content: None,
-            live: false,
-            identity: None,
-        });
-        let request = Install {
-            name: service.name.into(),
-            files: files.chain(artifacts).collect(),
-            probe: service.probe.clone(),
-            first_probe: service.first_probe.clone(),
-            stands_on: service.stands_on.map(Into::into),
-        };
-        let answer = self.machine.shell.agent(&["install"], &serde_json::to_vec(&request)?).await?;
-        let installed: Installed = serde_json::from_str(&answer).context("the agent's answer is garbled")?;
-        for (path, copy) in installed.kept_edits {
-            self.machine
-                .progress
-                .note(&format!("{}: {path} was edited by hand; the edit is kept as {copy}", self.machine.node.name));
-        }
-        Ok(())
+        self.install(false).await.map(drop)
     }
 
     fn disruption(&self, update: &Change) -> Option<String> {
         let service = self.service();
-        let is_live = |name: &str| name == AT_BOOT || service.files.iter().any(|file| file.live && file.path == name);
-        // What is down or never came up serves nobody, and may need its peers to start alongside it.
-        let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
-        let restarts = service.process.is_some() && !is_down && update.differences.iter().any(|it| !is_live(&it.name));
-        (restarts && !self.is_drained).then(|| format!("restarts {}", service.name))
+        let effect = match service.process {
+            Some(_) => format!("restarts {}", service.name),
+            None => "changes the pod network".into(),
+        };
+        (self.is_disruptive(update) && !self.is_drained).then_some(effect)
     }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::Preload;
-use seatrial_artifacts::Store;
+use seatrial_artifacts::{Store, Stored};
 use seatrial_base::{Artifact, Stage};
 use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::{Service, paths};
 
 use crate::survey::{DIGESTS, file_digest};
-use crate::{Machine, installation_id};
+use crate::{Machine, Shell, installation_id};
 
 pub(crate) const ARTIFACT_MODE: u32 = 0o755;
 
@@ -53,8 +53,22 @@ impl Staging {
     }
 }
 
-fn store_path(sha256: &str) -> String {
+pub(crate) fn store_path(sha256: &str) -> String {
     format!("{}/{sha256}", paths::STORE)
+}
+
+pub(crate) async fn upload(shell: &Shell, stored: &Stored) -> Result<()> {
+    let file = File::open(&stored.path)?;
+    let about = file.metadata()?;
+    let stamp = format!("{}-{}.{:09}", stored.size, about.mtime(), about.mtime_nsec());
+    shell.stream(UPLOAD, &[&store_path(&stored.sha256), &stamp, DIGESTS], file).await.map(drop)
+}
+
+/// Makes an agent in the store the one that installs and removes everything else.
+pub(crate) async fn make_installer(shell: &Shell, agent: &Stored) -> Result<()> {
+    let link = r#"ln -sfn "$1" "$2"; "$2" version >/dev/null"#;
+    let outcome = shell.run(link, &[&store_path(&agent.sha256), paths::INSTALLER]).await;
+    outcome.map(drop).context("seatrial's binary does not run there")
 }
 
 /// Unpacks the staged images on a machine that runs nothing yet, so that its install need not.
@@ -107,15 +121,10 @@ impl Resource for Staging {
             let path = store_path(&described.sha256);
             if !self.machine.was_seen_with(&path, &file_digest(&described.sha256, ARTIFACT_MODE)) {
                 let stored = self.store.verified(artifact, node.arch).await?;
-                let file = File::open(&stored.path)?;
-                let about = file.metadata()?;
-                let stamp = format!("{}-{}.{:09}", stored.size, about.mtime(), about.mtime_nsec());
-                let sent = shell.stream(UPLOAD, &[&path, &stamp, DIGESTS], file).await;
-                sent.with_context(|| format!("cannot copy {}", artifact.file_name()))?;
+                upload(shell, &stored).await.with_context(|| format!("cannot copy {}", artifact.file_name()))?;
             }
             if artifact == Artifact::Agent {
-                let link = r#"ln -sfn "$1" "$2"; "$2" version >/dev/null"#;
-                shell.run(link, &[&path, paths::INSTALLER]).await.context("seatrial's binary does not run there")?;
+                make_installer(shell, described).await?;
             }
         }
         Ok(())

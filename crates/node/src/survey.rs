@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_agent::protocol::{RECORDS, Record};
 use seatrial_render::{Facts, Node, paths};
 
-use crate::{Machine, OWNER_FILE, Shell};
+use crate::{Machine, Shell};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
@@ -61,7 +61,7 @@ pub(crate) async fn take(machine: &Machine) -> Result<Survey> {
     }
     let units: Vec<_> =
         services.iter().filter(|service| service.process.is_some()).map(|service| service.name).collect();
-    let args = [&[OWNER_FILE, RECORDS, DIGESTS, paths::INSTALLER], &units[..]].concat();
+    let args = [&[paths::OWNER, RECORDS, DIGESTS, paths::INSTALLER], &units[..]].concat();
     let output = machine.shell.feed(include_str!("survey.sh"), &args, wanted.as_bytes()).await?;
 
     let (mut survey, mut modes, mut sums) = (Survey::default(), HashMap::new(), Vec::new());
@@ -71,6 +71,7 @@ pub(crate) async fn take(machine: &Machine) -> Result<Survey> {
             ("owner", _) => survey.owner = Some(rest.into()),
             ("installer", _) => survey.installer = Some(rest.into()),
             ("running", _) => drop(survey.running.insert(rest.into())),
+            ("frozen", _) => drop(survey.running.remove(rest)),
             ("enabled", _) => drop(survey.enabled.insert(rest.into())),
             ("mode", Some((mode, path))) => drop(modes.insert(path, u32::from_str_radix(mode, 8)?)),
             (sha256, _) => sums.push((rest.trim_start(), sha256)),

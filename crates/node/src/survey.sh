@@ -12,6 +12,10 @@ for state in $states; do
   [ "$state" != active ] || echo "running $1"
   shift
 done
+# To systemd, a process that was stopped by a signal is still active.
+grep -lsE '^State:[[:space:]]+T' /proc/[0-9]*/status | while read -r status; do
+  sed -n 's|.*/system\.slice/\([^/]*\)\.service$|frozen \1|p' "${status%status}cgroup" 2>/dev/null || true
+done
 
 set --
 for unit in $units; do

@@ -104,7 +104,9 @@ impl Context<'_> {
             probe: Some(Probe::Port(paths::API_PROXY_PORT)),
             ..Service::default()
         };
-        let unit = Unit { description: "seatrial's node agent", lines: &["OOMScoreAdjust=-999"], ..Unit::default() };
+        // The node reaches the API only through the agent, so systemd replaces one that hangs.
+        let lines = ["OOMScoreAdjust=-999", "WatchdogSec=20", "WatchdogSignal=SIGKILL"];
+        let unit = Unit { description: "seatrial's node agent", lines: &lines, ..Unit::default() };
         service.running(process, &unit)
     }
 

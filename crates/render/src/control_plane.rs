@@ -12,6 +12,8 @@ use crate::unit::Unit;
 use crate::{Context, File, Probe, Service, yaml};
 
 const SHIELDED: &str = "OOMScoreAdjust=-997";
+/// The issuer of ServiceAccount tokens.
+pub const DEFAULT_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 
 /// The environment that tells a new etcd member who the others are. `members` holds `(name, peer URL)`.
 pub fn etcd_membership(members: &[(String, String)], is_founding: bool) -> IndexMap<String, String> {
@@ -61,12 +63,19 @@ impl Context<'_> {
             first_probe: (self.blueprint.layout.control_planes().count() == 1).then_some(Probe::Port(2379)),
             ..Service::default()
         };
+        // Without its data, etcd would bootstrap a new cluster, or come back as a member that has forgotten its votes.
+        let (joining, wal) = (paths::ETCD_JOINING, paths::ETCD_WAL);
+        let require_data = format!(
+            "ExecStartPre=/bin/sh -c 'test -e {joining} || ls {wal}/*.wal >/dev/null 2>&1 || \
+             {{ echo \"etcd has lost its data, and is not started; run seatrial apply\"; exit 1; }}'"
+        );
         // Stopping, etcd waits seven seconds for watches that never end, while serving nobody. Its log survives a kill.
         let lines = [
             SHIELDED,
             "TimeoutStopSec=1",
             "SuccessExitStatus=SIGKILL",
             &format!("EnvironmentFile={}", paths::ETCD_MEMBERSHIP),
+            &require_data,
         ];
         let unit = Unit { description: "etcd, the cluster's database", lines: &lines, ..Unit::default() };
         self.component(Component::Etcd, Defaults { service, flags, unit, ..Defaults::default() })
@@ -100,7 +109,7 @@ impl Context<'_> {
             "kubelet-client-key": pki("apiserver-kubelet-client.key"),
             "kubelet-certificate-authority": CA,
             "kubelet-preferred-address-types": "InternalIP",
-            "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
+            "service-account-issuer": DEFAULT_ISSUER,
             // It cannot read a PKCS#8 EC private key here.
             "service-account-key-file": pki("sa.pub"),
             "service-account-signing-key-file": pki("sa.key"),

@@ -2,9 +2,13 @@
 
 use seatrial_base::Artifact;
 use seatrial_check::Spec;
+use seatrial_check::spec::Pool;
+use seatrial_config::model::TaintEffect;
 use serde_json::{Value, json};
 
 use crate::objects::{binding, control_plane_taint, role};
+
+const REPLICAS: usize = 2;
 
 const COREFILE: &str = ".:53 {
     errors
@@ -42,7 +46,7 @@ pub(crate) fn objects(spec: &Spec) -> Vec<Value> {
     ]);
     let nodes: usize = spec.pools.iter().map(|pool| pool.machines.len()).sum();
     let deployment = json!({
-        "replicas": nodes.min(2),
+        "replicas": nodes.min(REPLICAS),
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": pod(spec, &labels)},
     });
@@ -74,15 +78,28 @@ pub(crate) fn objects(spec: &Spec) -> Vec<Value> {
 
 fn pod(spec: &Spec, labels: &Value) -> Value {
     // However the workers are tainted, the control planes can always take it.
-    let taints = [control_plane_taint()].into_iter().chain(spec.pools[0].taints.iter().cloned());
-    let tolerations: Value = taints.map(|taint| json!({"key": taint.key, "operator": "Exists"})).collect();
-    let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
+    let mut taints = vec![control_plane_taint()];
+    taints.extend(spec.pools[0].taints.iter().cloned());
+    let repels = |pool: &Pool| pool.taints.iter().any(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+    let workers = &spec.pools[1..];
+    let open_workers: usize = workers.iter().filter(|pool| !repels(pool)).map(|pool| pool.machines.len()).sum();
+    if spec.pools[0].machines.len() + open_workers < REPLICAS {
+        // The second replica has no other machine to go to.
+        taints.extend(workers.iter().flat_map(|pool| pool.taints.iter().cloned()));
+    }
+    let tolerations: Value = taints.iter().map(|taint| json!({"key": taint.key, "operator": "Exists"})).collect();
+    // Only replicas of one revision keep apart, so that a rollout finds room on a cluster of one or two nodes.
+    let apart = json!({
+        "labelSelector": {"matchLabels": labels},
+        "matchLabelKeys": ["pod-template-hash"],
+        "topologyKey": "kubernetes.io/hostname",
+    });
     json!({
         "serviceAccountName": "coredns",
         "priorityClassName": "system-cluster-critical",
         "dnsPolicy": "Default",
         "tolerations": tolerations,
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}},
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
         "securityContext": {
             "runAsNonRoot": true,
             "runAsUser": 65532,

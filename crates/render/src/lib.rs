@@ -23,17 +23,20 @@ mod unit;
 mod worker;
 
 pub use agent::{AgentConfig, Balancer};
-pub use control_plane::etcd_membership;
+pub use control_plane::{DEFAULT_ISSUER, etcd_membership};
 pub use facts::Facts;
 pub use keys::Keyring;
 pub use kubeconfig::{Endpoint, kubeconfig, read_kubeconfig, token_kubeconfig};
 pub use layout::{Identity, Layout, Node, Placement, Role};
 pub use load_balancers::balancer_uid;
-pub use objects::{NodeMarks, api_path, node_marks, node_object, objects, secret};
+pub use objects::{NodeMarks, STARTUP_TAINT, api_path, node_marks, node_object, objects, secret};
 use seatrial_base::{Arch, Artifact};
 use seatrial_check::Spec;
 pub use service::{File, Probe, Process, Service};
-pub use storage::{DEFAULT_CLASS, LOCAL_PROVISIONER, VOLUME_NODE, VOLUME_PREFIX, storage_class};
+pub use storage::{
+    DEFAULT_CLASS, LOCAL_PROVISIONER, NODE_FOLDERS, VOLUME_NODE, VOLUME_PENDING, VOLUME_PREFIX, storage_class,
+};
+pub use unit::UNIT_HEADER;
 
 /// All that decides what is shipped, but for the machines' facts.
 #[derive(Clone)]
@@ -95,7 +98,7 @@ impl Context<'_> {
         if self.node.role == Role::ControlPlane {
             services.extend([self.etcd(), self.api_server(), self.controller_manager(), self.scheduler()]);
         }
-        services.extend([self.cni(), self.containerd(), runtime::images(), self.kube_proxy(), self.kubelet()]);
+        services.extend([self.cni(), self.containerd(), runtime::images(), self.kubelet(), self.kube_proxy()]);
         services.extend(self.ssh_keys());
         services
     }

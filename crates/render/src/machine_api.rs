@@ -66,7 +66,7 @@ pub(crate) fn objects(spec: &Spec, cloud: &Cloud) -> Vec<Value> {
     let controller = json!([
         rule(GROUP, &["machines", "machines/status", "machinesets", "machinesets/status"], &all),
         rule("", &["nodes"], &all),
-        rule("", &["pods"], &["list"]),
+        rule("", &["pods", "persistentvolumes"], &["list"]),
         rule("", &["pods/eviction"], &["create"]),
     ]);
     let name = "seatrial:machines";

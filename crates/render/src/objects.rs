@@ -13,6 +13,8 @@ use crate::{Node, Role};
 
 pub(crate) const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 pub(crate) const APPROVER: &str = "seatrial:agent";
+/// A kubelet registers its Node with this taint, which keeps pods away until the Node has its labels and taints.
+pub const STARTUP_TAINT: &str = "seatrial/uninitialized";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The labels and taints that the file gives a node.
@@ -41,7 +43,7 @@ pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
     }
 }
 
-/// A node is created before its kubelet starts, so it is never there without its taints.
+/// What seatrial sets on the Node that the kubelet registers.
 pub fn node_object(spec: &Spec, node: &Node) -> Value {
     let NodeMarks { labels, taints } = node_marks(spec, node);
     let mut object = json!({

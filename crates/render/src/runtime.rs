@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::service::{Defaults, flags};
 use crate::unit::Unit;
-use crate::{Context, File, Service, paths};
+use crate::{Context, File, Probe, Service, paths};
 
 const PLUGINS: &str = "/opt/cni/bin";
 const REGISTRIES: &str = "/etc/seatrial/registries";
@@ -85,7 +85,8 @@ impl Context<'_> {
         artifacts
             .push((Artifact::Libseccomp, format!("{}/{}", Artifact::LIBRARY_FOLDER, Artifact::Libseccomp.file_name())));
         let files = self.with_toolkit_edits(file).into_iter().chain(self.registry_hosts()).collect();
-        let service = Service { files, artifacts, after: vec!["cni"], ..Service::default() };
+        let service =
+            Service { files, artifacts, after: vec!["cni"], probe: Some(Probe::Runtime), ..Service::default() };
         let env =
             flags! {"PATH": format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", paths::BIN)};
         // Only the daemon is stopped, so containers run on through a restart.

@@ -60,6 +60,8 @@ pub struct Process {
 pub enum Probe {
     /// Something listens on this port of the loopback.
     Port(u16),
+    /// containerd serves the CRI and, once the images are on the node, runs a pod sandbox.
+    Runtime,
     /// The URL answers 200. `authority` is a PEM file; `identity` is the stem of a `.crt` and a `.key`.
     Get { url: String, authority: Option<String>, identity: Option<String> },
 }

@@ -6,6 +6,9 @@ use indexmap::IndexMap;
 
 use crate::Process;
 
+/// How each of seatrial's unit files starts.
+pub const UNIT_HEADER: &str = "# Written by seatrial.";
+
 #[derive(Default)]
 pub(crate) struct Unit<'a> {
     pub description: &'a str,
@@ -24,7 +27,7 @@ impl Unit<'_> {
             "Type=exec\nRestart=always"
         };
         let mut text = format!(
-            "# Written by seatrial. Change install-config.yaml instead: `seatrial apply` restores this file.\n\
+            "{UNIT_HEADER} Change install-config.yaml instead: `seatrial apply` restores this file.\n\
              [Unit]\nDescription={}\nWants=network-online.target\nAfter=network-online.target{after}\n\
              StartLimitIntervalSec=0\n\n[Service]\n{kind}\nRestartSec=1\nLimitNOFILE=1048576\n",
             self.description

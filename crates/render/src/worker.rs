@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 use crate::service::{Defaults, flags};
 use crate::unit::Unit;
-use crate::{Context, File, Probe, Service, paths, yaml};
+use crate::{Context, File, Probe, STARTUP_TAINT, Service, paths, yaml};
 
 /// The default is under `/usr`, which is not ours to write to.
 pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
 
 impl Context<'_> {
     pub(crate) fn kubelet(&self) -> Service {
-        let kubeconfig = "/etc/kubernetes/kubelet.conf";
+        let kubeconfig = paths::KUBELET_KUBECONFIG;
         let mut files = Vec::from(self.kubeconfig(kubeconfig, "kubelet-client"));
         let resolv_conf = self.facts.resolv_conf.clone().unwrap_or_else(|| {
             // CoreDNS needs some server to forward to, and a loopback one would be itself.
@@ -24,6 +24,7 @@ impl Context<'_> {
             "clusterDNS": [self.spec.dns_address()],
             "resolvConf": resolv_conf,
             "volumePluginDir": VOLUME_PLUGINS,
+            "registerWithTaints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}],
             // The kubelet's own defaults. Written out, they survive a user's setting one of them.
             "evictionHard": {
                 "memory.available": "100Mi",

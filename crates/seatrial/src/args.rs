@@ -93,7 +93,7 @@ pub enum UserCommand {
     },
     /// Rebuild the control planes from a backup, and keep the data that it replaces
     Restore {
-        /// A file from `seatrial backup`
+        /// A file from `seatrial backup`, or the name of one that was taken before an upgrade
         file: PathBuf,
         /// The file of the age key that decrypts it
         #[arg(long, short, value_name = "FILE")]
@@ -149,7 +149,11 @@ pub enum Create {
     /// Check the file, and make the cluster match it
     Cluster(Apply),
     /// On a cloud, make only the network, the load balancer and the instances; `create cluster` goes on from there
-    Infrastructure,
+    Infrastructure {
+        /// Apply this file though the cluster was since changed from another copy of the folder
+        #[arg(long)]
+        supersede: bool,
+    },
     /// Write a commented install-config.yaml, from flags or from a few questions
     InstallConfig(Box<Answers>),
     /// Write all that would be installed to manifests/, with keys and secrets left out

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use seatrial_base::{Failure, Stage, count, files};
 use seatrial_check::report::{self, Reported};
 use seatrial_cluster::{Context, Depth, Folder, Purpose, Review};
-use seatrial_config::{Severity, read_limited};
+use seatrial_config::{Code, Severity, read_limited};
 
 use crate::args::{Check, CheckFormat};
 use crate::display::{eprint, print};
@@ -104,7 +104,11 @@ pub fn accepted(review: Review) -> Result<Review> {
     let findings = report::findings(&review.checked.document);
     eprint(&report::text(&findings, console::colors_enabled_stderr()));
     if errors(&findings) > 0 {
-        return Err(Failure::new(Stage::Configuration, format!("nothing was changed: {}", summary(&findings))).into());
+        // A host that is away is no mistake in the file.
+        let all = review.checked.document.findings();
+        let is_file_sound = all.iter().all(|it| it.severity != Severity::Error || it.code == Code::HostUnreachable);
+        let stage = if is_file_sound { Stage::Infrastructure } else { Stage::Configuration };
+        return Err(Failure::new(stage, format!("nothing was changed: {}", summary(&findings))).into());
     }
     Ok(review)
 }

@@ -7,14 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 
 use seatrial_base::{Failure, Stage, count};
-use seatrial_check::report;
 use seatrial_cluster::{Approvals, Cluster, Context, Depth, Destruction, Folder, Installed, Purpose};
 use seatrial_config::manual;
 use seatrial_engine::{Action, Plan};
 
 use crate::args::{Args, Certs, Create, Destroy, Image, Import, PlanFormat, UserCommand};
 use crate::display::{eprint, print};
-use crate::{check, life_cycle, plan_view, starter};
+use crate::{check, life_cycle, plan_view, starter, status};
 
 pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ExitCode> {
     if folder.0.is_file() {
@@ -32,9 +31,9 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Create(Create::Cluster(options)) | UserCommand::Apply(options) => {
             apply(folder, context, &options.into()).await?
         }
-        UserCommand::Create(Create::Infrastructure) => {
+        UserCommand::Create(Create::Infrastructure { supersede }) => {
             let _lock = folder.lock(true)?;
-            let nodes = open(folder, Purpose::Change, context).await?.create_infrastructure().await?;
+            let nodes = open(folder, Purpose::Change, context).await?.create_infrastructure(supersede).await?;
             format!(
                 "The infrastructure for {} is ready. `seatrial create cluster` installs on it.\n",
                 count(nodes, "node")
@@ -80,7 +79,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
                 if machines > 0 { format!(" and on {}", count(machines, "machine")) } else { String::new() }
             )
         }
-        UserCommand::Status => status(folder, context).await?,
+        UserCommand::Status => status::run(folder, context).await?,
         UserCommand::Verify => {
             let _lock = folder.lock(false)?;
             seatrial_cluster::verify(&Installed::open(folder, context)?, |step| print(&format!("ok: {step}\n")))
@@ -153,53 +152,6 @@ async fn apply(folder: &Folder, context: &Context, approvals: &Approvals) -> Res
     ))
 }
 
-async fn status(folder: &Folder, context: &Context) -> Result<String> {
-    let _lock = folder.lock(false)?;
-    let mut installed = Installed::open(folder, context)?;
-    if let Err(error) = installed.look_around().await {
-        context.progress.note(&format!("the cloud was not asked for its machines: {error:#}"));
-    }
-    let mut health = installed.health().await?;
-    let width = health.nodes.iter().map(|node| node.name.len()).max().unwrap_or(0).max("NODE".len());
-    let row = |cells: [&str; 5]| {
-        format!("{:width$}  {:13}  {:8}  {:15}  {}\n", cells[0], cells[1], cells[2], cells[3], cells[4])
-    };
-    let rows: String =
-        health.nodes.iter().map(|it| row([&it.name, it.role, it.state, &it.address, &it.version])).collect();
-    if installed.is_ours() {
-        print(&format!("{}{rows}\n", row(["NODE", "ROLE", "STATUS", "ADDRESS", "VERSION"])));
-    }
-    if installed.is_ours() {
-        life_cycle::warn_of_certificates(&installed.certificates().await?, context);
-    }
-
-    let drift = async {
-        let review = check::reviewed(&folder.config(), Depth::Live, Purpose::Inspect, context).await?;
-        eprint(&report::text(&report::findings(&review.checked.document), console::colors_enabled_stderr()));
-        review.cluster.context("install-config.yaml has errors")?.plan().await
-    };
-    match drift.await {
-        Ok(plan) => {
-            context.progress.clear();
-            print(&context.secrets.redact(&plan_view::text(&plan, console::colors_enabled())));
-            let is_down = |change: &&seatrial_engine::Change| {
-                change.action == Action::Start
-                    || change.differences.iter().any(|it| it.name == seatrial_node::STATE && !it.added)
-            };
-            health.problems.extend(
-                plan.changes.iter().filter(is_down).map(|change| format!("{}: {} is down", change.lane, change.title)),
-            );
-        }
-        Err(error) => context.progress.note(&format!("drift was not looked for: {error:#}")),
-    }
-    if health.problems.is_empty() {
-        return Ok(format!("The cluster {} is healthy.\n", installed.name()));
-    }
-    let failure =
-        Failure::new(Stage::NotStable, format!("the cluster is not healthy:\n  {}", health.problems.join("\n  ")));
-    Err(failure.help("`seatrial apply` starts what is stopped and restores what was changed").into())
-}
-
 async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &Approvals) -> Result<String> {
     let _lock = folder.lock(!dry_run)?;
     let Some(installed) = Installed::find(folder, context)? else {
@@ -207,11 +159,16 @@ async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &
     };
     let outcome = if installed.is_ours() { "is destroyed" } else { "holds no add-on of this folder's any more" };
     let result = format!("The cluster {} {outcome}.\n", installed.name());
+    let heading = format!(
+        "Will delete, {} the cluster {}",
+        if installed.is_ours() { "as parts of" } else { "from" },
+        installed.name()
+    );
     let destruction = Destruction::plan(installed, !dry_run, approvals).await?;
     let lists = [
-        ("Will delete", destruction.will_delete()),
+        (heading.as_str(), destruction.will_delete()),
         ("Will keep", destruction.will_keep()),
-        ("Volumes", destruction.volumes()),
+        ("Volumes", destruction.volumes(approvals)),
     ];
     for (heading, lines) in lists.iter().filter(|(_, lines)| !lines.is_empty()) {
         print(&format!("{heading}:\n  {}\n", lines.join("\n  ")));

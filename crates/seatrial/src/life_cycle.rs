@@ -30,7 +30,7 @@ pub async fn restore(
     identity: Option<&Path>,
     approvals: &Approvals,
 ) -> Result<String> {
-    let restoration = Restoration::read(file, identity)?;
+    let restoration = Restoration::read(file, identity, folder, context).await?;
     files::make_folder(&folder.0, 0o755)?;
     let _lock = folder.lock(true)?;
     restoration.begin(folder, context, approvals)?;

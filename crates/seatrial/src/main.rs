@@ -8,6 +8,7 @@ mod interrupt;
 mod life_cycle;
 mod plan_view;
 mod starter;
+mod status;
 mod timings;
 
 use std::process::ExitCode;

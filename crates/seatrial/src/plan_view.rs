@@ -32,7 +32,7 @@ pub fn text(plan: &Plan, color: bool) -> String {
         }
         let is_listed = |change: &&&Change| match change.action {
             Action::Create => is_copy(change) && made.is_empty(),
-            Action::Check => !change.differences.is_empty(),
+            Action::Check => false,
             _ => true,
         };
         for change in lane.iter().filter(is_listed) {
@@ -44,7 +44,7 @@ pub fn text(plan: &Plan, color: bool) -> String {
         }
         let unseen = lane.iter().filter(|change| change.action == Action::Check).count();
         if unseen > 0 {
-            let _ = writeln!(text, "  ? {} to look at once it runs", count(unseen, "part"));
+            let _ = writeln!(text, "  ? {} could not be seen, and will be looked at later", count(unseen, "part"));
         }
     }
     text + &format!("\n{}\n", summary(plan))

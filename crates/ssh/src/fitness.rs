@@ -11,7 +11,7 @@ use seatrial_check::{Component, Spec, is_node_name};
 use seatrial_config::model::NetworkType;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_node::Reconnaissance;
-use seatrial_render::Identity;
+use seatrial_render::{Identity, paths};
 
 use crate::report::Report;
 
@@ -194,6 +194,11 @@ impl Judge<'_> {
     /// What only matters before seatrial moves in, since afterwards it is seatrial's own doing.
     fn vacancy(&mut self) {
         let report = self.report;
+        if report.get("own-units").is_some() {
+            let problem = format!("has seatrial's units, but has lost its records in {}", paths::STATE);
+            let help = "mount or put back that folder; if it is gone for good, reinstall the host";
+            return self.fail(Code::HostInUse, &problem, help);
+        }
         let foreign = self.listed("foreign");
         if !foreign.is_empty() {
             let help = "seatrial never overwrites what it did not install; remove that first, or use another host";

@@ -6,7 +6,9 @@ mod host_keys;
 mod report;
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -14,15 +16,18 @@ use futures::{StreamExt, stream};
 use seatrial_base::Stage;
 use seatrial_check::Spec;
 use seatrial_check::spec::{Login, SshSettings};
+use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::{Found, Outline, Remover, Resource};
 use seatrial_node::{Artifacts, Platform, Prompt, Reconnaissance, Shell, machine_id};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
+use tokio::net::TcpStream;
 
 pub use crate::connection::Connection;
 use crate::report::Report;
 
 /// How many hosts are asked at once.
 const PARALLEL_HOSTS: usize = 32;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Ssh {
     settings: Arc<SshSettings>,
@@ -33,6 +38,22 @@ pub struct Ssh {
 impl Ssh {
     pub fn new(settings: SshSettings, prompt: Arc<dyn Prompt>) -> Self {
         Self { settings: Arc::new(settings), prompt, connections: Mutex::default() }
+    }
+
+    /// A load balancer may refuse connections until the API is up, so only silence counts. It is no error, since the
+    /// cluster's own pods may be what will hold the address.
+    async fn check_api_address(&self) -> Option<Finding> {
+        let address = self.settings.api_address.as_ref()?;
+        let reason = match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            Ok(Ok(_)) => return None,
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => return None,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "timed out".into(),
+        };
+        let message =
+            format!("nothing answers at {address} ({reason}), so the kubeconfig's first context will not work");
+        let help = "put a load balancer for the control planes' port 6443 at this address, or remove `apiAddress`";
+        Some(Finding::warning(Code::HostUnreachable, &Path::of("platform.ssh.apiAddress"), message, help))
     }
 
     fn connection_to(&self, node: &Node) -> Arc<Connection> {
@@ -64,7 +85,9 @@ impl Platform for Ssh {
             }
         }
         let hosts: Vec<_> = stream::iter(asked).buffered(PARALLEL_HOSTS).collect().await;
-        Ok(fitness::judge(spec, cluster_id, &hosts))
+        let mut found = fitness::judge(spec, cluster_id, &hosts);
+        found.findings.extend(self.check_api_address().await);
+        Ok(found)
     }
 
     fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
@@ -117,7 +140,7 @@ impl Resource for BorrowedHost {
     }
 
     async fn observe(&self) -> Result<Found> {
-        Ok(if self.1.socket().await.is_ok() { Found::present_if(true) } else { Found::Stopped })
+        Ok(if self.1.socket().await.is_ok() { Found::present_if(true) } else { Found::Unknown })
     }
 
     async fn apply(&self) -> Result<()> {

@@ -7,7 +7,8 @@ use anyhow::Result;
 use ipnet::Ipv4Net;
 use seatrial_check::Spec;
 use seatrial_check::spec::Pool;
-use seatrial_node::{OWNER_FILE, Owner, Shell};
+use seatrial_node::{Owner, Shell};
+use seatrial_render::{UNIT_HEADER, paths};
 
 /// Where seatrial writes on every host, beyond the folders and units that the script looks at anyway.
 const SHARED_PATHS: [&str; 7] = [
@@ -34,7 +35,7 @@ impl Report {
         let settings =
             spec.components.iter().filter(|(component, _)| runs_here(**component)).map(|(_, settings)| settings);
         let files = settings.chain([&pool.kubelet]).flat_map(|settings| &settings.files).map(|file| file.path.as_str());
-        let args: Vec<_> = [OWNER_FILE].into_iter().chain(SHARED_PATHS).chain(files).collect();
+        let args: Vec<_> = [paths::OWNER, UNIT_HEADER].into_iter().chain(SHARED_PATHS).chain(files).collect();
         let now = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed());
         let before = now();
         let mut report = Self { lines: shell.run(include_str!("report.sh"), &args).await?, clock_skew: 0 };

@@ -1,9 +1,11 @@
 # shellcheck shell=sh
 # Prints what the live check needs to know of a host, and changes nothing.
-# $1 is the file that marks a host as a cluster's. The other arguments are paths that seatrial would write.
+# $1 is the file that marks a host as a cluster's, and $2 is how seatrial's units start.
+# The other arguments are paths that seatrial would write.
 echo "time $(date +%s)"
 [ ! -e "$1" ] || echo "owner $(cat "$1")"
-shift
+if grep -qsF "$2" /etc/systemd/system/*.service; then echo "own-units yes"; fi
+shift 2
 echo "hostname $(uname -n)"
 echo "arch $(uname -m)"
 echo "kernel $(uname -r)"

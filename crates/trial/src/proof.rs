@@ -19,6 +19,8 @@ pub struct Proof {
     pub nodes: usize,
     /// `None` where a key service of the user's holds their key. Then only etcd has read the snapshot.
     pub secrets: Option<usize>,
+    /// That of the namespace `kube-system`, if an API server has read it.
+    pub cluster_uid: Option<String>,
 }
 
 /// `restore` makes a member's data in a folder.
@@ -57,15 +59,17 @@ pub async fn prove(
         running.push(outcome.running);
     }
     if !is_readable {
-        return Ok(Proof { nodes: 0, secrets: None });
+        return Ok(Proof { nodes: 0, secrets: None, cluster_uid: None });
     }
     let api = harness.client(paths::API_PORT)?;
-    let count = async |kind: &str| {
+    let list = async |kind: &str| {
         let request = api.get(format!("https://localhost/api/v1/{kind}"));
         let answer =
             request.header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").send().await?;
         ensure!(answer.status().is_success(), "the API server cannot read its {kind}");
-        Ok(serde_json::from_slice::<Value>(&answer.bytes().await?)?["items"].as_array().map_or(0, Vec::len))
+        Ok(serde_json::from_slice::<Value>(&answer.bytes().await?)?["items"].as_array().cloned().unwrap_or_default())
     };
-    Ok(Proof { nodes: count("nodes").await?, secrets: Some(count("secrets").await?) })
+    let system = list("namespaces").await?.into_iter().find(|it| it["metadata"]["name"] == "kube-system");
+    let cluster_uid = system.and_then(|it| it["metadata"]["uid"].as_str().map(Into::into));
+    Ok(Proof { nodes: list("nodes").await?.len(), secrets: Some(list("secrets").await?.len()), cluster_uid })
 }

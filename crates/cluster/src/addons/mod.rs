@@ -1,6 +1,7 @@
 //! The default class and the Helm releases, as resources. On someone else's cluster these are all there is.
 
 mod class;
+mod edits;
 mod leftovers;
 mod losses;
 mod preflight;
@@ -11,14 +12,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 pub(crate) use class::ClassResource;
-pub(crate) use preflight::preflight;
+pub(crate) use preflight::{driver_in_use, preflight};
 pub(crate) use release::ReleaseResource;
 use seatrial_artifacts::Store;
 use seatrial_base::progress::Progress;
-use seatrial_engine::{Id, Outline};
+use seatrial_engine::{Action, Id, Outline, Plan};
 use seatrial_helm::Helm;
 use serde_json::Value;
 
+use crate::Approvals;
 use seatrial_api::Api;
 
 /// On all that the add-ons consist of: the id of the cluster folder that made it.
@@ -67,6 +69,15 @@ impl Addons {
                 None => bail!("{} is no add-on", outline.id),
             },
         }
+    }
+
+    /// Fails if one of the plan's removals would take something of the user's with it.
+    pub async fn forbid_planned_losses(&self, plan: &Plan, approvals: &Approvals) -> Result<()> {
+        for change in plan.changes.iter().filter(|change| change.action == Action::Delete && !approvals.delete_volumes)
+        {
+            self.forbid_losses(&change.id).await?;
+        }
+        Ok(())
     }
 
     /// Fails if removing this would take something of the user's with it.

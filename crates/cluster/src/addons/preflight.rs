@@ -40,9 +40,7 @@ pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Docum
             ));
         }
     }
-    if spec.platform.has_nodes() {
-        drivers_in_use(addons, spec, document).await?;
-    }
+    document.report_all(Vec::from_iter(driver_in_use(addons, spec).await?));
     class(addons, spec, document).await
 }
 
@@ -98,29 +96,19 @@ async fn class(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<
 }
 
 /// A driver that went away would leave its volumes impossible to attach or detach.
-async fn drivers_in_use(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<()> {
+pub(crate) async fn driver_in_use(addons: &Addons, spec: &Spec) -> Result<Option<Finding>> {
+    if !spec.platform.has_nodes() {
+        return Ok(None);
+    }
     let classes = addons.api.list(CLASSES).await?;
     let goes = |driver: &Driver| {
         let was_ours = classes.iter().any(|class| addons.owns(class) && class["provisioner"] == driver.provisioner());
         was_ours && *driver != Driver::Local && spec.storage.as_ref().is_none_or(|class| class.driver != *driver)
     };
-    let Some(driver) = Driver::ALL.into_iter().find(goes) else { return Ok(()) };
+    let Some(driver) = Driver::ALL.into_iter().find(goes).map(Driver::provisioner) else { return Ok(None) };
     let volumes = addons.api.list("/api/v1/persistentvolumes").await?;
-    if let Some(volume) = volumes.iter().find(|volume| volume["spec"]["csi"]["driver"] == driver.provisioner()) {
-        let message = format!(
-            "this would remove the driver {}, which the volume {} needs",
-            driver.provisioner(),
-            name_of(volume)
-        );
-        document.report(
-            Finding::error(
-                Code::CannotChange,
-                &Path::of("storage.defaultClass"),
-                message,
-                "keep the provisioner until its volumes are gone",
-            )
-            .at_key(),
-        );
-    }
-    Ok(())
+    let Some(volume) = volumes.iter().find(|volume| volume["spec"]["csi"]["driver"] == driver) else { return Ok(None) };
+    let message = format!("this would remove the driver {driver}, which the volume {} needs", name_of(volume));
+    let help = "keep the provisioner until its volumes are gone";
+    Ok(Some(Finding::error(Code::CannotChange, &Path::of("storage.defaultClass"), message, help).at_key()))
 }

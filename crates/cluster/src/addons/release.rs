@@ -13,6 +13,7 @@ use seatrial_node::api_id;
 use seatrial_render::yaml;
 use serde_json::{Value, json};
 
+use super::edits::{self, Edit};
 use super::leftovers::{self, RELEASES};
 use super::{Addons, OWNER, losses, shown};
 use crate::objects::LANE;
@@ -22,6 +23,9 @@ const CONTENT: &str = "seatrial-chart";
 const VERSION: &str = "seatrial-version";
 pub(super) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 const CDI: &str = "CDI";
+/// The field that lists the objects which were edited or deleted.
+const LIVE: &str = "live objects";
+const AS_INSTALLED: &str = "as installed\n";
 /// Many charts leave a key empty in a custom resource, which a server-side apply refuses and any other request drops.
 const CLIENT_SIDE: &str = "--server-side=false";
 const TIMEOUT: &str = "--timeout=10m";
@@ -124,6 +128,7 @@ impl ReleaseResource {
             ("values".into(), Field::opaque(digest::of(stored.to_string()))),
             ("objects".into(), Field::opaque(digest::of(format!("{content} {stored}")))),
             ("status".into(), Field::text(status)),
+            (LIVE.into(), Field::text(AS_INSTALLED)),
         ]);
         if let Ok(version) = version.parse::<Version>().map(|it| (self.chart.name == gpu::NAME).then_some(it)) {
             fields.extend(
@@ -196,6 +201,67 @@ impl ReleaseResource {
         Ok(())
     }
 
+    /// As Helm's records have it.
+    async fn recorded(&self) -> Result<Option<Fields>> {
+        let Release { name, namespace, .. } = &self.release;
+        let Some(record) = history(&self.addons, namespace, name).await?.pop() else { return Ok(None) };
+        ensure!(self.addons.owns(&record), "it exists, and seatrial did not make it");
+        let ask = async |what| {
+            anyhow::Ok(serde_json::from_str::<Value>(
+                &helm(&self.addons, &["get", what, name, "--namespace", namespace, "--output=json"]).await?,
+            )?)
+        };
+        let (mut values, about) = tokio::try_join!(ask("values"), ask("metadata"))?;
+        if values.is_null() {
+            values = json!({});
+        }
+        // An upgrade by hand keeps our labels, so they count only while the chart is the one that they describe.
+        let installed = about["version"].as_str().unwrap_or_default().replace('+', "_");
+        let version =
+            if label(&record, "seatrial-chart-version") == installed { label(&record, VERSION) } else { &installed };
+        Ok(Some(self.fields(version, label(&record, CONTENT), &values, label(&record, "status"))))
+    }
+
+    async fn edits(&self) -> Result<Vec<Edit>> {
+        let Release { name, namespace, .. } = &self.release;
+        let stored = helm(&self.addons, &["get", "manifest", name, "--namespace", namespace]).await?;
+        edits::find(&self.addons.api, namespace, manifests(&stored)).await
+    }
+
+    async fn upgrade(&self) -> Result<()> {
+        let Self { addons, release, chart, values, .. } = self;
+        let records = history(addons, &release.namespace, &release.name).await?;
+        ensure!(records.last().is_none_or(|record| addons.owns(record)), "it exists, and seatrial did not make it");
+        let objects = self.objects(false).await?;
+        if !records.is_empty() && !self.may_lose_data {
+            // A first install that was cut short is removed whole, and its pods may have been in use since.
+            let staying = if records.iter().any(is_good) { &objects[..] } else { &[] };
+            losses::forbid(addons, &release.namespace, &release.name, staying).await?;
+        }
+        self.undo().await?;
+        self.make_namespace().await?;
+        self.apply_crds(&objects).await?;
+        let labels = format!(
+            "--labels={OWNER}={},{CONTENT}={},{VERSION}={},seatrial-chart-version={}",
+            addons.cluster_id,
+            &chart.sha256[..32],
+            self.version(),
+            chart.version.replace('+', "_")
+        );
+        let wait = if release.wait { "--wait=watcher" } else { "--wait=hookOnly" };
+        let access = addons.api.for_helm().await?;
+        let flags =
+            [&["--install", "--skip-crds", "--reset-values", CLIENT_SIDE, &labels, wait, TIMEOUT][..], &access.flags()]
+                .concat();
+        let Err(error) = addons.helm().await?.with_values("upgrade", release, chart, values, &flags).await else {
+            return Ok(());
+        };
+        Err(match self.undo().await {
+            Ok(outcome) => anyhow!("{error}\n{outcome}"),
+            Err(second) => anyhow!("{error}\nand undoing that failed too: {second:#}"),
+        })
+    }
+
     /// Brings a release that failed or was interrupted back to its last good revision, or to nothing.
     async fn undo(&self) -> Result<&'static str> {
         let Release { name, namespace, .. } = &self.release;
@@ -244,60 +310,33 @@ impl Resource for ReleaseResource {
     }
 
     async fn observe(&self) -> Result<Found> {
-        let Release { name, namespace, .. } = &self.release;
-        let Some(record) = history(&self.addons, namespace, name).await?.pop() else { return Ok(Found::Absent) };
-        ensure!(self.addons.owns(&record), "it exists, and seatrial did not make it");
-        let ask = async |what| {
-            anyhow::Ok(serde_json::from_str::<Value>(
-                &helm(&self.addons, &["get", what, name, "--namespace", namespace, "--output=json"]).await?,
-            )?)
-        };
-        let (mut values, about) = tokio::try_join!(ask("values"), ask("metadata"))?;
-        if values.is_null() {
-            values = json!({});
+        let Some(mut fields) = self.recorded().await? else { return Ok(Found::Absent) };
+        // What a failed revision holds may never have been installed.
+        let edits = if fields["status"] == self.wanted()["status"] { self.edits().await? } else { Vec::new() };
+        if !edits.is_empty() {
+            fields.insert(LIVE.into(), Field::text(edits.iter().map(Edit::line).collect::<String>()));
         }
-        // An upgrade by hand keeps our labels, so they count only while the chart is the one that they describe.
-        let installed = about["version"].as_str().unwrap_or_default().replace('+', "_");
-        let version =
-            if label(&record, "seatrial-chart-version") == installed { label(&record, VERSION) } else { &installed };
-        Ok(Found::Present(self.fields(version, label(&record, CONTENT), &values, label(&record, "status"))))
+        Ok(Found::Present(fields))
     }
 
+    /// An upgrade would run the hooks and draw the random values again, so it is not the way to undo an edit.
     async fn apply(&self) -> Result<()> {
-        let Self { addons, release, chart, values, .. } = self;
-        let records = history(addons, &release.namespace, &release.name).await?;
-        ensure!(records.last().is_none_or(|record| addons.owns(record)), "it exists, and seatrial did not make it");
-        let objects = self.objects(false).await?;
-        if !records.is_empty() && !self.may_lose_data {
-            // A first install that was cut short is removed whole, and its pods may have been in use since.
-            let staying = if records.iter().any(is_good) { &objects[..] } else { &[] };
-            losses::forbid(addons, &release.namespace, &release.name, staying).await?;
+        let Some(recorded) = self.recorded().await? else { return self.upgrade().await };
+        let is_current =
+            self.wanted().iter().all(|(name, it)| recorded.get(name).is_some_and(|now| now.digest == it.digest));
+        if !is_current || !self.edits().await?.iter().all(Edit::is_kind_served) {
+            self.upgrade().await?;
         }
-        self.undo().await?;
-        self.make_namespace().await?;
-        self.apply_crds(&objects).await?;
-        let labels = format!(
-            "--labels={OWNER}={},{CONTENT}={},{VERSION}={},seatrial-chart-version={}",
-            addons.cluster_id,
-            &chart.sha256[..32],
-            self.version(),
-            chart.version.replace('+', "_")
-        );
-        let wait = if release.wait { "--wait=watcher" } else { "--wait=hookOnly" };
-        let access = addons.api.for_helm().await?;
-        let flags =
-            [&["--install", "--skip-crds", "--reset-values", CLIENT_SIDE, &labels, wait, TIMEOUT][..], &access.flags()]
-                .concat();
-        let Err(error) = addons.helm().await?.with_values("upgrade", release, chart, values, &flags).await else {
-            return Ok(());
-        };
-        Err(match self.undo().await {
-            Ok(outcome) => anyhow!("{error}\n{outcome}"),
-            Err(second) => anyhow!("{error}\nand undoing that failed too: {second:#}"),
-        })
+        for edit in self.edits().await? {
+            edit.undo(&self.addons.api, &self.release.namespace, &self.release.name).await?;
+        }
+        Ok(())
     }
 
     fn disruption(&self, update: &Change) -> Option<String> {
+        if update.differences.iter().all(|difference| difference.name == LIVE) {
+            return Some("restores the release's objects".into());
+        }
         let flipped = update.differences.iter().find(|difference| difference.name == CDI);
         Some(
             flipped.map_or("upgrades the release", |it| gpu::cdi_consequence(it.after.as_deref() == Some("on"))).into(),

@@ -1,0 +1,221 @@
+//! What surrounds each restart on a running cluster: a check of etcd's quorum before it, and a probe after it. A change
+//! after which the probe fails is rolled back, and reaches no second machine.
+//!
+//! The same probe runs before the first change. What fails even then is not held against a change, which may be its repair.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use seatrial_api::{SHORT, until};
+use seatrial_base::{Failure, Stage};
+use seatrial_engine::{Fields, Found, Outline, Plan, Resource};
+use seatrial_node::etcd::Quorum;
+use seatrial_node::{Machine, ServiceResource};
+use tokio::sync::OnceCell;
+
+use crate::graph::{Graph, MANAGERS};
+use crate::probe::Probe;
+
+const BEFORE: Duration = Duration::from_secs(30);
+/// It covers the 15 seconds of a lease, and the 30 for which a client may wait before it watches again.
+const AFTER: Duration = Duration::from_secs(75);
+/// A member that has just restarted may still be catching up.
+const QUORUM: Duration = Duration::from_secs(30);
+
+const CONTROL_PLANE: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const NODE: [&str; 6] = ["seatrial-agent", "cni", "containerd", "seatrial-images", "kubelet", "kube-proxy"];
+
+pub(crate) struct Guard {
+    quorum: Quorum,
+    /// `None` while the API is being repaired.
+    probe: Option<Arc<Probe>>,
+    /// For each node on which a pod started before: whether that pod needed the host's network.
+    nodes: HashMap<String, OnceCell<Option<bool>>>,
+    control_plane: OnceCell<Baseline>,
+    /// A standby shows its faults only once it leads, so these stay held until all of their kind have changed.
+    held: Mutex<Vec<Arc<ServiceResource>>>,
+}
+
+/// What the control plane did before its first change.
+struct Baseline {
+    token: Option<String>,
+    schedules: bool,
+    resolves: bool,
+    controls: bool,
+}
+
+impl Guard {
+    pub fn new(graph: &Graph, probe: Option<Arc<Probe>>) -> Arc<Self> {
+        let nodes = graph.machines.iter().map(|machine| (machine.node.name.clone(), OnceCell::new())).collect();
+        let quorum = graph.quorum.clone();
+        Arc::new(Self { quorum, probe, nodes, control_plane: OnceCell::new(), held: Mutex::default() })
+    }
+
+    /// The same resources, with the guard around each that the plan restarts.
+    pub fn around(
+        self: &Arc<Self>,
+        resources: &[Arc<dyn Resource>],
+        graph: &Graph,
+        plan: &Plan,
+    ) -> Vec<Arc<dyn Resource>> {
+        let changes: HashMap<_, _> = plan.changes.iter().map(|change| (&change.id, change)).collect();
+        let wrap = |resource: &Arc<dyn Resource>| {
+            let id = resource.outline().id;
+            match graph.services.get(&id).zip(changes.get(&id)) {
+                Some((service, change)) if service.is_disruptive(change) => {
+                    Arc::new(Guarded { guard: self.clone(), service: service.clone() }) as _
+                }
+                _ => resource.clone(),
+            }
+        };
+        resources.iter().map(wrap).collect()
+    }
+
+    async fn restart(&self, resource: &Arc<ServiceResource>) -> Result<()> {
+        let (name, machine) = (resource.service().name, &*resource.machine);
+        let is_control_plane = CONTROL_PLANE.contains(&name);
+        let Some(probe) = self.probe.as_deref().filter(|_| is_control_plane || NODE.contains(&name)) else {
+            self.require_quorum(resource).await?;
+            return resource.apply().await;
+        };
+        let outcome = if is_control_plane {
+            let before = self.control_plane.get_or_try_init(|| Baseline::take(probe, machine)).await?;
+            self.require_quorum(resource).await?;
+            if !resource.install(true).await? {
+                return Ok(());
+            }
+            before.holds(probe, machine).await
+        } else {
+            let before = self.nodes[&machine.node.name].get_or_try_init(|| pod_started_before(probe, machine)).await?;
+            let Some(host_network) = *before else { return resource.apply().await };
+            if !resource.install(true).await? {
+                return Ok(());
+            }
+            probe.pod_starts(machine, host_network, AFTER).await
+        };
+        match outcome {
+            Ok(()) if MANAGERS.contains(&name) => self.held().push(resource.clone()),
+            Ok(()) => resource.commit().await?,
+            Err(error) => {
+                let peers: Vec<_> = self.held().extract_if(.., |held| held.service().name == name).collect();
+                return Err(roll_back(error, [resource.clone()].into_iter().chain(peers)).await);
+            }
+        }
+        Ok(())
+    }
+
+    async fn require_quorum(&self, resource: &ServiceResource) -> Result<()> {
+        if resource.service().name != "etcd" {
+            return Ok(());
+        }
+        until(QUORUM, || self.quorum.require_safe_restart(&resource.machine.node)).await
+    }
+
+    /// Settles the changes that are still held.
+    pub async fn finish(&self) -> Result<()> {
+        let held = std::mem::take(&mut *self.held());
+        let controls = self.control_plane.get().is_some_and(|before| before.controls);
+        let (controllers, schedulers): (Vec<_>, Vec<_>) =
+            held.into_iter().partition(|held| held.service().name == "kube-controller-manager");
+        for scheduler in schedulers {
+            scheduler.commit().await?;
+        }
+        if let Some(probe) = self.probe.as_ref().filter(|_| controls && !controllers.is_empty())
+            && let Err(error) = probe.controllers_work(AFTER).await
+        {
+            return Err(roll_back(error, controllers).await);
+        }
+        for controller in controllers {
+            controller.commit().await?;
+        }
+        Ok(())
+    }
+
+    fn held(&self) -> std::sync::MutexGuard<'_, Vec<Arc<ServiceResource>>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn roll_back(cause: anyhow::Error, resources: impl IntoIterator<Item = Arc<ServiceResource>>) -> anyhow::Error {
+    let mut failure = Failure::from_error(&cause, Stage::Install);
+    for resource in resources {
+        failure.message += &format!("\n{}: {}", resource.machine.node.name, resource.roll_back().await);
+    }
+    failure.help.get_or_insert("take the change out of install-config.yaml, or mend it".into());
+    failure.into()
+}
+
+/// An API that does not answer says nothing about the node, so that is waited for.
+async fn pod_started_before(probe: &Probe, machine: &Machine) -> Result<Option<bool>> {
+    until(SHORT, || probe.api.choose()).await?;
+    let host_network = probe.lacks_network(&machine.node.name).await?;
+    Ok(worked(probe, probe.pod_starts(machine, host_network, BEFORE).await).map(|()| host_network))
+}
+
+fn worked<T>(probe: &Probe, outcome: Result<T>) -> Option<T> {
+    let note = |error: &anyhow::Error| probe.progress.note(&format!("even before the change, {error:#}"));
+    outcome.inspect_err(note).ok()
+}
+
+impl Baseline {
+    async fn take(probe: &Probe, machine: &Machine) -> Result<Self> {
+        until(SHORT, || probe.api.choose()).await?;
+        let token = async { probe.token().await.context("no token is issued") };
+        let (token, schedules, resolves, controls) = tokio::join!(
+            token,
+            probe.pod_is_scheduled(BEFORE),
+            probe.service_resolves(machine, BEFORE),
+            probe.controllers_work(BEFORE)
+        );
+        Ok(Self {
+            token: worked(probe, token),
+            schedules: worked(probe, schedules).is_some(),
+            resolves: worked(probe, resolves).is_some(),
+            controls: worked(probe, controls).is_some(),
+        })
+    }
+
+    /// `machine` is the control plane that has changed.
+    async fn holds(&self, probe: &Probe, machine: &Machine) -> Result<()> {
+        until(AFTER, || probe.api.choose()).await?;
+        if let Some(token) = &self.token {
+            let check = || machine.shell.agent(&["check-token"], token.as_bytes());
+            let outcome =
+                until(Duration::from_secs(15), check).await.context("the tokens of running pods are not accepted");
+            let help =
+                "keep the issuer and the audience of those tokens among `service-account-issuer` and `api-audiences`";
+            outcome.map_err(|error| Failure::from_error(&error, Stage::Install).help(help))?;
+        }
+        let schedules = async { if self.schedules { probe.pod_is_scheduled(AFTER).await } else { Ok(()) } };
+        let resolves = async { if self.resolves { probe.service_resolves(machine, AFTER).await } else { Ok(()) } };
+        let (schedules, resolves) = tokio::join!(schedules, resolves);
+        schedules.and(resolves)
+    }
+}
+
+struct Guarded {
+    guard: Arc<Guard>,
+    service: Arc<ServiceResource>,
+}
+
+#[async_trait]
+impl Resource for Guarded {
+    fn outline(&self) -> Outline {
+        self.service.outline()
+    }
+
+    fn wanted(&self) -> Fields {
+        self.service.wanted()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        self.service.observe().await
+    }
+
+    async fn apply(&self) -> Result<()> {
+        self.guard.restart(&self.service).await
+    }
+}
