@@ -6,8 +6,7 @@ use std::process::Child;
 
 use serde_json::Value;
 
-use crate::support::hosts::{Hosts, address, machines};
-use crate::support::writer::Writer;
+use crate::support::hosts::{Hosts, machines};
 use crate::support::*;
 
 /// More than any of these commands has.
@@ -98,27 +97,4 @@ fn full_disks_and_a_host_that_drops_off_are_named_and_outlasted() {
     project.ok("verify");
     project.ok("destroy cluster --yes");
     [1, 2].into_iter().zip(before).for_each(|(host, before)| hosts.assert_as_before(host, &before));
-}
-
-#[test]
-#[ignore = "make soak"]
-fn a_partition_between_control_planes_loses_no_write() {
-    let hosts = Hosts::boot(3);
-    let project = hosts.project(&format!("{}kubernetes: {{etcd: {{}}}}\n", machines(&[1, 2, 3], &[])));
-    project.ok("create cluster");
-    let cut = |verb: &str| {
-        let rules = [2, 3].map(|peer| {
-            format!("iptables {verb} INPUT -s {0} -j DROP; iptables {verb} OUTPUT -d {0} -j DROP", address(peer))
-        });
-        hosts.run(1, &rules.join("\n"));
-    };
-    let writer = Writer::start(&project);
-    cut("-I");
-    project.edit("install-config.yaml", "etcd: {}", "etcd: {env: {GOGC: 90}}");
-    project.run("apply").fails(7, &["nothing was changed", "etcd on host1 is cut off"]);
-    cut("-D");
-    eventually("etcd has found its peers again", || project.run("apply").code == 0);
-    writer.finish(&project, "a partition");
-    assert_eq!(project.changes(), [Value::Null; 0]);
-    project.ok("verify");
 }

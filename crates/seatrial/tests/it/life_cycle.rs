@@ -75,7 +75,7 @@ fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
     assert_eq!(project.kubectl("get nodes -o jsonpath={.items[*].spec.unschedulable}"), "");
     assert_eq!(project.kubectl("get node worker-1 -o jsonpath={.status.capacity.pods}"), "61");
     assert!(project.process("master-2", "kube-apiserver", "cmdline").contains(&"--event-ttl=2h".into()));
-    assert!(project.path("before-1.34.3.backup").exists());
+    assert_eq!(project.on("master-2", "ls /var/lib/seatrial/backups"), "before-1.34.3.backup\n");
     assert_eq!(project.changes(), [Value::Null; 0]);
     project.edit("install-config.yaml", "1.34.3", "1.33.4");
     project.run("apply").fails(3, &["cannot go back"]);
@@ -96,23 +96,7 @@ fn certificates_are_renewed_without_a_restart(project: &Project) {
 
 fn all_control_planes_are_lost_and_restored(project: &Project) {
     project.kubectl(&format!("create secret generic kept --from-literal key={}", PLANTED[1]));
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
-    project
-        .create(
-            &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim})
-                .to_string(),
-        )
-        .ok();
-    let mounting = |project: &Project, name: &str, script: &str| {
-        let container = json!({"name": "a", "image": BUSYBOX, "command": ["sh", "-c", script], "volumeMounts": [{"name": "a", "mountPath": "/data"}]});
-        let spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}]});
-        project
-            .create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}).to_string())
-            .ok();
-        project.kubectl(&format!("wait --for=jsonpath={{.status.phase}}=Succeeded --timeout=120s pod/{name}"));
-        project.kubectl(&format!("logs {name}"))
-    };
-    mounting(project, "writer", "echo precious >/data/file");
+    project.fill_claim("data", "");
 
     let (fresh, key) = (Project::new(""), age::pq::Identity::generate());
     std::fs::remove_file(fresh.path("install-config.yaml")).unwrap();
@@ -132,7 +116,9 @@ fn all_control_planes_are_lost_and_restored(project: &Project) {
     assert_eq!(fresh.kubectl("get secret kept -o go-template='{{.data.key | base64decode}}'"), PLANTED[1]);
     fresh.run("kubectl -- get configmap later").fails(1, &["NotFound"]);
     fresh.kubectl("rollout status deployment web --timeout=120s");
-    assert_eq!(mounting(&fresh, "reader", "cat /data/file"), "precious\n");
+    fresh.start_with_claim("data", "", "cat /data/file");
+    fresh.kubectl("wait --for=jsonpath={.status.phase}=Succeeded --timeout=120s pod/data");
+    assert_eq!(fresh.kubectl("logs data"), "precious\n");
     assert_has(&fresh.ok("verify"), &["each of 5 nodes"]);
     assert_eq!(fresh.changes(), [Value::Null; 0]);
 }
@@ -176,7 +162,8 @@ fn one_apply_walks_three_minors_and_the_backup_leads_back() {
     assert!(span("worker-1: drain").0 < first_is_back - 1.0 && span("worker-2: drain").1 >= first_is_back);
     applied.ok();
     assert_eq!(versions(&project), ["v1.34.3"; 4].join(" "));
-    assert!(RELEASES[1..].iter().all(|version| project.path(&format!("before-{version}.backup")).exists()));
+    let kept = project.on("master-0", "ls /var/lib/seatrial/backups");
+    assert!(RELEASES[1..].iter().all(|version| kept.contains(&format!("before-{version}.backup"))));
     project.ok("verify");
 
     // A worker that the backup's file lacks is not the restore's to remove.
@@ -293,8 +280,7 @@ fn a_cluster_from_a_bundle_survives_reboots_and_keeps_its_secrets() {
         assert_has(&content, &["nodes/worker-0/logs/kubelet.log", "ExecStart=", "ActiveState=active"]);
         assert_eq!(content.contains("api/pods.json"), api_is_up);
         assert!(!content.contains("planted-") && !content.contains("PRIVATE KEY"));
-        project
-            .on("master-0", "systemctl stop --no-block kube-apiserver; systemctl kill -s KILL kube-apiserver || true");
+        project.stop_api("master-0");
     }
 }
 

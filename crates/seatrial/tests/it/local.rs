@@ -371,9 +371,15 @@ fn after_a_kill_at_any_stage_the_same_command_finishes() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\n"));
     assert_eq!(signal_at(project.spawn("create cluster"), "this computer: network", Signal::INT), Some(8));
-    for step in
-        ["root file system", ": machine", "copy of", "master-0: etcd", "first Nodes", "cluster: API", ": kube-proxy"]
-    {
+    for step in [
+        "root file system",
+        ": machine",
+        "copy of",
+        "master-0: etcd",
+        "first answer of the API",
+        "cluster: API",
+        ": kube-proxy",
+    ] {
         signal_at(project.spawn("create cluster"), step, Signal::KILL);
     }
     project.ok("create cluster");
@@ -436,7 +442,7 @@ fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() 
     project.run("create cluster").fails(6, &["worker-0", "kubelet exited; its last log lines", "Node Allocatable"]);
     project.configure(LOCAL);
     project.ok("create cluster --yes");
-    // The Nodes were made before the API was ready. The worker's goes all the same, and so does the other's taint.
+    // The worker never came up. Its Node goes all the same, and so does the other's taint.
     assert_eq!(project.kubectl("get node master-0 -o jsonpath={.spec.taints}"), "");
     assert_eq!(project.kubectl("get nodes -o name"), "node/master-0\n");
     for file in ["auth", "auth/kubeconfig", "state/cluster.json", "metadata.json", "seatrial.lock", ".gitignore"] {

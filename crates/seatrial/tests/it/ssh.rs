@@ -95,7 +95,7 @@ fn five_bare_hosts_become_a_cluster_that_the_file_governs() {
 
     a_client_rides_out_every_change(&project, &hosts, &all);
     hand_edits_are_shown_restored_and_kept(&project, &hosts);
-    copies_of_the_folder_cannot_undo_each_other(&project, &all);
+    a_lost_state_is_recovered(&project, &all);
 
     (1..=3).for_each(|host| {
         drop(hosts.run(host, "systemctl kill -s KILL kube-apiserver; systemctl stop kubelet kube-apiserver etcd"))
@@ -124,18 +124,6 @@ fn a_client_rides_out_every_change(project: &Project, hosts: &Hosts, all: &str) 
     writer.finish(project, "a rolling change");
     assert!(!project.process("host2", "kube-scheduler", "environ").iter().any(|entry| entry.starts_with("FROM_FILE")));
 
-    // The trial cannot know that sshd has this port.
-    let writer = Writer::start(project);
-    project.configure(&config(&rolled.replace("snapshot-count: 9999", "listen-metrics-urls: 'http://0.0.0.0:22'")));
-    let restarted = restarts(project, &CONTROL_PLANES, || {
-        drop(project.run("apply").fails(5, &["address already in use", "rolled back"]))
-    });
-    writer.finish(project, "a change that is rolled back");
-    assert_eq!(restarted, ["host1 etcd"]);
-    assert!(project.process("host1", "etcd", "cmdline").contains(&"--snapshot-count=9999".into()));
-    project.configure(&config(&rolled));
-    assert_eq!(project.changes(), [Value::Null; 0]);
-
     let writer = Writer::start(project);
     hosts.cut_power(1);
     project.run("status").fails(7, &["host1"]);
@@ -143,7 +131,7 @@ fn a_client_rides_out_every_change(project: &Project, hosts: &Hosts, all: &str) 
     project.kubectl(&format!("run after --image {BUSYBOX} -- sleep 1000"));
     project.kubectl("wait --for=condition=Ready --timeout=120s pod/after");
     writer.finish(project, "the death of a control plane");
-    project.run("apply").fails(3, &["host-unreachable", &address(1).to_string()]);
+    project.run("apply").fails(4, &["host-unreachable", &address(1).to_string()]);
     hosts.power_on(1);
     project.ok("apply");
 }
@@ -178,20 +166,8 @@ fn hand_edits_are_shown_restored_and_kept(project: &Project, hosts: &Hosts) {
     assert_has(&project.kubectl("get node host5 --show-labels"), &["theirs=kept", "node-role.kubernetes.io/worker="]);
 }
 
-fn copies_of_the_folder_cannot_undo_each_other(project: &Project, all: &str) {
-    let (colleague, original) = (project.copy(), project.read("install-config.yaml"));
-    colleague.configure(
-        &original.replace("compute: [{", "compute: [{labels: {from: colleague}, kubelet: {config: {maxPods: 99}}, "),
-    );
-    let mut applying = colleague.spawn("apply");
-    eventually("the colleague's apply has begun", || colleague.read("metadata.json") != project.read("metadata.json"));
-    project.run("apply").fails(1, &["another seatrial command is changing this cluster"]);
-    assert!(applying.wait().unwrap().success());
-    project.run("apply").fails(1, &["another copy of this folder", "--supersede"]);
-    assert_has(&project.kubectl("get node host4 --show-labels"), &["from=colleague"]);
-    project.ok("apply --supersede");
-    assert!(!project.kubectl("get node host4 --show-labels").contains("from=colleague"));
-
+fn a_lost_state_is_recovered(project: &Project, all: &str) {
+    let original = project.read("install-config.yaml");
     let kubeconfig = project.read("auth/kubeconfig");
     sh(&format!("cd '{}'; rm -r state auth", project.folder.path().display()));
     assert_has(&project.ok("apply"), &["nothing changed"]);
@@ -203,7 +179,6 @@ fn copies_of_the_folder_cannot_undo_each_other(project: &Project, all: &str) {
 }
 
 #[test]
-#[ignore = "make soak"]
 fn control_planes_and_workers_come_and_go() {
     let hosts = Hosts::boot(5);
     let before = hosts.inventory(4);
@@ -238,6 +213,8 @@ fn control_planes_and_workers_come_and_go() {
     assert_eq!(project.changes(), [Value::Null; 0]);
 
     // The first control plane dies for good, and a former worker takes its place.
+    let dns = project.kubectl("-n kube-system get pods -l k8s-app=kube-dns -o jsonpath={.items[*].spec.nodeName}");
+    assert!(dns.split(' ').any(|node| node != "host1"), "{dns}");
     hosts.cut_power(1);
     project.configure(&config(&machines(&[2, 3, 4], &[5])));
     project.run("apply --yes").fails(4, &["host1", "--forget host1"]);

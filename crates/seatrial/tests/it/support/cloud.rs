@@ -40,7 +40,11 @@ impl<C: Cloud> Deref for Rig<C> {
 
 impl<C: Cloud> Rig<C> {
     pub fn new(start: fn(&Options) -> Simulator<C>, options: &Options) -> Self {
-        let _turn = isolate();
+        Self::in_turn(start, options, isolate())
+    }
+
+    /// The same for a thread that is isolated already.
+    pub fn in_turn(start: fn(&Options) -> Simulator<C>, options: &Options, _turn: Turn) -> Self {
         Self { simulator: start(options), _turn }
     }
 

@@ -43,7 +43,11 @@ pub fn machines(control_planes: &[u8], workers: &[u8]) -> String {
 impl Hosts {
     /// Boots `host1` and so on, with the user `admin`, and moves this thread into their network.
     pub fn boot(count: u8) -> Self {
-        let _turn = if count > 2 { isolate_alone() } else { isolate() };
+        Self::boot_in_turn(count, if count > 2 { isolate_alone() } else { isolate() })
+    }
+
+    /// The same for a thread that is isolated already.
+    pub fn boot_in_turn(count: u8, _turn: Turn) -> Self {
         let id = format!("hosts-{}", rustix::thread::gettid().as_raw_nonzero());
         let hosts = Self { site: Site::new(&id, Path::new(BINARY)), keys: tempfile::tempdir().unwrap(), _turn };
         hosts.site.create().unwrap();

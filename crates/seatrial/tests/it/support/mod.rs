@@ -1,15 +1,17 @@
 pub mod cloud;
 pub mod hosts;
 pub mod mirror;
+pub mod shared;
 pub mod writer;
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Once, PoisonError, RwLock};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::sync::RwLock;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_seatrial");
 pub const LOCAL: &str = "apiVersion: v1\nmetadata: {name: test}\nplatform: {local: {}}\n";
@@ -154,6 +156,57 @@ impl Project {
         Outcome::of(self.command(&format!("shell {node} -- sh -ec")).arg(script)).ok()
     }
 
+    /// Adds lines to the file.
+    pub fn append(&self, lines: &str) {
+        self.configure(&format!("{}{lines}\n", self.read("install-config.yaml")));
+    }
+
+    /// Makes a claim of the default class, and has a pod write to it, on `node` if that is not empty. Returns its folder.
+    #[track_caller]
+    pub fn fill_claim(&self, claim: &str, node: &str) -> String {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+        let object =
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": spec});
+        self.create(&object.to_string()).ok();
+        self.start_with_claim(claim, node, "echo precious >/data/file");
+        self.kubectl(&format!("wait --for=jsonpath={{.status.phase}}=Succeeded --timeout=120s pod/{claim}"));
+        self.kubectl(&format!("delete pod {claim}"));
+        let volume = self.kubectl(&format!("get pvc {claim} -o jsonpath={{.spec.volumeName}}"));
+        format!("/var/lib/seatrial-volumes/{volume}")
+    }
+
+    /// Creates a pod of the claim's name, which runs `script` with the claim at `/data`.
+    #[track_caller]
+    pub fn start_with_claim(&self, claim: &str, node: &str, script: &str) {
+        let container = json!({"name": "a", "image": BUSYBOX, "command": ["sh", "-c", script], "volumeMounts": [{"name": "a", "mountPath": "/data"}]});
+        let volume = json!({"name": "a", "persistentVolumeClaim": {"claimName": claim}});
+        let mut spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": [volume]});
+        if !node.is_empty() {
+            spec["nodeSelector"] = json!({"kubernetes.io/hostname": node});
+        }
+        self.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": claim}, "spec": spec}).to_string())
+            .ok();
+    }
+
+    /// Makes a PersistentVolume by hand. `source` holds further fields of its spec, in flow style.
+    #[track_caller]
+    pub fn add_volume(&self, name: &str, source: &str) {
+        let spec = format!("{{capacity: {{storage: 1Gi}}, accessModes: [ReadWriteOnce], {source}}}");
+        self.create(&format!("apiVersion: v1\nkind: PersistentVolume\nmetadata: {{name: {name}}}\nspec: {spec}\n"))
+            .ok();
+    }
+
+    /// Without waiting for its clients.
+    #[track_caller]
+    pub fn stop_api(&self, node: &str) {
+        self.on(node, "systemctl stop --no-block kube-apiserver; systemctl kill -s KILL kube-apiserver || true");
+    }
+
+    #[track_caller]
+    pub fn assert_no_changes(&self) {
+        assert_eq!(self.changes(), [Value::Null; 0]);
+    }
+
     /// The arguments or the environment of a unit's running process.
     #[track_caller]
     pub fn process(&self, node: &str, unit: &str, part: &str) -> Vec<String> {
@@ -226,21 +279,23 @@ pub fn assert_findings(project: &Project, args: &str, marked: &str) {
     }
 }
 
-static MACHINE: RwLock<()> = RwLock::new(());
+static MACHINE: RwLock<()> = RwLock::const_new(());
 
 /// A test's share of this machine.
-pub type Turn = Box<dyn std::any::Any>;
+pub type Turn = Box<dyn Send>;
 
 /// Moves this thread to a network namespace that has only a loopback.
 pub fn isolate() -> Turn {
     enter_own_network();
-    Box::new(MACHINE.read().unwrap_or_else(PoisonError::into_inner))
+    Box::new(MACHINE.blocking_read())
 }
 
 /// The same for a test that needs every core, or that looks at the whole machine.
 pub fn isolate_alone() -> Turn {
     enter_own_network();
-    Box::new(MACHINE.write().unwrap_or_else(PoisonError::into_inner))
+    let turn = MACHINE.blocking_write();
+    shared::destroy_all();
+    Box::new(turn)
 }
 
 /// It fills the cache first, while the network is still there.

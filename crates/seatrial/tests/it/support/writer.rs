@@ -28,13 +28,20 @@ impl Writer {
     /// No write that was acknowledged may be lost, and the API may never have been away for over five seconds.
     #[track_caller]
     pub fn finish(self, project: &Project, during: &str) {
+        let longest_outage = self.assert_nothing_is_lost(project, during);
+        assert!(longest_outage <= Duration::from_secs(5), "an outage of {longest_outage:?} during {during}");
+    }
+
+    /// For a test that shares the cores with another. Returns the longest outage.
+    #[track_caller]
+    pub fn assert_nothing_is_lost(self, project: &Project, during: &str) -> Duration {
         self.stop.store(true, Ordering::Relaxed);
         let (acknowledged, longest_outage) = self.thread.join().unwrap();
         let stored = project.kubectl("get configmaps -o name");
         let lost: Vec<_> = acknowledged.iter().filter(|name| !stored.contains(&format!("/{name}\n"))).collect();
         assert!(!acknowledged.is_empty() && lost.is_empty(), "lost during {during}: {lost:?}");
         println!("during {during}: {} writes, longest outage {longest_outage:.1?}", acknowledged.len());
-        assert!(longest_outage <= Duration::from_secs(5), "an outage of {longest_outage:?} during {during}");
+        longest_outage
     }
 }
 
