@@ -20,8 +20,9 @@ use crate::graph::{Graph, MANAGERS};
 use crate::probe::Probe;
 
 const BEFORE: Duration = Duration::from_secs(30);
-/// It covers the 15 seconds of a lease, and the 30 for which a client may wait before it watches again.
-const AFTER: Duration = Duration::from_secs(75);
+const AFTER: Duration = Duration::from_secs(60);
+/// After the API has been away, client-go makes CoreDNS wait for up to a minute before it watches again.
+const DNS_BACKOFF: Duration = Duration::from_secs(60);
 /// A member that has just restarted may still be catching up.
 const QUORUM: Duration = Duration::from_secs(30);
 
@@ -167,7 +168,7 @@ impl Baseline {
         let (token, schedules, resolves, controls) = tokio::join!(
             token,
             probe.pod_is_scheduled(BEFORE),
-            probe.service_resolves(machine, BEFORE),
+            probe.service_resolves(machine, BEFORE + DNS_BACKOFF),
             probe.controllers_work(BEFORE)
         );
         Ok(Self {
@@ -190,7 +191,8 @@ impl Baseline {
             outcome.map_err(|error| Failure::from_error(&error, Stage::Install).help(help))?;
         }
         let schedules = async { if self.schedules { probe.pod_is_scheduled(AFTER).await } else { Ok(()) } };
-        let resolves = async { if self.resolves { probe.service_resolves(machine, AFTER).await } else { Ok(()) } };
+        let resolves =
+            async { if self.resolves { probe.service_resolves(machine, AFTER + DNS_BACKOFF).await } else { Ok(()) } };
         let (schedules, resolves) = tokio::join!(schedules, resolves);
         schedules.and(resolves)
     }
