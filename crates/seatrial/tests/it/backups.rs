@@ -150,8 +150,12 @@ fn an_upgrade_needs_the_api_and_leaves_its_backup_on_the_control_planes() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\nkubernetes: {{version: 1.33.4}}\n"));
     project.ok("create cluster");
-    project.stop_api("master-0");
     project.edit("install-config.yaml", "1.33.4", "1.34.3");
+    let key = "/etc/kubernetes/pki/seatrial/agent.key";
+    project.on("master-0", &format!("mv {key} /root/key"));
+    project.run("apply").fails(3, &["cannot ask the API server on master-0 which APIs are still called"]);
+    project.on("master-0", &format!("mv /root/key {key}"));
+    project.stop_api("master-0");
     project.run("apply").fails(7, &["nothing was changed", "no node can be drained"]);
     assert_has(&project.ok("plan"), &["drain"]);
 

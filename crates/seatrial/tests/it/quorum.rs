@@ -119,3 +119,35 @@ fn copies_of_the_folder_cannot_apply_at_once_or_undo_each_other() {
     cluster.ok("apply --supersede");
     assert!(!cluster.kubectl("get node host1 --show-labels").contains("from=colleague"));
 }
+
+/// Makes a program fail on a host, until the result is dropped.
+struct Broken<'a>(&'a Hosts, u8, &'static str);
+
+impl<'a> Broken<'a> {
+    fn new(hosts: &'a Hosts, host: u8, program: &'static str) -> Self {
+        hosts.run(host, &format!("ln -s /bin/false /usr/local/bin/{program}"));
+        Self(hosts, host, program)
+    }
+}
+
+impl Drop for Broken<'_> {
+    fn drop(&mut self) {
+        self.0.run(self.1, &format!("rm /usr/local/bin/{}", self.2));
+    }
+}
+
+#[test]
+fn a_control_plane_that_cannot_be_locked_is_not_passed_over() {
+    let cluster = shared::three_hosts();
+    let _flock = Broken::new(cluster.platform(), 2, "flock");
+    cluster.run("apply").fails(4, &["host2: cannot take the lock"]);
+}
+
+#[test]
+fn the_state_must_reach_most_control_planes() {
+    let cluster = shared::three_hosts();
+    let _first = Broken::new(cluster.platform(), 2, "sync");
+    cluster.ok("apply");
+    let _second = Broken::new(cluster.platform(), 3, "sync");
+    cluster.run("apply").fails(1, &["cannot copy the state", "host2"]);
+}
