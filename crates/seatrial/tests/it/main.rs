@@ -11,6 +11,7 @@ mod commands;
 mod drift;
 mod faults;
 mod gcp;
+mod golden;
 mod ibmcloud;
 mod inventory;
 mod life_cycle;
