@@ -42,7 +42,7 @@ impl Review {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;
         files::require_replaceable(path, "bundle", || is_bundle(path))?;
         let (state, cache) = (State::read(&folder)?, self.store(&spec)?.cache.clone());
-        let current = state.as_ref().and_then(|state| state.reached.or(state.fixed.version()));
+        let current = state.as_ref().and_then(|state| state.reached);
         // A bundle is often made from a copy of the folder that has only what is in git.
         let current = current.or(self.lock.as_ref().map(|lock| lock.kubernetes));
         let earlier = current

@@ -19,7 +19,7 @@ use crate::Folder;
 use crate::fixed::Fixed;
 
 pub(crate) const STATE: &str = "cluster.json";
-/// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Earlier formats lack the fields with defaults.
+/// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Format 2 lacks the fields with defaults.
 pub(crate) const FORMAT: u32 = 3;
 /// In `state/`: the whole of a `metadata.json` that had to leave something out.
 pub(crate) const PRIVATE_METADATA: &str = "metadata.json";
@@ -102,13 +102,10 @@ pub(crate) struct State {
     /// On `local`, the loopback's port for the API.
     pub api_port: u16,
     pub destroying: bool,
-    #[serde(default)]
     pub restoring: bool,
     /// The release that every node has had. During an upgrade, `fixed` has the next.
-    #[serde(default)]
     pub reached: Option<Version>,
     /// The last configuration that was applied with success.
-    #[serde(default)]
     pub last: Option<Applied>,
     /// The apply of this generation has not ended.
     #[serde(default)]

@@ -35,7 +35,7 @@ fn kubelet_version(node: &Value) -> Option<Version> {
 impl Cluster {
     /// The release that every node has had, if the cluster has come up.
     pub(crate) fn reached(&self) -> Option<Version> {
-        self.state.reached.or(self.state.fixed.version()).filter(|_| self.is_established())
+        self.state.reached.filter(|_| self.is_established())
     }
 
     /// The releases to pass through on the way to the file's: one that was begun, and one of each minor between.

@@ -294,9 +294,9 @@ fn fixture(name: &str) -> Project {
 #[test]
 fn every_released_folder_opens_and_a_newer_or_damaged_one_is_refused() {
     let _turn = isolate();
-    for name in ["folder-1", "folder-2"] {
+    for (name, expiry) in [("folder-2", "2036-12-29"), ("folder-3", "2036-12-30")] {
         let project = fixture(name);
-        assert_has(&project.ok("certs"), &["front-proxy-ca", "2036-12-29"]);
+        assert_has(&project.ok("certs"), &["front-proxy-ca", expiry]);
         assert_has(&project.ok("destroy cluster --dry-run"), &["master-0: the machine"]);
         project.run("plan").fails(4, &["no control plane has the cluster's data any more"]);
 
@@ -327,7 +327,7 @@ fn every_released_backup_is_restored_and_a_bad_one_is_refused() {
     project.run("restore a.backup --yes").fails(1, &["a newer seatrial wrote"]);
     assert!(!project.path("metadata.json").exists());
 
-    let another = fixture("folder-1");
+    let another = fixture("folder-3");
     another.write("a.backup", &backup);
     another.run("restore a.backup --yes").fails(2, &["the backup is of the cluster"]);
 

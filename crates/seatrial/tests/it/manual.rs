@@ -12,7 +12,9 @@ fn entries(folder: &str) -> Vec<PathBuf> {
 
 /// Each page, with its text.
 fn pages() -> Vec<(PathBuf, String)> {
-    let paths = entries("docs").into_iter().chain(["README.md", "CHANGELOG.md"].map(|it| Path::new(ROOT).join(it)));
+    let paths = entries("docs")
+        .into_iter()
+        .chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|it| Path::new(ROOT).join(it)));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
