@@ -15,7 +15,7 @@ AS_ROOT := --config "target.'cfg(all())'.runner = ['sudo', '--preserve-env=$(KEP
 endif
 TEST := cargo test --workspace --locked --no-fail-fast $(AS_ROOT)
 
-.PHONY: try test test-gcp test-ibmcloud lint conformance public-charts bench soak deb reference tools release
+.PHONY: try check test test-gcp test-ibmcloud lint conformance public-charts bench soak deb reference tools release
 
 try:
 	@scripts/packages.sh run
@@ -27,6 +27,13 @@ try:
 	@echo "Use it:     $(RELEASE) --dir examples/local kubectl -- get nodes"
 	@echo "            or any kubectl, with KUBECONFIG=$(CURDIR)/examples/local/auth/kubeconfig"
 	@echo "Remove it:  $(if $(SUDO),sudo )$(RELEASE) --dir examples/local destroy cluster"
+
+# The tests that are left out mount something, or start real binaries in a network namespace.
+check: lint
+	cargo test --workspace --locked --lib -- --skip mounts::
+	cargo test --workspace --locked --test fix --test fuzz --test manual --test properties --test rendering
+	cargo test --workspace --locked --test it -- check:: commands:: golden:: inventory:: manual:: \
+	  --skip is_no_bundle --skip passes_the_trial --skip the_report_in_the_readme
 
 test: lint
 	@echo "The tests need root: they start real clusters, in network namespaces of their own."
