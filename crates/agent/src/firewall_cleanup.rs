@@ -40,7 +40,7 @@ impl<'a> Rule<'a> {
 }
 
 /// Input for `iptables-restore --noflush` that deletes our chains and the jumps to them, and no other rule.
-/// `was_there` is given a table and a chain.
+/// `was_there` is given a table and a chain. A chain stays for as long as someone else's chain jumps to it.
 pub(crate) fn script(saved: &str, was_there: &dyn Fn(&str, &str) -> bool, is_our_pod: &dyn Fn(&str) -> bool) -> String {
     let mut script = String::from("#\n");
     for section in saved.split_inclusive("\nCOMMIT\n") {
@@ -57,6 +57,17 @@ pub(crate) fn script(saved: &str, was_there: &dyn Fn(&str, &str) -> bool, is_our
             if (OWN_CHAIN.is_match(chain) || is_unused_portmap) && !was_there(table, chain) {
                 chains.insert(chain);
             }
+        }
+
+        let is_built_in =
+            |chain: &str| ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING", PORTMAP_DNAT].contains(&chain);
+        // A chain that stays may jump to another of ours in turn.
+        while let Some(needed) = rules
+            .iter()
+            .filter(|rule| !chains.contains(rule.chain) && !is_built_in(rule.chain))
+            .find_map(|rule| rule.target.filter(|target| chains.contains(target)))
+        {
+            chains.remove(needed);
         }
 
         let _ = writeln!(script, "*{table}");
@@ -83,11 +94,13 @@ mod tests {
 :PREROUTING ACCEPT [0:0]
 :KUBE-API-ALLOW - [0:0]
 :KUBE-MARK-MASQ - [0:0]
+:KUBE-POSTROUTING - [0:0]
 :KUBE-SVC-TCOU7JCQXEZGVUNU - [0:0]
 :CNI-HOSTPORT-DNAT - [0:0]
 :CNI-DN-aaa - [0:0]
 :CNI-DN-bbb - [0:0]
 -A PREROUTING -j KUBE-API-ALLOW
+-A KUBE-API-ALLOW -j KUBE-POSTROUTING
 -A PREROUTING -j CNI-HOSTPORT-DNAT
 -A CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \"seatrial\" id: \"ours\"" -j CNI-DN-aaa
 -A CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \"podman\" id: \"theirs\"" -j CNI-DN-bbb

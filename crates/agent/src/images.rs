@@ -18,6 +18,8 @@ const SOURCE: &str = "seatrial/archive";
 /// No registry could give an image back, so the kubelet must never collect it.
 const PINNED: &str = "io.cri-containerd.pinned=pinned";
 
+const RECHECK: Duration = Duration::from_secs(20);
+
 /// Only the store: without CRI or NRI, and with nothing made under `/opt`.
 const STORE_ONLY: &str = r#"version = 2
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.nri.v1.nri", "io.containerd.internal.v1.opt"]"#;
@@ -60,7 +62,22 @@ pub(crate) fn has_pause_archive() -> bool {
     Path::new(&archive_path(Artifact::PauseImage)).exists()
 }
 
+/// Brings back an image that someone has removed, since no pod starts without the pause image.
+pub(crate) async fn keep_imported() -> Result<()> {
+    loop {
+        tokio::time::sleep(RECHECK).await;
+        if has_pause_archive()
+            && let Err(error) = import().await
+        {
+            tracing::debug!("cannot look at the images: {error:#}");
+        }
+    }
+}
+
 pub(crate) async fn import() -> Result<()> {
+    // containerd refuses a second import of a layer while the first runs.
+    let lock = fs::File::open(paths::IMAGES)?;
+    let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
     let archive = |image: Artifact| Some((image.image_name()?, archive_path(image)));
     let archives = Artifact::IMAGES.into_iter().filter_map(archive).filter(|(_, file)| Path::new(file).exists());
     Ctr { program: paths::program(Artifact::Ctr).into(), socket: None }.import(&Vec::from_iter(archives)).await

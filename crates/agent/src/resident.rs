@@ -11,7 +11,7 @@ use seatrial_render::{AgentConfig, paths};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::{api, approver, follow, health, network, proxy, renewal, servers, volumes};
+use crate::{api, approver, follow, health, images, network, proxy, renewal, servers, volumes};
 
 /// The agent's further duties on a cloud's control plane. `kubeconfig` is the file with its rights.
 #[async_trait(?Send)]
@@ -37,6 +37,7 @@ async fn serve(duties: &dyn CloudDuties) -> Result<()> {
     tokio::try_join!(
         proxy::serve(listener, || servers::with_learnt(config.borrow().api.clone())),
         network::keep_up(config.clone()),
+        images::keep_imported(),
         renewal::keep_valid(config.clone()),
         serve_api(config.clone(), duties),
     )?;

@@ -65,6 +65,11 @@ async fn correct(
         match answer {
             Ok(stored) => return Ok(differing_fields(&live, &stored)),
             Err(error) if refusal(&error) == Some(409) && retries < CONFLICT_RETRIES => retries += 1,
+            // The server cannot read our copy, which says nothing about the object. Its complaint may quote a secret.
+            Err(error) if refusal(&error) == Some(400) && by == Installer::Helm => {
+                tracing::warn!("{path} cannot be compared with what was installed");
+                return Ok(Vec::new());
+            }
             Err(error) if is_dry_run && refusal(&error).is_some() => return Ok(differing_fields(&live, &corrected)),
             Err(error) => return Err(error),
         }

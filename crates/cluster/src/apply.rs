@@ -111,7 +111,7 @@ impl Cluster {
         }
         self.approve(&plan, approvals)?;
 
-        let after = match (has_changes, self.is_established()) {
+        let after = match (has_changes || self.state.unproven, self.is_established()) {
             (false, _) => After::Nothing,
             (true, false) => After::Creation,
             (true, true) => After::Change,
@@ -125,7 +125,7 @@ impl Cluster {
                 backup::before_upgrade(self, spec.version).await?;
             }
             (self.spec, self.store) = (spec, store);
-            self.roll_out(prepared.take(), after, std::mem::take(&mut needs_repair), approvals).await?;
+            self.roll_out(prepared.take(), has_changes, after, std::mem::take(&mut needs_repair), approvals).await?;
         }
         if self.is_ours() {
             self.tell_of_what_does_not_work(after).await?;
@@ -137,6 +137,7 @@ impl Cluster {
     async fn roll_out(
         &mut self,
         mut prepared: Option<(Graph, Plan)>,
+        has_changes: bool,
         after: After,
         mut needs_repair: bool,
         approvals: &Approvals,
@@ -153,7 +154,7 @@ impl Cluster {
                 prepared = None;
             }
             self.require_newest_state()?;
-            self.begin(after != After::Nothing).await?;
+            self.begin(has_changes).await?;
             let outcome = async {
                 if std::mem::take(&mut needs_repair) {
                     self.repair_api().await?;
@@ -175,6 +176,7 @@ impl Cluster {
     }
 
     pub(crate) fn record_success(&mut self) {
+        self.state.unproven = false;
         self.state.issuers = issuers::used(&self.state);
         self.state.reached = Some(self.spec.version);
         self.state.last = Some(Applied { spec: self.spec.clone(), config: self.config.clone() });
@@ -375,6 +377,7 @@ impl Cluster {
         if has_changes {
             self.state.generation += 1;
             self.state.applying = true;
+            self.state.unproven = true;
             (self.state.applied, self.state.fixed) = (self.spec.digest(), Fixed::of(&self.spec));
             replica::publish(&*self.platform, &self.visit.holders, &self.replica()).await?;
         }

@@ -3,12 +3,13 @@
 //!
 //! The same probe runs before the first change. What fails even then is not held against a change, which may be its repair.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
 use seatrial_api::{SHORT, until};
 use seatrial_base::{Failure, Stage};
 use seatrial_engine::{Fields, Found, Outline, Plan, Resource};
@@ -37,7 +38,24 @@ pub(crate) struct Guard {
     nodes: HashMap<String, OnceCell<Option<bool>>>,
     control_plane: OnceCell<Baseline>,
     /// A standby shows its faults only once it leads, so these stay held until all of their kind have changed.
+    /// So does a node's unit that was down, since a pod can start only once all of them run again.
     held: Mutex<Vec<Arc<ServiceResource>>>,
+}
+
+/// How a service was found before its change.
+#[derive(Clone, Copy, PartialEq)]
+enum Case {
+    Running,
+    /// It runs on a change that was cut short and may be a bad one, so a probe now would not tell how it was before.
+    Unfinished,
+    Down,
+}
+
+/// Held changes that stand or fall together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Manager(&'static str),
+    Node(String),
 }
 
 /// What the control plane did before its first change.
@@ -65,17 +83,28 @@ impl Guard {
         let changes: HashMap<_, _> = plan.changes.iter().map(|change| (&change.id, change)).collect();
         let wrap = |resource: &Arc<dyn Resource>| {
             let id = resource.outline().id;
-            match graph.services.get(&id).zip(changes.get(&id)) {
-                Some((service, change)) if service.is_disruptive(change) => {
-                    Arc::new(Guarded { guard: self.clone(), service: service.clone() }) as _
-                }
-                _ => resource.clone(),
-            }
+            let Some((service, change)) = graph.services.get(&id).zip(changes.get(&id)) else {
+                return resource.clone();
+            };
+            let case = if service.is_disruptive(change) {
+                if ServiceResource::was_left_unfinished(change) { Case::Unfinished } else { Case::Running }
+            } else if service.needs_restart(change) && self.probe.is_some() && NODE.contains(&service.service().name) {
+                Case::Down
+            } else {
+                return resource.clone();
+            };
+            Arc::new(Guarded { guard: self.clone(), service: service.clone(), case }) as _
         };
         resources.iter().map(wrap).collect()
     }
 
-    async fn restart(&self, resource: &Arc<ServiceResource>) -> Result<()> {
+    async fn restart(&self, resource: &Arc<ServiceResource>, case: Case) -> Result<()> {
+        if case == Case::Down {
+            if resource.install(true).await? {
+                self.held().push(resource.clone());
+            }
+            return Ok(());
+        }
         let (name, machine) = (resource.service().name, &*resource.machine);
         let is_control_plane = CONTROL_PLANE.contains(&name);
         let Some(probe) = self.probe.as_deref().filter(|_| is_control_plane || NODE.contains(&name)) else {
@@ -83,19 +112,20 @@ impl Guard {
             return resource.apply().await;
         };
         let outcome = if is_control_plane {
-            let before = self.control_plane.get_or_try_init(|| Baseline::take(probe, machine)).await?;
+            let before = self.control_plane.get_or_try_init(|| Baseline::take(probe, machine, case)).await?;
             self.require_quorum(resource).await?;
             if !resource.install(true).await? {
                 return Ok(());
             }
             before.holds(probe, machine).await
         } else {
-            let before = self.nodes[&machine.node.name].get_or_try_init(|| pod_started_before(probe, machine)).await?;
+            let before =
+                self.nodes[&machine.node.name].get_or_try_init(|| pod_started_before(probe, machine, case)).await?;
             let Some(host_network) = *before else { return resource.apply().await };
             if !resource.install(true).await? {
                 return Ok(());
             }
-            probe.pod_starts(machine, host_network, AFTER).await
+            probe.pod_starts(&machine.node.name, &machine.shell, host_network, AFTER).await
         };
         match outcome {
             Ok(()) if MANAGERS.contains(&name) => self.held().push(resource.clone()),
@@ -117,22 +147,30 @@ impl Guard {
 
     /// Settles the changes that are still held.
     pub async fn finish(&self) -> Result<()> {
-        let held = std::mem::take(&mut *self.held());
+        let Some(probe) = &self.probe else { return Ok(()) };
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for resource in std::mem::take(&mut *self.held()) {
+            let name = resource.service().name;
+            let group = if NODE.contains(&name) {
+                Group::Node(resource.machine.node.name.clone())
+            } else {
+                Group::Manager(name)
+            };
+            groups.entry(group).or_default().push(resource);
+        }
         let controls = self.control_plane.get().is_some_and(|before| before.controls);
-        let (controllers, schedulers): (Vec<_>, Vec<_>) =
-            held.into_iter().partition(|held| held.service().name == "kube-controller-manager");
-        for scheduler in schedulers {
-            scheduler.commit().await?;
-        }
-        if let Some(probe) = self.probe.as_ref().filter(|_| controls && !controllers.is_empty())
-            && let Err(error) = probe.controllers_work(AFTER).await
-        {
-            return Err(roll_back(error, controllers).await);
-        }
-        for controller in controllers {
-            controller.commit().await?;
-        }
-        Ok(())
+        let settle = async |(group, resources): (Group, Vec<Arc<ServiceResource>>)| {
+            let outcome = match group {
+                Group::Node(node) => probe.any_pod_starts(&node, &resources[0].machine.shell, AFTER).await,
+                Group::Manager("kube-controller-manager") if controls => probe.controllers_work(AFTER).await,
+                Group::Manager(_) => Ok(()),
+            };
+            match outcome {
+                Ok(()) => try_join_all(resources.iter().map(|resource| resource.commit())).await.map(drop),
+                Err(error) => Err(roll_back(error, resources).await),
+            }
+        };
+        join_all(groups.into_iter().map(settle)).await.into_iter().collect()
     }
 
     fn held(&self) -> std::sync::MutexGuard<'_, Vec<Arc<ServiceResource>>> {
@@ -150,10 +188,14 @@ async fn roll_back(cause: anyhow::Error, resources: impl IntoIterator<Item = Arc
 }
 
 /// An API that does not answer says nothing about the node, so that is waited for.
-async fn pod_started_before(probe: &Probe, machine: &Machine) -> Result<Option<bool>> {
+async fn pod_started_before(probe: &Probe, machine: &Machine, case: Case) -> Result<Option<bool>> {
     until(SHORT, || probe.api.choose()).await?;
     let host_network = probe.lacks_network(&machine.node.name).await?;
-    Ok(worked(probe, probe.pod_starts(machine, host_network, BEFORE).await).map(|()| host_network))
+    if case == Case::Unfinished {
+        return Ok(Some(host_network));
+    }
+    let outcome = probe.pod_starts(&machine.node.name, &machine.shell, host_network, BEFORE).await;
+    Ok(worked(probe, outcome).map(|()| host_network))
 }
 
 fn worked<T>(probe: &Probe, outcome: Result<T>) -> Option<T> {
@@ -162,9 +204,12 @@ fn worked<T>(probe: &Probe, outcome: Result<T>) -> Option<T> {
 }
 
 impl Baseline {
-    async fn take(probe: &Probe, machine: &Machine) -> Result<Self> {
+    async fn take(probe: &Probe, machine: &Machine, case: Case) -> Result<Self> {
         until(SHORT, || probe.api.choose()).await?;
         let token = async { probe.token().await.context("no token is issued") };
+        if case == Case::Unfinished {
+            return Ok(Self { token: worked(probe, token.await), schedules: true, resolves: true, controls: true });
+        }
         let (token, schedules, resolves, controls) = tokio::join!(
             token,
             probe.pod_is_scheduled(BEFORE),
@@ -201,6 +246,7 @@ impl Baseline {
 struct Guarded {
     guard: Arc<Guard>,
     service: Arc<ServiceResource>,
+    case: Case,
 }
 
 #[async_trait]
@@ -218,6 +264,6 @@ impl Resource for Guarded {
     }
 
     async fn apply(&self) -> Result<()> {
-        self.guard.restart(&self.service).await
+        self.guard.restart(&self.service, self.case).await
     }
 }

@@ -11,7 +11,7 @@ use seatrial_api::Api;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
 use seatrial_base::{Arch, Artifact, Failure, Stage, one_of};
 use seatrial_check::cloud::Vendor;
-use seatrial_check::{Spec, spec};
+use seatrial_check::{Checked, Spec, spec};
 use seatrial_engine::Ledger;
 use seatrial_node::{Platform, Presence};
 use seatrial_render::keys::{expiry, is_due};
@@ -46,6 +46,18 @@ pub struct Installed {
     pub(crate) shown_config: String,
 }
 
+/// A mistake elsewhere in the file does not hide the name.
+fn name_in(checked: &Checked) -> Option<String> {
+    if let Some(spec) = checked.sound_part(&[]) {
+        return Some(spec.name);
+    }
+    let mut lines = checked.document.sources.first()?.text.lines().skip_while(|line| !line.starts_with("metadata:"));
+    let first = lines.next();
+    let section: Vec<_> =
+        first.into_iter().chain(lines.take_while(|line| !line.starts_with(char::is_alphabetic))).collect();
+    Some(serde_saphyr::from_str::<serde_json::Value>(&section.join("\n")).ok()?["metadata"]["name"].as_str()?.into())
+}
+
 /// `metadata.json` leaves out a way to the machines that holds a secret. With `state/` lost too, the file must give it.
 fn fill_in_access(metadata: &mut Metadata, spec: Option<&Spec>, state: Option<&State>) -> Result<()> {
     let has_access = metadata.ssh.is_some() || metadata.cloud.is_some() || metadata.existing.is_some();
@@ -78,7 +90,7 @@ impl Installed {
         let (ledger, ledger_damage) = folder.open_ledger();
         let checked = Review::of_file(&folder.config(), context).ok().map(|review| review.checked);
         let spec = checked.as_ref().and_then(|checked| checked.spec());
-        let name_in_file = checked.as_ref().and_then(|checked| checked.sound_part(&[])).map(|spec| spec.name);
+        let name_in_file = checked.as_ref().and_then(name_in);
         let are_names_guessed = metadata.platform == "ssh" && metadata.ssh.is_none() && state.is_none();
         fill_in_access(
             &mut metadata,

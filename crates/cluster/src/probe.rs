@@ -16,7 +16,7 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Artifact, digest};
 use seatrial_check::Spec;
 use seatrial_config::model::NetworkType;
-use seatrial_node::Machine;
+use seatrial_node::{Machine, Shell};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "/api/v1/namespaces/kube-system";
@@ -52,8 +52,7 @@ impl Probe {
     }
 
     /// Where the API or the kubelet takes no more pods, containerd runs a pod sandbox instead.
-    pub async fn pod_starts(&self, machine: &Machine, host_network: bool, timeout: Duration) -> Result<()> {
-        let node = &machine.node.name;
+    pub async fn pod_starts(&self, node: &str, shell: &Shell, host_network: bool, timeout: Duration) -> Result<()> {
         let has_started = match self.create_pod(json!({"nodeName": node, "hostNetwork": host_network}), timeout).await?
         {
             Admission::Created(path) => {
@@ -72,8 +71,13 @@ impl Probe {
         }
         // Other CNI plugins look the pod up in the API.
         let flags: &[_] = if self.network == NetworkType::Routed { &["--pod-network"] } else { &[] };
-        let outcome = machine.shell.agent(&[&["run-sandbox"], flags].concat(), &[]).await;
+        let outcome = shell.agent(&[&["run-sandbox"], flags].concat(), &[]).await;
         outcome.map(drop).with_context(|| format!("a new pod does not start on {node}"))
+    }
+
+    /// The same on the network that the node has now.
+    pub async fn any_pod_starts(&self, node: &str, shell: &Shell, timeout: Duration) -> Result<()> {
+        self.pod_starts(node, shell, self.lacks_network(node).await?, timeout).await
     }
 
     /// Returns false if the kubelet has no room for the pod.

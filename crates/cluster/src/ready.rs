@@ -72,8 +72,8 @@ async fn node_answers(machine: &Machine, spec: &Spec, api: &Api, has_network: bo
 async fn pods_start(graph: &Graph, probe: &Probe) -> Result<()> {
     let task = probe.progress.begin(LANE, "a new pod starts on each node", None);
     let pod_starts =
-        async |machine| probe.pod_starts(machine, probe.lacks_network(&machine.node.name).await?, PROBE_TIMEOUT).await;
-    on_each(&graph.machines, pod_starts).await.map(|()| task.finish())
+        async |machine: &Machine| probe.any_pod_starts(&machine.node.name, &machine.shell, PROBE_TIMEOUT).await;
+    on_each(&graph.machines, |machine| pod_starts(machine)).await.map(|()| task.finish())
 }
 
 async fn control_plane_works(graph: &Graph, probe: &Probe) -> Result<()> {

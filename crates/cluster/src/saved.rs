@@ -110,6 +110,9 @@ pub(crate) struct State {
     /// The apply of this generation has not ended.
     #[serde(default)]
     pub applying: bool,
+    /// Something has changed since a probe last showed that the whole cluster works.
+    #[serde(default)]
+    pub unproven: bool,
     /// That of the namespace `kube-system`. Data with another is not this cluster's.
     #[serde(default)]
     pub uid: Option<String>,
@@ -194,6 +197,7 @@ impl State {
             reached: None,
             last: None,
             applying: false,
+            unproven: false,
             uid: None,
             issuers: Vec::new(),
             secrets: Secrets::default(),

@@ -1,5 +1,8 @@
 //! The cluster's health, as its API and its machines report it. What cannot be asked is a problem too.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use seatrial_api::{Api, is_ready, items, name_of};
@@ -10,8 +13,10 @@ use serde_json::Value;
 
 use crate::Installed;
 use crate::graph::PARALLEL_MACHINES;
-use crate::probe::{DNS_PODS, describe_pod};
+use crate::probe::{DNS_PODS, Probe, describe_pod};
 use crate::volumes::{Scope, Volumes};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Health {
@@ -82,6 +87,11 @@ impl Installed {
                 Volumes::find(Some(&api), &*self.platform, &self.metadata.cluster_id, &nodes, Scope::Cluster).await?;
             health.notes.extend(volumes.orphans());
             health.problems.extend(volumes.losses(&nodes));
+            // A host that is away is among the problems already.
+            if health.problems.is_empty() {
+                health.problems.extend(volumes.unknown);
+                health.problems.extend(self.probe_if_unproven(&api, &nodes).await);
+            }
         }
         Ok(health)
     }
@@ -99,6 +109,20 @@ impl Installed {
         let is_ours = presence?.owner.is_some_and(|owner| owner.cluster_id == self.metadata.cluster_id);
         anyhow::ensure!(is_ours, "it has no record of this cluster in {}", paths::STATE);
         Ok(Answer { units: units?, etcd })
+    }
+
+    /// After an apply that failed or was cut short, units that run do not show that a pod can start.
+    async fn probe_if_unproven(&self, api: &Arc<Api>, nodes: &[Node]) -> Vec<String> {
+        let Some(state) = self.state.as_ref().filter(|state| state.unproven) else { return Vec::new() };
+        let Some(applied) = state.last.as_ref().or(self.current.as_ref()) else {
+            return vec!["the cluster's first apply has not ended".into()];
+        };
+        let probe = Probe::new(api.clone(), &applied.spec, self.context.progress.clone());
+        let start =
+            async |node: &Node| probe.any_pod_starts(&node.name, &self.platform.shell(node), PROBE_TIMEOUT).await;
+        let starts: Vec<_> = nodes.iter().map(start).collect();
+        let outcomes: Vec<_> = stream::iter(starts).buffered(PARALLEL_MACHINES).collect().await;
+        outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect()
     }
 
     /// Returns the Nodes.

@@ -51,7 +51,7 @@ pub(crate) struct Volumes {
     /// The nodes whose disks were read.
     asked: Vec<String>,
     /// What could not be asked, and may hide data.
-    unknown: Vec<String>,
+    pub unknown: Vec<String>,
 }
 
 /// Which volumes are of interest.

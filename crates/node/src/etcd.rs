@@ -26,7 +26,7 @@ const SLOW: &str = "--command-timeout=10m";
 const INSPECT: &str = r#"
 [ ! -e "$1" ] || sed -n 's/^ETCD_INITIAL_CLUSTER_STATE=//p' "$1"
 [ ! -e "$2" ] || echo joining
-if ls "$3"/*.wal >/dev/null 2>&1; then echo data; fi"#;
+if find "$3" -name '*.wal' -size +0 2>/dev/null | grep -q .; then echo data; fi"#;
 
 /// A member that has lost its log may still run, or have left a database. That is set aside, never deleted.
 const START_OVER: &str = r#"

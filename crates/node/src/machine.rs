@@ -64,6 +64,11 @@ impl Machine {
         self.survey.get().is_some_and(|survey| survey.running.contains(unit))
     }
 
+    /// Whether the machine was looked at, and this service had come up on it before.
+    pub(crate) fn was_seen_installed(&self, service: &str) -> bool {
+        self.survey.get().and_then(|survey| survey.records.get(service)).is_some_and(|record| record.settled)
+    }
+
     pub(crate) fn was_seen_with(&self, path: &str, digest: &str) -> bool {
         self.survey.get().and_then(|survey| survey.files.get(path)).is_some_and(|found| found == digest)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::{Install, InstallFile, Installed, drop_in_folder};
-use seatrial_base::{Stage, digest};
+use seatrial_base::{Failure, Stage, digest};
 use seatrial_engine::{Action, Change, Field, Fields, Found, Id, Outline, Resource};
 use seatrial_render::Service;
 
@@ -37,11 +37,22 @@ impl ServiceResource {
 
     /// Whether this update changes something that is in service.
     pub fn is_disruptive(&self, update: &Change) -> bool {
-        let files = &self.service().files;
-        let is_live = |name: &str| name == AT_BOOT || files.iter().any(|file| file.live && file.path == name);
         // What is down or never came up serves nobody, and may need its peers to start alongside it.
         let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
-        update.action == Action::Update && !is_down && update.differences.iter().any(|it| !is_live(&it.name))
+        !is_down && self.needs_restart(update)
+    }
+
+    /// Whether this update is more than a start, or a file that the service reads again by itself.
+    pub fn needs_restart(&self, update: &Change) -> bool {
+        let files = &self.service().files;
+        let is_live =
+            |name: &str| [AT_BOOT, STATE].contains(&name) || files.iter().any(|file| file.live && file.path == name);
+        update.action == Action::Update && update.differences.iter().any(|it| !is_live(&it.name))
+    }
+
+    /// Whether a command was cut short while it changed this service.
+    pub fn was_left_unfinished(update: &Change) -> bool {
+        update.differences.iter().any(|it| it.name == LAST_CHANGE && it.drifted)
     }
 
     /// With `hold`, the node keeps the previous files. Returns whether it has, and so waits for [`Self::commit`] or
@@ -174,7 +185,13 @@ impl Resource for ServiceResource {
     }
 
     async fn apply(&self) -> Result<()> {
-        self.install(false).await.map(drop)
+        let Err(error) = self.install(false).await else { return Ok(()) };
+        if self.service().name != "etcd" || !self.machine.was_seen_installed("etcd") {
+            return Err(error);
+        }
+        let help = "if its data is damaged and the other members have a quorum, move /var/lib/etcd/member away and apply \
+                    again; without a quorum, run `seatrial restore`";
+        Err(Failure::from_error(&error, Stage::Bootstrap).help(help).into())
     }
 
     fn disruption(&self, update: &Change) -> Option<String> {

@@ -66,7 +66,7 @@ impl Context<'_> {
         // Without its data, etcd would bootstrap a new cluster, or come back as a member that has forgotten its votes.
         let (joining, wal) = (paths::ETCD_JOINING, paths::ETCD_WAL);
         let require_data = format!(
-            "ExecStartPre=/bin/sh -c 'test -e {joining} || ls {wal}/*.wal >/dev/null 2>&1 || \
+            "ExecStartPre=/bin/sh -c 'test -e {joining} || find {wal} -name \"*.wal\" -size +0 2>/dev/null | grep -q . || \
              {{ echo \"etcd has lost its data, and is not started; run seatrial apply\"; exit 1; }}'"
         );
         // Stopping, etcd waits seven seconds for watches that never end, while serving nobody. Its log survives a kill.

@@ -4,9 +4,11 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use seatrial_api::drift::{self, Installer};
-use seatrial_api::{Api, Payload};
+use seatrial_api::{Api, Payload, refusal};
 use seatrial_helm::Manifest;
 use serde_json::Value;
+
+use super::Addons;
 
 /// These run to their end, and may be removed afterwards.
 const FINITE_KINDS: [&str; 2] = ["Job", "Pod"];
@@ -58,14 +60,17 @@ pub(super) async fn find(api: &Api, namespace: &str, objects: Vec<Manifest>) -> 
     Ok(edits.into_iter().flatten().collect())
 }
 
-/// Helm takes a key that is rendered twice, and the last one wins.
+/// As Helm reads YAML: `0400` is octal, and of a key that is rendered twice the last one wins.
 fn lenient() -> serde_saphyr::Options {
-    serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins }
+    serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, legacy_octal_numbers: true }
 }
 
 impl Edit {
     pub fn line(&self) -> String {
         match self.fields.is_empty() {
+            true if self.wanted["kind"] == "PersistentVolumeClaim" => {
+                format!("{}: deleted, and a new claim has none of its data\n", self.title)
+            }
             true => format!("{}: deleted\n", self.title),
             false => format!("{}: edited in {}\n", self.title, self.fields.join(", ")),
         }
@@ -75,7 +80,8 @@ impl Edit {
         self.collection.is_some()
     }
 
-    pub async fn undo(mut self, api: &Api, namespace: &str, release: &str) -> Result<()> {
+    pub async fn undo(mut self, addons: &Addons, namespace: &str, release: &str) -> Result<()> {
+        let api = &*addons.api;
         let collection = self.collection.with_context(|| format!("the kind of {} is not served", self.title))?;
         let path = format!("{collection}/{}", seatrial_api::name_of(&self.wanted));
         let outcome = match api.get(&path).await? {
@@ -90,6 +96,14 @@ impl Edit {
                 api.send(Method::POST, &url, Payload::Body("json", &self.wanted)).await.map(drop)
             }
         };
-        outcome.with_context(|| format!("cannot restore {}", self.title))
+        match outcome {
+            // A claim that has been enlarged, or another field that cannot go back, must not hold up all other changes.
+            Err(error) if !self.fields.is_empty() && matches!(refusal(&error), Some(403 | 422)) => {
+                let advice = "give the chart's values what the object has now";
+                addons.progress.note(&format!("the edit of {} cannot be undone ({error}); {advice}", self.title));
+                Ok(())
+            }
+            outcome => outcome.with_context(|| format!("cannot restore {}", self.title)),
+        }
     }
 }

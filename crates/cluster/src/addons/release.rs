@@ -328,7 +328,7 @@ impl Resource for ReleaseResource {
             self.upgrade().await?;
         }
         for edit in self.edits().await? {
-            edit.undo(&self.addons.api, &self.release.namespace, &self.release.name).await?;
+            edit.undo(&self.addons, &self.release.namespace, &self.release.name).await?;
         }
         Ok(())
     }

@@ -27,6 +27,13 @@ fn an_item_that_is_added_to_a_list_is_drift() {
 #[test]
 fn a_releases_objects_are_restored_but_for_what_an_autoscaler_owns() {
     let cluster = shared::local();
+    // Helm reads the mode as octal.
+    let volume = "volumes: [{name: a, secret: {secretName: shop, defaultMode: 0400}}]";
+    cluster.edit("chart/templates/all.yaml", "      containers:\n", &format!("      {volume}\n      containers:\n"));
+    cluster.write(
+        "chart/templates/frozen.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: frozen}, data: {a: b}}",
+    );
     cluster.append("charts: [{name: shop, chart: ./chart}]");
     cluster.ok("apply");
     let data = || cluster.kubectl("-n shop get configmap shop -o jsonpath={.data}");
@@ -41,8 +48,14 @@ fn a_releases_objects_are_restored_but_for_what_an_autoscaler_owns() {
     eventually("the autoscaler has scaled it", || {
         cluster.kubectl("-n shop get deployment shop -o jsonpath={.spec.replicas}") == "2"
     });
-    cluster.assert_no_changes();
+    let plan = cluster.run("plan");
+    assert!(plan.stdout.starts_with("No changes") && !plan.stderr.contains("cannot be compared"), "{plan:?}");
     cluster.kubectl("-n shop delete hpa shop");
+
+    cluster.kubectl(r#"-n shop patch configmap frozen -p '{"data": {"a": "c"}, "immutable": true}'"#);
+    let applied = cluster.run("apply");
+    assert_has(&applied.stderr, &["the edit of ConfigMap frozen cannot be undone"]);
+    applied.ok();
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn quorum_is_asked_for_again_before_each_restart() {
 #[test]
 fn a_member_that_has_lost_its_data_joins_again() {
     let cluster = shared::three_hosts();
-    cluster.platform().run(2, "systemctl stop etcd; rm -r /var/lib/etcd/member");
+    cluster.platform().run(2, "systemctl stop etcd; cd /var/lib/etcd/member; rm -r snap; truncate -s 0 wal/*");
     cluster.run("status").fails(7, &["host2: etcd", "seatrial apply"]);
     cluster.ok("apply");
     eventually("the cluster is healthy", || cluster.run("status").code == 0);

@@ -30,15 +30,52 @@ fn a_runtime_that_starts_no_pod_is_rolled_back_and_reaches_no_second_node() {
     cluster.assert_no_changes();
 }
 
+/// Under this the kubelet is healthy, and starts no pod.
+const BAD_RESOLVER: &str = "{config: {resolvConf: /etc/no-such-resolv.conf}}";
+
 #[test]
-fn a_kubelet_that_is_healthy_but_starts_no_pod_is_rolled_back() {
+fn a_kubelet_that_starts_no_pod_is_rolled_back_even_if_its_probe_was_interrupted() {
     let cluster = shared::local();
     let worker = cluster.incarnations("worker-0");
-    cluster.append("kubernetes: {kubelet: {config: {resolvConf: /etc/no-such-resolv.conf}}}");
+    cluster.append(&format!("kubernetes: {{kubelet: {BAD_RESOLVER}}}"));
+    let mut applying = cluster.spawn("apply");
+    eventually("the change waits for its probe", || {
+        let changed = "grep -q no-such /var/lib/kubelet/config.yaml && ! pgrep -f '[a]gent install'";
+        cluster.run(&format!("shell master-0 -- sh -c \"{changed}\"")).code == 0
+    });
+    applying.kill().and_then(|()| applying.wait()).unwrap();
+    cluster.run("status").fails(7, &["a new pod does not start on master-0"]);
     cluster.run("apply").fails(6, &["a new pod does not start on master-0", "no-such-resolv.conf", "rolled back"]);
     assert_eq!(cluster.incarnations("worker-0"), worker);
     cluster.revert();
     cluster.assert_no_changes();
+}
+
+#[test]
+fn a_change_of_a_unit_that_is_down_is_probed_too() {
+    let cluster = shared::local();
+    cluster.on("worker-0", "systemctl stop kubelet");
+    with_worker_kubelet(&cluster, BAD_RESOLVER);
+    cluster.run("apply").fails(6, &["a new pod does not start on worker-0", "rolled back"]);
+    cluster.revert();
+    cluster.assert_no_changes();
+}
+
+#[test]
+fn an_apply_with_nothing_left_to_change_still_makes_the_probe_that_was_cut_short() {
+    let cluster = shared::local();
+    cluster.kubectl("label node worker-0 node-role.kubernetes.io/worker-");
+    signal_at(cluster.spawn("apply"), "cluster: nodes take pods", rustix::process::Signal::KILL);
+    cluster.assert_no_changes();
+    assert_has(&cluster.run("apply").stderr, &["a new pod starts on each node"]);
+    assert!(!cluster.run("apply").stderr.contains("a new pod"));
+}
+
+#[test]
+fn the_pause_image_comes_back_by_itself() {
+    let cluster = shared::local();
+    cluster.on("worker-0", "ctr -n k8s.io images rm seatrial.invalid/pause:bundled");
+    eventually("it is back", || cluster.on("worker-0", "ctr -n k8s.io images ls -q").contains("pause:bundled"));
 }
 
 #[test]

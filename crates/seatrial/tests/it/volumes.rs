@@ -92,6 +92,8 @@ fn a_copy_of_the_folder_with_a_new_name_cannot_destroy_the_original() {
     cluster.edit("install-config.yaml", "name: test", "name: scratch");
     assert!(!cluster.run("apply").fails(3, &["cannot-change"]).contains("destroy"));
     cluster.run("destroy cluster --yes").fails(3, &["names `scratch`", "cluster is `test`"]);
+    cluster.append("networking: [");
+    cluster.run("destroy cluster --yes").fails(3, &["names `scratch`"]);
     cluster.revert();
     cluster.kubectl("get nodes");
 }

@@ -287,6 +287,7 @@ pub type Turn = Box<dyn Send>;
 /// Moves this thread to a network namespace that has only a loopback.
 pub fn isolate() -> Turn {
     enter_own_network();
+    shared::destroy_idle(Duration::from_secs(90));
     Box::new(MACHINE.blocking_read())
 }
 
@@ -294,7 +295,7 @@ pub fn isolate() -> Turn {
 pub fn isolate_alone() -> Turn {
     enter_own_network();
     let turn = MACHINE.blocking_write();
-    shared::destroy_all();
+    shared::destroy_idle(Duration::ZERO);
     Box::new(turn)
 }
 

@@ -4,7 +4,8 @@
 use std::fs::File;
 use std::ops::Deref;
 use std::os::fd::AsFd;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, TryLockError};
+use std::time::{Duration, Instant};
 
 use seatrial_simulator::gcp::Gcp;
 use seatrial_simulator::{Options, Simulator};
@@ -18,11 +19,13 @@ struct Cluster<T> {
     platform: T,
     config: String,
     network: File,
+    last_used: Instant,
 }
 
 type Slot<T> = Mutex<Option<Cluster<T>>>;
 
-static ON_LOCAL: Slot<()> = Mutex::new(None);
+/// Two, so that neither of two threads waits for the other.
+static ON_LOCAL: [Slot<()>; 2] = [Mutex::new(None), Mutex::new(None)];
 static ON_HOSTS: Slot<Hosts> = Mutex::new(None);
 static ON_GCP: Slot<Rig<Gcp>> = Mutex::new(None);
 
@@ -38,7 +41,7 @@ pub fn local() -> Shared<()> {
 
 /// Three control planes on SSH hosts.
 pub fn three_hosts() -> Shared<Hosts> {
-    Shared::take(&ON_HOSTS, || {
+    Shared::take(std::slice::from_ref(&ON_HOSTS), || {
         let hosts = Hosts::boot_in_turn(3, Box::new(()));
         (hosts.project(&machines(&[1, 2, 3], &[])), hosts)
     })
@@ -46,40 +49,73 @@ pub fn three_hosts() -> Shared<Hosts> {
 
 /// One control plane and one worker, on the simulator.
 pub fn gcp() -> Shared<Rig<Gcp>> {
-    Shared::take(&ON_GCP, || {
+    Shared::take(std::slice::from_ref(&ON_GCP), || {
         let rig = Rig::in_turn(Simulator::gcp, &Options { has_vpn: true, ..booted() }, Box::new(()));
         let pools = SMALL.replace("worker, replicas: 1", "worker, replicas: 1, platform: {gcp: {type: n2-standard-2}}");
         (rig.project("demo", "", &format!("publish: Internal\n{pools}")), rig)
     })
 }
 
-pub(super) extern "C" fn destroy_all() {
-    fn destroy<T>(slot: &Slot<T>) {
-        slot.lock().unwrap_or_else(PoisonError::into_inner).take();
+/// Destroys the clusters that no test has used for this long, since even those take a share of the cores.
+pub(super) fn destroy_idle(time: Duration) {
+    fn destroy<T>(slot: &Slot<T>, time: Duration) {
+        let Some(mut slot) = try_lock(slot) else { return };
+        if let Some(cluster) = slot.take_if(|cluster| cluster.last_used.elapsed() >= time) {
+            cluster.enter();
+        }
     }
-    // At exit, the main thread's thread-locals are gone.
-    let worker = std::thread::spawn(|| {
-        destroy(&ON_LOCAL);
-        destroy(&ON_HOSTS);
-        destroy(&ON_GCP);
+    // The thread enters each cluster's network namespace.
+    let worker = std::thread::spawn(move || {
+        ON_LOCAL.iter().for_each(|slot| destroy(slot, time));
+        destroy(&ON_HOSTS, time);
+        destroy(&ON_GCP, time);
     });
     worker.join().unwrap();
 }
 
+extern "C" fn destroy_all() {
+    destroy_idle(Duration::ZERO);
+}
+
+fn try_lock<T>(slot: &Slot<T>) -> Option<MutexGuard<'_, Option<Cluster<T>>>> {
+    match slot.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+impl<T> Cluster<T> {
+    fn enter(&self) {
+        rustix::thread::move_into_link_name_space(self.network.as_fd(), None).unwrap();
+    }
+}
+
 impl<T> Shared<T> {
-    fn take(slot: &'static Slot<T>, make: impl FnOnce() -> (Project, T)) -> Self {
+    fn take(slots: &'static [Slot<T>], make: impl FnOnce() -> (Project, T)) -> Self {
         static AT_EXIT: Once = Once::new();
         // SAFETY: the function takes no arguments, and lives as long as the program.
         AT_EXIT.call_once(|| assert_eq!(unsafe { libc::atexit(destroy_all) }, 0));
         let _turn = isolate();
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = loop {
+            match slots.iter().find_map(try_lock) {
+                Some(slot) => break slot,
+                None => std::thread::sleep(Duration::from_millis(100)),
+            }
+        };
         let cluster = slot.get_or_insert_with(|| {
             let (project, platform) = make();
             project.ok("create cluster");
             let network = File::open("/proc/thread-self/ns/net").unwrap();
-            Cluster { config: project.read("install-config.yaml"), project, platform, network }
+            Cluster {
+                config: project.read("install-config.yaml"),
+                project,
+                platform,
+                network,
+                last_used: Instant::now(),
+            }
         });
-        rustix::thread::move_into_link_name_space(cluster.network.as_fd(), None).unwrap();
+        cluster.enter();
         Self { slot, _turn }
     }
 
@@ -121,6 +157,6 @@ impl<T> Drop for Shared<T> {
             cluster.project.configure(&cluster.config);
             cluster.project.ok("apply --yes --delete-volumes");
         }
-        *self.slot = Some(cluster);
+        *self.slot = Some(Cluster { last_used: Instant::now(), ..cluster });
     }
 }
