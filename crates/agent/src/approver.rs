@@ -12,7 +12,7 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use rcgen::CertificateSigningRequestParams;
-use seatrial_render::keys::{self, Authority, JOINING_GROUP, NODE_USER, worker_requests};
+use seatrial_render::keys::{self, Ca, JOINING_GROUP, NODE_USER, worker_requests};
 use serde_json::json;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::extensions::{GeneralName, ParsedExtension};
@@ -92,7 +92,7 @@ fn issue(request: &CertificateSigningRequest, node: Option<&str>, life: i64) -> 
     let wanted = request.annotations().get(WANTED).map(String::as_str);
     let (_, content) = possible.find(|(name, _)| Some(*name) == wanted).context("a worker has no such certificate")?;
     let key = CertificateSigningRequestParams::from_pem(str::from_utf8(&request.spec.request.0)?)?.public_key;
-    signer(Authority::Cluster)?.sign(&content, &key, life)
+    signer(Ca::Cluster)?.sign(&content, &key, life)
 }
 
 fn judge(spec: &CertificateSigningRequestSpec, address_of: impl Fn(&str) -> Option<Ipv4Addr>) -> Result<()> {

@@ -33,7 +33,7 @@ pub(crate) fn client(authority: Option<&str>, identity: Option<&str>) -> ClientB
 pub(crate) struct Expectation<'a> {
     pub probe: Option<&'a Probe>,
     pub stands_on: Option<&'a str>,
-    pub within: Duration,
+    pub timeout: Duration,
     /// How long it must then stay up. Some components answer just before they find a fatal mistake.
     pub steady_for: Duration,
 }
@@ -44,7 +44,7 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
     let outcome = async {
         // A process that was stopped by a signal is active to systemd, and would never answer.
         let _ = call("systemctl", &["kill", "--kill-who=main", "--signal=CONT", unit]).await;
-        let started = tokio::time::timeout(expectation.within, call("systemctl", &[verb, unit])).await;
+        let started = tokio::time::timeout(expectation.timeout, call("systemctl", &[verb, unit])).await;
         ensure!(started.is_ok_and(|started| started.is_ok()), "did not start");
         let Some(probe) = expectation.probe else { return Ok(()) };
         let units: Vec<_> = expectation.stands_on.into_iter().chain([unit]).collect();
@@ -59,11 +59,11 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
             Probe::Get { authority, identity, .. } => client(authority.as_deref(), identity.as_deref()).build()?,
             Probe::Port(_) | Probe::Runtime => client(None, None).build()?,
         };
-        let deadline = Instant::now() + expectation.within;
+        let deadline = Instant::now() + expectation.timeout;
         while let Err(error) = ask(probe, &http).await {
             ensure!(all_run(), "exited");
             ensure!(!error.downcast_ref().is_some_and(CriError::is_plugin_missing), "has not loaded its CRI plugin");
-            ensure!(Instant::now() < deadline, "is not healthy after {} s ({error:#})", expectation.within.as_secs());
+            ensure!(Instant::now() < deadline, "is not healthy after {} s ({error:#})", expectation.timeout.as_secs());
             tokio::time::sleep(POLL).await;
         }
         let steady_from = tokio::time::Instant::now() + expectation.steady_for;

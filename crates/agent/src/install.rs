@@ -24,7 +24,7 @@ const RESTART: Duration = Duration::from_secs(120);
 const STEADY: Duration = Duration::from_secs(2);
 
 /// A service's record, and the files that it last ran well on.
-pub(crate) struct Place {
+pub(crate) struct ServiceRecord {
     record: PathBuf,
     previous: PathBuf,
 }
@@ -38,10 +38,10 @@ pub(crate) fn records() -> Result<Vec<Record>> {
 pub(crate) async fn install(mut request: Install) -> Result<Installed> {
     let name = &request.name.clone();
     files::make_folder(Path::new(RECORDS), 0o700)?;
-    let place = Place::of(name);
-    let lock = place.lock_file()?;
+    let stored = ServiceRecord::of(name);
+    let lock = stored.lock_file()?;
     lock.lock()?;
-    let old = place.read()?.unwrap_or_else(|| Record { name: name.into(), ..Record::default() });
+    let old = stored.read()?.unwrap_or_else(|| Record { name: name.into(), ..Record::default() });
     keep_certificates(&mut request, &old);
     for file in request.files.iter().filter(|file| !old.files.contains_key(&file.path)) {
         ensure!(
@@ -64,11 +64,11 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
     let touched = changed.iter().filter(|file| file.content.is_some()).map(|file| &file.path).chain(&stale);
     let kept_edits = keep_edits(touched, &old)?;
     if old.settled && needs_restart {
-        place.remember(&old)?;
+        stored.remember(&old)?;
     }
-    let can_roll_back = place.previous.exists();
+    let can_roll_back = stored.previous.exists();
     if can_roll_back {
-        place.remember_drop_ins(&drop_ins)?;
+        stored.remember_drop_ins(&drop_ins)?;
     }
 
     // Each path is recorded before it is written, so that no crash leaves a file that nobody owns.
@@ -79,7 +79,7 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
         settled: true,
     };
     let both = old.files.clone().into_iter().chain(new.files.clone()).collect();
-    place.write(&Record { files: both, settled: !needs_restart, ..new.clone() })?;
+    stored.write(&Record { files: both, settled: !needs_restart, ..new.clone() })?;
     if old.files.contains_key(&unit) && !has_unit {
         retire(name).await?;
     }
@@ -97,45 +97,45 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
             // A first start may wait long for other machines, and a second run must not queue behind it.
             lock.unlock()?;
         }
-        let (within, steady_for) = if can_roll_back { (RESTART, STEADY) } else { (FIRST_START, Duration::ZERO) };
+        let (timeout, steady_for) = if can_roll_back { (RESTART, STEADY) } else { (FIRST_START, Duration::ZERO) };
         let probe = request.first_probe.as_ref().filter(|_| old.files.is_empty()).or(request.probe.as_ref());
-        let expectation = Expectation { probe, stands_on: request.stands_on.as_deref(), within, steady_for };
+        let expectation = Expectation { probe, stands_on: request.stands_on.as_deref(), timeout, steady_for };
         if let Err(error) = bring_up(name, if needs_restart { "restart" } else { "start" }, &expectation).await {
             if !can_roll_back {
                 return Err(error);
             }
-            bail!("{error}\n{}", place.roll_back(&request).await);
+            bail!("{error}\n{}", stored.roll_back(&request).await);
         }
     }
     // While the lock was free, a certificate may have been renewed.
     lock.lock()?;
     let renewed =
-        place.read()?.into_iter().flat_map(|now| now.files).filter(|(path, _)| new.identities.contains_key(path));
+        stored.read()?.into_iter().flat_map(|now| now.files).filter(|(path, _)| new.identities.contains_key(path));
     let files = new.files.clone().into_iter().chain(renewed).collect();
     let is_held = request.hold && can_roll_back;
-    place.write(&Record { files, settled: !is_held, ..new })?;
+    stored.write(&Record { files, settled: !is_held, ..new })?;
     if !is_held {
-        place.forget_previous(&old)?;
+        stored.forget_previous(&old)?;
     }
     Ok(Installed { kept_edits, is_held })
 }
 
 /// Makes a held change final.
 pub(crate) fn commit(name: &str) -> Result<()> {
-    let place = Place::of(name);
-    let lock = place.lock_file()?;
+    let stored = ServiceRecord::of(name);
+    let lock = stored.lock_file()?;
     lock.lock()?;
-    let previous = place.previous_record()?;
-    place.write(&Record { settled: true, ..place.read()?.context("its record is missing")? })?;
-    place.forget_previous(&previous)
+    let previous = stored.previous_record()?;
+    stored.write(&Record { settled: true, ..stored.read()?.context("its record is missing")? })?;
+    stored.forget_previous(&previous)
 }
 
 /// Undoes a held change, and says how that went. Only the request's name and probe count.
 pub(crate) async fn roll_back(request: &Install) -> Result<String> {
-    let place = Place::of(&request.name);
-    let lock = place.lock_file()?;
+    let stored = ServiceRecord::of(&request.name);
+    let lock = stored.lock_file()?;
     lock.lock()?;
-    Ok(place.roll_back(request).await)
+    Ok(stored.roll_back(request).await)
 }
 
 /// Leaves a service's certificates as the node has renewed them, unless one is damaged or no longer the right one.
@@ -154,7 +154,7 @@ fn keep_certificates(request: &mut Install, old: &Record) {
     }
 }
 
-impl Place {
+impl ServiceRecord {
     pub fn lock_file(&self) -> Result<fs::File> {
         files::open_private(&self.record.with_extension("lock"))
     }
@@ -238,7 +238,7 @@ impl Place {
             let expectation = Expectation {
                 probe: request.probe.as_ref(),
                 stands_on: request.stands_on.as_deref(),
-                within: RESTART,
+                timeout: RESTART,
                 steady_for: Duration::ZERO,
             };
             bring_up(&previous.name, "restart", &expectation).await?;

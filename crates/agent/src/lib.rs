@@ -24,7 +24,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 pub use reload::follow;
-pub use resident::CloudDuties;
+pub use resident::CloudControllers;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -65,9 +65,9 @@ pub enum Command {
     Scribble { file: PathBuf },
 }
 
-pub async fn run(command: Command, duties: &dyn CloudDuties) -> Result<()> {
+pub async fn run(command: Command, controllers: &dyn CloudControllers) -> Result<()> {
     match command {
-        Command::Run => resident::run(duties).await,
+        Command::Run => resident::run(controllers).await,
         Command::Metrics => probes::api_metrics().await,
         Command::Install => {
             let request = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;

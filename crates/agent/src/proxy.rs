@@ -6,26 +6,26 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::net::sockopt;
-use seatrial_render::Balancer;
+use seatrial_render::ApiEndpoints;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::health;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// A host that died sends no reset, so the kernel is told to give up on it after this long.
 const SILENCE_MILLISECONDS: u32 = 4000;
 
 /// The server that last took a connection is tried first, so that a dead one delays only one client.
 type LastGood = Arc<Mutex<Option<SocketAddrV4>>>;
 
-pub async fn serve(listener: TcpListener, current: impl Fn() -> Balancer) -> Result<()> {
+pub async fn serve(listener: TcpListener, current: impl Fn() -> ApiEndpoints) -> Result<()> {
     let last_good = LastGood::default();
     loop {
         let mut client = match listener.accept().await {
             Ok((client, _)) => client,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(PATIENCE).await;
+                tokio::time::sleep(TIMEOUT).await;
                 continue;
             }
         };
@@ -38,19 +38,19 @@ pub async fn serve(listener: TcpListener, current: impl Fn() -> Balancer) -> Res
     }
 }
 
-async fn connect(Balancer { mut servers, authority }: Balancer, last_good: &LastGood) -> Result<TcpStream> {
+async fn connect(ApiEndpoints { mut servers, authority }: ApiEndpoints, last_good: &LastGood) -> Result<TcpStream> {
     let last = *last_good.lock().unwrap_or_else(PoisonError::into_inner);
     servers.sort_by_key(|server| Some(*server) != last);
     if let Some(ready) = first_ready(&servers, &authority).await {
         servers.sort_by_key(|server| *server != ready);
     }
     for server in servers {
-        if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, TcpStream::connect(server)).await {
+        if let Ok(Ok(stream)) = tokio::time::timeout(TIMEOUT, TcpStream::connect(server)).await {
             *last_good.lock().unwrap_or_else(PoisonError::into_inner) = Some(server);
             stream.set_nodelay(true)?;
             sockopt::set_socket_keepalive(&stream, true)?;
-            sockopt::set_tcp_keepidle(&stream, 2 * PATIENCE)?;
-            sockopt::set_tcp_keepintvl(&stream, PATIENCE)?;
+            sockopt::set_tcp_keepidle(&stream, 2 * TIMEOUT)?;
+            sockopt::set_tcp_keepintvl(&stream, TIMEOUT)?;
             sockopt::set_tcp_user_timeout(&stream, SILENCE_MILLISECONDS)?;
             return Ok(stream);
         }
@@ -62,7 +62,7 @@ async fn connect(Balancer { mut servers, authority }: Balancer, last_good: &Last
 async fn first_ready(servers: &[SocketAddrV4], authority: &str) -> Option<SocketAddrV4> {
     let client = (servers.len() > 1).then(|| health::client(Some(authority), None).build())?.ok()?;
     for server in servers {
-        let answer = client.get(format!("https://{server}/readyz")).timeout(PATIENCE).send().await;
+        let answer = client.get(format!("https://{server}/readyz")).timeout(TIMEOUT).send().await;
         if answer.is_ok_and(|answer| !answer.status().is_server_error()) {
             return Some(*server);
         }

@@ -13,11 +13,11 @@ use kube::{Api, Client, ResourceExt};
 use rcgen::{CertificateParams, KeyPair};
 use seatrial_base::process::call;
 use seatrial_base::{digest, files};
-use seatrial_render::keys::{Authority, Request, SIGNER, Signer, expiry, is_due, now};
+use seatrial_render::keys::{Ca, Request, SIGNER, Signer, expiry, is_due, now};
 use seatrial_render::{AgentConfig, paths};
 use tokio::sync::watch;
 
-use crate::install::{Place, records};
+use crate::install::{ServiceRecord, records};
 
 /// The annotation of a request that says which of a worker's certificates is meant.
 pub(crate) const WANTED: &str = "seatrial/certificate";
@@ -56,16 +56,16 @@ async fn renew_if_due(name: &str, request: &Request, config: &AgentConfig) -> Re
     };
     let owner =
         records()?.into_iter().find(|record| record.files.contains_key(&path)).context("no service has it")?.name;
-    let place = Place::of(&owner);
-    let lock = place.lock_file()?;
+    let stored = ServiceRecord::of(&owner);
+    let lock = stored.lock_file()?;
     // An installation is under way, or has just replaced the pair.
     if lock.try_lock().is_err() || read()? != Some(old) {
         return Ok(());
     }
-    let (must_restart, mut record) = (needs_restart(&owner, &path), place.read()?.context("its record is gone")?);
+    let (must_restart, mut record) = (needs_restart(&owner, &path), stored.read()?.context("its record is gone")?);
     files::write(Path::new(&path), &certificate, 0o644)?;
     record.files.insert(path, digest::of(certificate));
-    place.write(&record)?;
+    stored.write(&record)?;
     tracing::info!("renewed {name}.crt");
     if must_restart {
         call("systemctl", &["try-restart", "--no-block", &owner]).await?;
@@ -73,7 +73,7 @@ async fn renew_if_due(name: &str, request: &Request, config: &AgentConfig) -> Re
     Ok(())
 }
 
-pub(crate) fn signer(authority: Authority) -> Result<Signer> {
+pub(crate) fn signer(authority: Ca) -> Result<Signer> {
     let read = |ending| std::fs::read_to_string(format!("{}.{ending}", authority.stem()));
     Signer::new(&read("crt")?, &read("key")?)
 }

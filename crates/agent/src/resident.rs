@@ -13,9 +13,9 @@ use tokio::sync::watch;
 
 use crate::{api, approver, follow, health, images, network, proxy, renewal, servers, volumes};
 
-/// The agent's further duties on a cloud's control plane. `kubeconfig` is the file with its rights.
+/// The controllers that the agent also runs on a cloud's control plane. `kubeconfig` is the file with its rights.
 #[async_trait(?Send)]
-pub trait CloudDuties {
+pub trait CloudControllers {
     /// Runs the Machine controller, for ever.
     async fn run(&self, cloud: &Cloud, kubeconfig: &str) -> Result<()>;
 
@@ -23,11 +23,11 @@ pub trait CloudDuties {
     async fn address_of(&self, cloud: &Cloud, kubeconfig: &str, name: &str) -> Result<Option<Ipv4Addr>>;
 }
 
-pub(crate) async fn run(duties: &dyn CloudDuties) -> Result<()> {
-    tokio::try_join!(health::feed_watchdog(), serve(duties)).map(drop)
+pub(crate) async fn run(controllers: &dyn CloudControllers) -> Result<()> {
+    tokio::try_join!(health::feed_watchdog(), serve(controllers)).map(drop)
 }
 
-async fn serve(duties: &dyn CloudDuties) -> Result<()> {
+async fn serve(controllers: &dyn CloudControllers) -> Result<()> {
     let config = follow::<AgentConfig>(Path::new(paths::AGENT_CONFIG))?;
     let first = config.borrow().clone();
     // The port opens last, so whoever waits for it learns of a network that cannot be set up.
@@ -39,13 +39,13 @@ async fn serve(duties: &dyn CloudDuties) -> Result<()> {
         network::keep_up(config.clone()),
         images::keep_imported(),
         renewal::keep_valid(config.clone()),
-        serve_api(config.clone(), duties),
+        serve_api(config.clone(), controllers),
     )?;
     Ok(())
 }
 
 /// A client keeps the certificate that it began with, so all of this starts over with a new one, or a new configuration.
-async fn serve_api(mut config: watch::Receiver<AgentConfig>, duties: &dyn CloudDuties) -> Result<()> {
+async fn serve_api(mut config: watch::Receiver<AgentConfig>, controllers: &dyn CloudControllers) -> Result<()> {
     let certificates =
         || ["volumes", "agent"].map(|name| std::fs::read(paths::pki(&format!("seatrial/{name}.crt"))).ok());
     loop {
@@ -58,7 +58,7 @@ async fn serve_api(mut config: watch::Receiver<AgentConfig>, duties: &dyn CloudD
         tokio::select! {
             _ = config.changed() => {}
             () = renewed => {}
-            Err(error) = follow_api(&current, duties) => {
+            Err(error) = follow_api(&current, controllers) => {
                 tracing::warn!("{error:#}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -66,17 +66,17 @@ async fn serve_api(mut config: watch::Receiver<AgentConfig>, duties: &dyn CloudD
     }
 }
 
-async fn follow_api(config: &AgentConfig, duties: &dyn CloudDuties) -> Result<()> {
+async fn follow_api(config: &AgentConfig, controllers: &dyn CloudControllers) -> Result<()> {
     let own = api::client(&config.volumes).await?;
     let on_control_plane = async {
         let Some(kubeconfig) = &config.approver else { return Ok(()) };
         let address_of = async |name: &str| match &config.cloud {
-            Some(cloud) if name != config.node => duties.address_of(cloud, kubeconfig, name).await,
+            Some(cloud) if name != config.node => controllers.address_of(cloud, kubeconfig, name).await,
             _ => Ok(config.nodes.iter().find(|(known, ..)| known == name).map(|(_, address, _)| *address)),
         };
         let machines = async {
             let Some(cloud) = &config.cloud else { return Ok(()) };
-            duties.run(cloud, kubeconfig).await
+            controllers.run(cloud, kubeconfig).await
         };
         let client = api::client(kubeconfig).await?;
         let approver = approver::run(client.clone(), config.certificate_validity, address_of);

@@ -8,7 +8,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use seatrial_base::files;
-use seatrial_render::{Balancer, paths};
+use seatrial_render::{ApiEndpoints, paths};
 
 pub(crate) async fn learn(client: Client) -> Result<()> {
     let note = async |slice: EndpointSlice| {
@@ -23,7 +23,7 @@ pub(crate) async fn learn(client: Client) -> Result<()> {
 }
 
 /// The configured servers, and after them those that were learnt.
-pub(crate) fn with_learnt(mut balancer: Balancer) -> Balancer {
+pub(crate) fn with_learnt(mut balancer: ApiEndpoints) -> ApiEndpoints {
     let mut learnt: Vec<SocketAddrV4> =
         files::read_json(Path::new(paths::LEARNT_SERVERS)).ok().flatten().unwrap_or_default();
     learnt.retain(|server| !balancer.servers.contains(server));

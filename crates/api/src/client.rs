@@ -17,9 +17,9 @@ use seatrial_helm::discovery;
 use serde_json::Value;
 
 /// Long enough to ride out the restart of the only API server.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 const ONE_TRY: Duration = Duration::from_secs(15);
-const GLANCE: Duration = Duration::from_secs(4);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How much of a head start each context has on the next.
 const PREFERENCE: Duration = Duration::from_millis(150);
 
@@ -107,7 +107,7 @@ impl Api {
     }
 
     pub async fn for_helm(&self) -> Result<HelmAccess> {
-        let (context, _) = crate::until(PATIENCE, || self.choose()).await?;
+        let (context, _) = crate::until(RETRY_TIMEOUT, || self.choose()).await?;
         let (path, _file) = match &self.kubeconfig {
             Source::Users(path) => (path.display().to_string(), None),
             Source::Ours(text) => {
@@ -126,11 +126,11 @@ impl Api {
 
     /// The same for a server that has something at `path`.
     pub async fn choose_by(&self, path: &str) -> Result<(&str, bool)> {
-        let glance = async |at: usize| {
+        let probe = async |at: usize| {
             tokio::time::sleep(PREFERENCE * at as u32).await;
-            self.glance(at, path).await.map(|()| at)
+            self.probe(at, path).await.map(|()| at)
         };
-        let (at, _) = select_ok((0..self.contexts.len()).map(|at| Box::pin(glance(at))))
+        let (at, _) = select_ok((0..self.contexts.len()).map(|at| Box::pin(probe(at))))
             .await
             .context("the API does not answer")?;
         self.current.store(at, Ordering::Relaxed);
@@ -139,12 +139,15 @@ impl Api {
 
     /// Fails unless a ready server answers through the kubeconfig's current context, which is all that kubectl tries.
     pub async fn try_current_context(&self) -> Result<()> {
-        self.glance(0, "/readyz").await
+        self.probe(0, "/readyz").await
     }
 
-    async fn glance(&self, context: usize, path: &str) -> Result<()> {
+    async fn probe(&self, context: usize, path: &str) -> Result<()> {
         let request = Request::get(path).body(Vec::new())?;
-        tokio::time::timeout(GLANCE, self.contexts[context].1.request_text(request)).await?.map(drop).map_err(simplify)
+        tokio::time::timeout(PROBE_TIMEOUT, self.contexts[context].1.request_text(request))
+            .await?
+            .map(drop)
+            .map_err(simplify)
     }
 
     /// That of the namespace `kube-system`, which lasts as long as etcd's data does.
@@ -182,10 +185,10 @@ impl Api {
 
     /// A request that may be repeated, on another server if this one fails.
     pub async fn send(&self, method: Method, path: &str, body: Payload<'_>) -> Result<Value> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + RETRY_TIMEOUT;
         loop {
             match self.once(method.clone(), path, body).await {
-                Err(error) if may_pass(&error) && Instant::now() < deadline => {
+                Err(error) if is_retryable(&error) && Instant::now() < deadline => {
                     tracing::debug!("{method} {path} is tried again after: {error:#}");
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let _ = self.choose().await;
@@ -253,11 +256,11 @@ impl Api {
 async fn connect(file: &Kubeconfig, context: String) -> Result<(String, Client)> {
     let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
     let mut config = Config::from_custom_kubeconfig(file.clone(), &options).await?;
-    (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(GLANCE), false);
+    (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(PROBE_TIMEOUT), false);
     Ok((context, Client::try_from(config)?))
 }
 
-fn may_pass(error: &anyhow::Error) -> bool {
+fn is_retryable(error: &anyhow::Error) -> bool {
     // An earlier try that timed out may still hold a Service's address.
     refusal(error).is_none_or(|code| code >= 500 || code == 429) || error.to_string().contains("already allocated")
 }

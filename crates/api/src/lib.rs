@@ -14,12 +14,12 @@ pub const SHORT: Duration = Duration::from_secs(60);
 pub const LONG: Duration = Duration::from_secs(300);
 
 /// Repeats `check` until it passes, less eagerly as time goes by. At the end, its last error is the reason.
-pub async fn until<T, F: Future<Output = Result<T>>>(patience: Duration, check: impl Fn() -> F) -> Result<T> {
+pub async fn until<T, F: Future<Output = Result<T>>>(timeout: Duration, check: impl Fn() -> F) -> Result<T> {
     let began = Instant::now();
     loop {
         match check().await {
-            Err(error) if began.elapsed() > patience => {
-                return Err(error.context(format!("after {} s", patience.as_secs())));
+            Err(error) if began.elapsed() > timeout => {
+                return Err(error.context(format!("after {} s", timeout.as_secs())));
             }
             Err(_) => {
                 tokio::time::sleep((began.elapsed() / 40).clamp(Duration::from_millis(50), Duration::from_secs(2)))

@@ -98,7 +98,7 @@ impl Input {
 
     /// In seconds. `None` if it cannot be read.
     pub(crate) fn certificate_validity(&self) -> Option<i64> {
-        let Some(text) = &self.config.kubernetes.certificate_validity else { return Some(Spec::USUAL_VALIDITY) };
+        let Some(text) = &self.config.kubernetes.certificate_validity else { return Some(Spec::DEFAULT_VALIDITY) };
         let seconds = humantime::parse_duration(text).ok()?.as_secs().try_into().ok()?;
         (60..=1827 * 86_400).contains(&seconds).then_some(seconds)
     }
@@ -167,7 +167,7 @@ pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path)
         storage,
         releases: Vec::new(),
         version: input.version(),
-        certificate_validity: input.certificate_validity().unwrap_or(Spec::USUAL_VALIDITY),
+        certificate_validity: input.certificate_validity().unwrap_or(Spec::DEFAULT_VALIDITY),
         artifacts: ArtifactSettings {
             bundle: (config.artifacts.bundle.as_ref().filter(|_| !input.options.makes_bundle))
                 .map(|file| resolve_path(&input.folder, file)),

@@ -144,7 +144,7 @@ impl Platform {
 }
 
 impl Spec {
-    pub const USUAL_VALIDITY: i64 = 365 * 86_400;
+    pub const DEFAULT_VALIDITY: i64 = 365 * 86_400;
 
     pub fn cloud(&self) -> Option<&Cloud> {
         if let Platform::Cloud(cloud) = &self.platform { Some(cloud) } else { None }

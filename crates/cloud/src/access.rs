@@ -20,7 +20,7 @@ use crate::{CloudPlatform, State};
 /// From `running` until sshd lets seatrial in.
 const BOOT: Duration = Duration::from_secs(420);
 
-pub(crate) struct Door {
+pub(crate) struct SshTunnel {
     pub platform: Weak<CloudPlatform>,
     pub name: String,
     pub open: OnceCell<Opened>,
@@ -40,13 +40,13 @@ fn nameless(content: &str) -> Result<(File, PathBuf)> {
     Ok((file, path))
 }
 
-impl Door {
+impl SshTunnel {
     fn platform(&self) -> Result<Arc<CloudPlatform>> {
         self.platform.upgrade().context("the command has ended")
     }
 
     fn connection(&self) -> BoxFuture<'_, Result<Arc<Connection>>> {
-        Box::pin(async { Ok(self.open.get_or_try_init(|| self.knock()).await?.connection.clone()) })
+        Box::pin(async { Ok(self.open.get_or_try_init(|| self.connect()).await?.connection.clone()) })
     }
 
     /// Waits for an instance that has just been started.
@@ -61,7 +61,7 @@ impl Door {
         }
     }
 
-    async fn knock(&self) -> Result<Opened> {
+    async fn connect(&self) -> Result<Opened> {
         let platform = self.platform()?;
         let (keys, bastion) = (platform.keys()?, platform.bastion_name());
         let instance = platform.instance(&self.name).with_context(|| format!("there is no instance {}", self.name))?;
@@ -70,7 +70,7 @@ impl Door {
         let host_keys = platform.provider.host_keys(&instance, &keys).await?;
         ensure!(!host_keys.is_empty(), "{} has not told the cloud its SSH host keys", self.name);
         let through = match bastion.filter(|name| *name != self.name) {
-            Some(name) => Some(platform.door(&name).connection().await.context("the bastion")?),
+            Some(name) => Some(platform.tunnel(&name).connection().await.context("the bastion")?),
             None => None,
         };
         let (key, key_path) = nameless(&keys.login()?.private)?;
@@ -94,7 +94,7 @@ impl Door {
 }
 
 #[async_trait]
-impl Host for Door {
+impl Host for SshTunnel {
     async fn session(&self, words: &[&str], terminal: bool) -> Result<Session> {
         self.connection().await?.session(words, terminal).await
     }

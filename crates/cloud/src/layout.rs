@@ -10,7 +10,7 @@ use seatrial_config::model::ProviderSpec;
 use seatrial_render::{Layout, Node, Role};
 
 use crate::marks::short;
-use crate::{Instance, Marks, Purpose, State};
+use crate::{Instance, InstanceTags, Purpose, State};
 
 /// One pool's share of one zone.
 pub(crate) struct Set {
@@ -32,9 +32,9 @@ pub(crate) fn set_name(cloud: &Cloud, pool: &str, zone: &str) -> String {
 }
 
 impl Set {
-    pub fn marks(&self, pod_subnet: ipnet::Ipv4Net) -> Marks {
+    pub fn marks(&self, pod_subnet: ipnet::Ipv4Net) -> InstanceTags {
         let purpose = if self.pool == 0 { Purpose::ControlPlane } else { Purpose::Pool };
-        Marks::new(purpose, &self.name, &self.template, pod_subnet)
+        InstanceTags::new(purpose, &self.name, &self.template, pod_subnet)
     }
 }
 

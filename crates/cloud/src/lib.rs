@@ -1,7 +1,7 @@
-//! What the cloud platforms share. A cloud implements [`Compute`] and [`Foundation`]; [`CloudPlatform`] does the rest.
+//! What the cloud platforms share. A cloud implements [`Compute`] and [`InfrastructureProvider`]; [`CloudPlatform`] does the rest.
 //!
 //! The cloud's list of instances is the truth about a cluster's nodes: the Machine controller changes it while no
-//! folder is at hand. So each instance carries [`Marks`] from the moment that it exists.
+//! folder is at hand. So each instance carries [`InstanceTags`] from the moment that it exists.
 
 mod access;
 mod keys;
@@ -21,16 +21,16 @@ use async_trait::async_trait;
 use backon::{ExponentialBuilder, Retryable};
 use ipnet::Ipv4Net;
 pub use keys::SshKeys;
-pub use marks::{Marks, Purpose};
+pub use marks::{InstanceTags, Purpose};
 pub use platform::CloudPlatform;
-pub use resources::{LANE, Lent, instance_outline, route_outline};
+pub use resources::{ExternalResource, LANE, instance_meta, route_meta};
 use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
 use seatrial_check::cloud::Cloud;
 use seatrial_check::spec::Pool;
 use seatrial_config::model::ProviderSpec;
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::{Entries, Id, Outline, Resource};
+use seatrial_engine::{Entries, Id, Resource, ResourceMeta};
 use seatrial_render::Placement;
 use serde_json::Value;
 
@@ -47,7 +47,7 @@ pub struct Instance {
     pub state: State,
     pub address: Option<Ipv4Addr>,
     pub public_address: Option<Ipv4Addr>,
-    pub marks: Marks,
+    pub marks: InstanceTags,
     pub provider_id: String,
     /// What the cloud's storage driver looks for on a node.
     pub driver_labels: BTreeMap<String, String>,
@@ -63,10 +63,10 @@ pub enum State {
 }
 
 /// An instance to make.
-pub struct Order {
+pub struct LaunchRequest {
     pub name: String,
     pub spec: ProviderSpec,
-    pub marks: Marks,
+    pub marks: InstanceTags,
     /// Public keys that may log in besides seatrial's own.
     pub guest_keys: Vec<String>,
     /// What it runs as root when it first starts.
@@ -74,7 +74,7 @@ pub struct Order {
 }
 
 /// An instance that `apply` would add.
-pub struct Demand<'a> {
+pub struct QuotaRequest<'a> {
     /// `None` for the bastion.
     pub pool: Option<&'a Pool>,
     pub spec: ProviderSpec,
@@ -104,7 +104,7 @@ pub trait Compute: Send + Sync {
     async fn instances(&self) -> Result<Vec<Instance>>;
 
     /// Makes or starts it, and waits until it runs. One of that name without the cluster's marks is an error.
-    async fn launch(&self, order: &Order, keys: &SshKeys) -> Result<Instance>;
+    async fn launch(&self, order: &LaunchRequest, keys: &SshKeys) -> Result<Instance>;
 
     /// Deletes it with all that the cloud made for it, and waits until it is gone.
     async fn terminate(&self, instance: &Instance) -> Result<()>;
@@ -119,7 +119,7 @@ pub trait Compute: Send + Sync {
 
 /// Everything under and around the instances. What is not async answers from the last [`Self::look`].
 #[async_trait]
-pub trait Foundation: Compute {
+pub trait InfrastructureProvider: Compute {
     /// Lists what there is, and returns the cluster's instances.
     async fn look(&self, ledger: &Entries) -> Result<Vec<Instance>>;
 
@@ -127,7 +127,7 @@ pub trait Foundation: Compute {
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>>;
 
     /// All that stands in the way of the file.
-    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[Demand<'_>]) -> Result<Vec<Finding>>;
+    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>]) -> Result<Vec<Finding>>;
 
     fn template(&self, pool: &Pool, is_control_plane: bool, zone: &str) -> ProviderSpec;
 
@@ -156,11 +156,11 @@ pub trait Foundation: Compute {
         Vec::new()
     }
 
-    /// See [`seatrial_node::Platform::belongings`].
-    async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>>;
+    /// See [`seatrial_node::Platform::owned_resources`].
+    async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>>;
 
     /// Returns why it stays, if it must.
-    async fn delete(&self, outline: &Outline) -> Result<Option<String>>;
+    async fn delete(&self, meta: &ResourceMeta) -> Result<Option<String>>;
 }
 
 impl Instance {
@@ -184,20 +184,20 @@ fn placement(cloud: &Cloud, zone: &str, instance_type: &str) -> Placement {
     }
 }
 
-/// Repeats `attempt`, for up to `patience`, while `may_pass` says so, given the error and the time so far.
-pub async fn insist<T, F: Future<Output = Result<T>>>(
-    patience: Duration,
+/// Repeats `attempt`, for up to `timeout`, while `is_retryable` says so, given the error and the time so far.
+pub async fn retry<T, F: Future<Output = Result<T>>>(
+    timeout: Duration,
     attempt: impl Fn() -> F,
-    may_pass: impl Fn(&anyhow::Error, Duration) -> bool,
+    is_retryable: impl Fn(&anyhow::Error, Duration) -> bool,
 ) -> Result<T> {
     let (began, pauses) =
         (Instant::now(), ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter());
     let pauses = pauses.with_max_delay(Duration::from_secs(10)).without_max_times();
-    attempt.retry(pauses).when(|error| began.elapsed() < patience && may_pass(error, began.elapsed())).await
+    attempt.retry(pauses).when(|error| began.elapsed() < timeout && is_retryable(error, began.elapsed())).await
 }
 
 /// Asks until there is an answer, less eagerly as time goes by.
-pub async fn poll<T, F>(what: &str, patience: Duration, ask: impl Fn() -> F) -> Result<T>
+pub async fn poll<T, F>(what: &str, timeout: Duration, ask: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<Option<T>>>,
 {
@@ -207,9 +207,9 @@ where
             return Ok(answer);
         }
         anyhow::ensure!(
-            began.elapsed() < patience,
+            began.elapsed() < timeout,
             "gave up after {} minutes of waiting for {what}",
-            patience.as_secs() / 60
+            timeout.as_secs() / 60
         );
         tokio::time::sleep((began.elapsed() / 12).clamp(Duration::from_millis(100), Duration::from_secs(5))).await;
     }

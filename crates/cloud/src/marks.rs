@@ -19,7 +19,7 @@ pub enum Purpose {
 
 /// What an instance says of itself. As text it is a valid name on any cloud.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Marks {
+pub struct InstanceTags {
     pub purpose: Purpose,
     /// A digest of its MachineSet's name.
     pub set: String,
@@ -42,7 +42,7 @@ pub(crate) fn provider_value(spec: &ProviderSpec) -> Value {
     value
 }
 
-impl Marks {
+impl InstanceTags {
     pub fn new(purpose: Purpose, set: &str, spec: &ProviderSpec, pod_subnet: Ipv4Net) -> Self {
         let mut value = provider_value(spec);
         value.sort_all_objects();
@@ -65,7 +65,7 @@ pub(crate) fn short(text: &str) -> String {
     digest::of(text)[..8].into()
 }
 
-impl fmt::Display for Marks {
+impl fmt::Display for InstanceTags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { purpose, set, shape, pod_subnet } = self;
         let (network, length) = (pod_subnet.network().to_bits(), pod_subnet.prefix_len());

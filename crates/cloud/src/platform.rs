@@ -9,26 +9,26 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::{Entries, Outline, Remover, Resource};
-use seatrial_node::{Artifacts, Platform, Prompt, Reconnaissance, Shell};
+use seatrial_engine::{Entries, Remover, Resource, ResourceMeta};
+use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell};
 use seatrial_render::{Blueprint, Endpoint, Facts, Keyring, Layout, Node, paths};
 use serde_json::Value;
 
-use crate::access::Door;
+use crate::access::SshTunnel;
 use crate::layout::{Set, arrange, set_name};
 use crate::marks::short;
 use crate::resources::{InstanceResource, RouteResource};
 use crate::{
-    Demand, Foundation, Instance, Marks, Order, PREPARE, Purpose, SshKeys, State, instance_outline, locked,
-    route_outline,
+    InfrastructureProvider, Instance, InstanceTags, LaunchRequest, PREPARE, Purpose, QuotaRequest, SshKeys, State,
+    instance_meta, locked, route_meta,
 };
 
 /// Without `zones`, a pool spreads over this many.
-const USUAL_ZONES: usize = 3;
+const DEFAULT_ZONES: usize = 3;
 const PARALLEL_LOGINS: usize = 32;
 
 pub struct CloudPlatform {
-    pub(crate) provider: Arc<dyn Foundation>,
+    pub(crate) provider: Arc<dyn InfrastructureProvider>,
     pub(crate) prompt: Arc<dyn Prompt>,
     progress: Arc<dyn Progress>,
     /// As it was when the command began.
@@ -37,7 +37,7 @@ pub struct CloudPlatform {
     /// Of each pool.
     zones: Mutex<Vec<Vec<String>>>,
     keys: Mutex<Option<SshKeys>>,
-    doors: Mutex<HashMap<String, Arc<Door>>>,
+    tunnels: Mutex<HashMap<String, Arc<SshTunnel>>>,
     /// Those that were started in this run.
     started: Mutex<HashSet<String>>,
     this: Weak<Self>,
@@ -45,12 +45,12 @@ pub struct CloudPlatform {
 
 impl CloudPlatform {
     pub fn new(
-        provider: Arc<dyn Foundation>,
+        provider: Arc<dyn InfrastructureProvider>,
         ledger: Entries,
         prompt: Arc<dyn Prompt>,
         progress: Arc<dyn Progress>,
     ) -> Arc<Self> {
-        let (instances, zones, keys, doors, started) = Default::default();
+        let (instances, zones, keys, tunnels, started) = Default::default();
         Arc::new_cyclic(|this| Self {
             provider,
             prompt,
@@ -59,7 +59,7 @@ impl CloudPlatform {
             instances,
             zones,
             keys,
-            doors,
+            tunnels,
             started,
             this: this.clone(),
         })
@@ -70,7 +70,7 @@ impl CloudPlatform {
     }
 
     pub(crate) fn note(&self, started: Instance) {
-        locked(&self.doors).retain(|name, _| *name != started.name && started.marks.purpose != Purpose::Bastion);
+        locked(&self.tunnels).retain(|name, _| *name != started.name && started.marks.purpose != Purpose::Bastion);
         locked(&self.started).insert(started.name.clone());
         locked(&self.instances).insert(started.name.clone(), started);
     }
@@ -83,13 +83,13 @@ impl CloudPlatform {
         self.provider.cloud().is_public.then(|| self.provider.cloud().name("bastion"))
     }
 
-    pub(crate) fn is_shut(&self) -> bool {
+    pub(crate) fn is_bastion_down(&self) -> bool {
         self.bastion_name().is_some_and(|name| self.instance(&name).is_none_or(|it| it.state != State::Running))
     }
 
-    pub(crate) fn door(&self, name: &str) -> Arc<Door> {
-        let new = || Arc::new(Door { platform: self.this.clone(), name: name.into(), open: Default::default() });
-        locked(&self.doors).entry(name.into()).or_insert_with(new).clone()
+    pub(crate) fn tunnel(&self, name: &str) -> Arc<SshTunnel> {
+        let new = || Arc::new(SshTunnel { platform: self.this.clone(), name: name.into(), open: Default::default() });
+        locked(&self.tunnels).entry(name.into()).or_insert_with(new).clone()
     }
 
     /// The file's zones; else those that the pool is in already, and then others that suit it.
@@ -106,7 +106,7 @@ impl CloudPlatform {
             zones.sort();
             let mut others = self.provider.zones_for(pool).await?;
             others.retain(|zone| !zones.contains(zone));
-            zones.extend(others.into_iter().take(USUAL_ZONES.saturating_sub(zones.len())));
+            zones.extend(others.into_iter().take(DEFAULT_ZONES.saturating_sub(zones.len())));
             anyhow::Ok(zones)
         };
         try_join_all(spec.pools.iter().map(of_pool)).await
@@ -144,19 +144,19 @@ impl CloudPlatform {
         Layout(living.map(|instance| instance.node(self.provider.cloud())).collect())
     }
 
-    fn bastion(&self, spec: &Spec) -> Option<Order> {
+    fn bastion(&self, spec: &Spec) -> Option<LaunchRequest> {
         let name = self.bastion_name()?;
         let zone = self.instance(&name).map(|it| it.zone).or_else(|| locked(&self.zones).first()?.first().cloned())?;
         let template = self.provider.bastion(&zone);
-        let marks = Marks {
+        let marks = InstanceTags {
             shape: short(&spec.ssh_keys.concat()),
-            ..Marks::new(Purpose::Bastion, "", &template, Default::default())
+            ..InstanceTags::new(Purpose::Bastion, "", &template, Default::default())
         };
-        Some(Order { name, spec: template, marks, guest_keys: spec.ssh_keys.clone(), script: None })
+        Some(LaunchRequest { name, spec: template, marks, guest_keys: spec.ssh_keys.clone(), script: None })
     }
 
     async fn judge(&self, spec: &Spec) -> Result<Vec<Finding>> {
-        self.look_around().await?;
+        self.refresh().await?;
         let zones = self.choose_zones(spec).await?;
         locked(&self.zones).clone_from(&zones);
         let (sets, instances) = (self.sets(spec), locked(&self.instances).clone());
@@ -169,21 +169,21 @@ impl CloudPlatform {
             false,
         )?;
         let last = arrangement.additions.iter().rposition(|(_, replaced)| replaced.is_some());
-        let additions = arrangement.additions.iter().enumerate().map(|(at, (set, replaced))| Demand {
+        let additions = arrangement.additions.iter().enumerate().map(|(at, (set, replaced))| QuotaRequest {
             pool: Some(&spec.pools[sets[*set].pool]),
             spec: sets[*set].template.clone(),
             frees: replaced.filter(|_| Some(at) != last),
         });
         let bastion = self.bastion(spec).filter(|order| !instances.contains_key(&order.name));
         let demands: Vec<_> =
-            additions.chain(bastion.map(|order| Demand { pool: None, spec: order.spec, frees: None })).collect();
+            additions.chain(bastion.map(|order| QuotaRequest { pool: None, spec: order.spec, frees: None })).collect();
         self.provider.judge(spec, &zones, &demands).await
     }
 }
 
 #[async_trait]
 impl Platform for CloudPlatform {
-    async fn look_around(&self) -> Result<()> {
+    async fn refresh(&self) -> Result<()> {
         let found = self
             .provider
             .look(&self.ledger)
@@ -193,7 +193,7 @@ impl Platform for CloudPlatform {
         Ok(())
     }
 
-    async fn reconnoitre(&self, spec: &Spec, _: Option<&str>) -> Result<Reconnaissance> {
+    async fn preflight(&self, spec: &Spec, _: Option<&str>) -> Result<Preflight> {
         let findings = self.judge(spec).await.unwrap_or_else(|error| {
             let Failure { message, help, .. } = Failure::from_error(&error, Stage::Infrastructure);
             let help = help.unwrap_or("check the credentials, the region and `serviceEndpoints`".into());
@@ -202,7 +202,7 @@ impl Platform for CloudPlatform {
                     .at_key(),
             ]
         });
-        Ok(Reconnaissance { findings, ..Reconnaissance::default() })
+        Ok(Preflight { findings, ..Preflight::default() })
     }
 
     fn unlock(&self, keys: &Keyring) {
@@ -233,10 +233,10 @@ impl Platform for CloudPlatform {
 
     async fn provisioned(&self, layout: &Layout) -> Result<()> {
         let prepare = async |name: String| {
-            let (door, task) = (self.door(&name), self.progress.begin(&name, "SSH answers", None));
-            door.await_boot().await.with_context(|| name.clone())?;
+            let (tunnel, task) = (self.tunnel(&name), self.progress.begin(&name, "SSH answers", None));
+            tunnel.await_boot().await.with_context(|| name.clone())?;
             if Some(&name) != self.bastion_name().as_ref() {
-                Shell(door).run(PREPARE, &[]).await.with_context(|| format!("{name}: cannot install iptables"))?;
+                Shell(tunnel).run(PREPARE, &[]).await.with_context(|| format!("{name}: cannot install iptables"))?;
             }
             task.finish();
             anyhow::Ok(())
@@ -246,11 +246,11 @@ impl Platform for CloudPlatform {
         let is_new = |name: &String| {
             let is_set_up =
                 self.ledger.get(&seatrial_node::installation_id(name)).is_some_and(|entry| entry.applied.is_some());
-            started.contains(name) || !is_set_up && self.door(name).open.get().is_none()
+            started.contains(name) || !is_set_up && self.tunnel(name).open.get().is_none()
         };
         let runs = |name: &String| self.instance(name).is_some_and(|instance| instance.state == State::Running);
         // Without the bastion there is no way in, until it is made.
-        if self.is_shut() {
+        if self.is_bastion_down() {
             return Ok(());
         }
         let names: Vec<_> = layout.0.iter().map(|node| node.name.clone()).filter(runs).filter(is_new).collect();
@@ -283,8 +283,8 @@ impl Platform for CloudPlatform {
             let marks = set.marks(Default::default());
             for node in nodes {
                 let (name, pods) = (node.name.clone(), node.pod_subnet);
-                let marks = Marks { pod_subnet: pods, ..marks.clone() };
-                orders.push(Order {
+                let marks = InstanceTags { pod_subnet: pods, ..marks.clone() };
+                orders.push(LaunchRequest {
                     name: name.clone(),
                     spec: set.template.clone(),
                     marks,
@@ -303,26 +303,26 @@ impl Platform for CloudPlatform {
     }
 
     /// A route must outlast its node's drain.
-    fn traces(&self, nodes: &[Node]) -> Vec<Outline> {
+    fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
         let routes =
-            nodes.iter().filter(|_| self.provider.cloud().is_routed).map(|it| route_outline(&it.name, it.pod_subnet));
-        nodes.iter().map(|node| instance_outline(&node.name)).chain(routes).collect()
+            nodes.iter().filter(|_| self.provider.cloud().is_routed).map(|it| route_meta(&it.name, it.pod_subnet));
+        nodes.iter().map(|node| instance_meta(&node.name)).chain(routes).collect()
     }
 
     fn discover(&self) -> Layout {
         self.nodes(&[Purpose::ControlPlane, Purpose::Pool])
     }
 
-    fn guests(&self) -> Layout {
+    fn user_managed_machines(&self) -> Layout {
         self.nodes(&[Purpose::Users])
     }
 
-    async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>> {
-        self.provider.belongings(with_volumes).await
+    async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>> {
+        self.provider.owned_resources(with_volumes).await
     }
 
     fn shell(&self, node: &Node) -> Shell {
-        Shell(self.door(&node.name))
+        Shell(self.tunnel(&node.name))
     }
 
     fn endpoints(&self, cluster: &str, _: &Layout) -> Vec<Endpoint> {
@@ -347,8 +347,8 @@ impl Platform for CloudPlatform {
 
 #[async_trait]
 impl Remover for CloudPlatform {
-    async fn delete(&self, outline: &Outline) -> Result<()> {
-        match outline.id.parts() {
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        match meta.id.parts() {
             ("machine", name) => {
                 if let Some(instance) = self.instance(name) {
                     self.provider.terminate(&instance).await?;
@@ -360,12 +360,12 @@ impl Remover for CloudPlatform {
                 let pods = pods.parse()?;
                 // The controller may have given a departed node's subnet to a Machine of the user's.
                 let is_taken =
-                    locked(&self.instances).values().any(|it| it.marks.pod_subnet == pods && it.name != outline.lane);
+                    locked(&self.instances).values().any(|it| it.marks.pod_subnet == pods && it.name != meta.lane);
                 if is_taken { Ok(()) } else { self.provider.unroute(pods).await }
             }
             _ => {
-                if let Some(reason) = self.provider.delete(outline).await? {
-                    self.progress.note(&format!("the {} stays: {reason}", outline.title));
+                if let Some(reason) = self.provider.delete(meta).await? {
+                    self.progress.note(&format!("the {} stays: {reason}", meta.title));
                 }
                 Ok(())
             }

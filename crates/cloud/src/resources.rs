@@ -6,30 +6,30 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use seatrial_base::Stage;
-use seatrial_engine::{Change, Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Change, Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_node::machine_id;
 
-use crate::{CloudPlatform, Order, Purpose, State};
+use crate::{CloudPlatform, LaunchRequest, Purpose, State};
 
 /// Where all that belongs to no machine is shown.
 pub const LANE: &str = "cloud";
 const SETTINGS: &str = "settings";
 
-pub fn instance_outline(name: &str) -> Outline {
-    Outline::new(machine_id(name), name, "instance and its boot disk", Stage::Infrastructure)
+pub fn instance_meta(name: &str) -> ResourceMeta {
+    ResourceMeta::new(machine_id(name), name, "instance and its boot disk", Stage::Infrastructure)
 }
 
 /// `node` is only where it is shown.
-pub fn route_outline(node: &str, pods: Ipv4Net) -> Outline {
-    Outline::new(Id::new("route", &pods.to_string()), node, format!("route to {pods}"), Stage::Infrastructure)
+pub fn route_meta(node: &str, pods: Ipv4Net) -> ResourceMeta {
+    ResourceMeta::new(Id::new("route", &pods.to_string()), node, format!("route to {pods}"), Stage::Infrastructure)
 }
 
 /// Something of the user's that the cluster stands on. The live check has seen that it is there.
-pub struct Lent(pub Outline);
+pub struct ExternalResource(pub ResourceMeta);
 
 #[async_trait]
-impl Resource for Lent {
-    fn outline(&self) -> Outline {
+impl Resource for ExternalResource {
+    fn meta(&self) -> ResourceMeta {
         self.0.clone().borrowed()
     }
 
@@ -44,7 +44,7 @@ impl Resource for Lent {
 
 pub(crate) struct InstanceResource {
     pub platform: Arc<CloudPlatform>,
-    pub order: Order,
+    pub order: LaunchRequest,
 }
 
 impl InstanceResource {
@@ -57,10 +57,10 @@ impl InstanceResource {
 
 #[async_trait]
 impl Resource for InstanceResource {
-    fn outline(&self) -> Outline {
-        let Order { name, spec, marks, .. } = &self.order;
-        let outline = instance_outline(name).needs(self.platform.provider.needs(spec, marks.purpose));
-        Outline { title: format!("{} instance in {}", spec.instance_type(), spec.zone()), ..outline }
+    fn meta(&self) -> ResourceMeta {
+        let LaunchRequest { name, spec, marks, .. } = &self.order;
+        let meta = instance_meta(name).needs(self.platform.provider.needs(spec, marks.purpose));
+        ResourceMeta { title: format!("{} instance in {}", spec.instance_type(), spec.zone()), ..meta }
     }
 
     fn wanted(&self) -> Fields {
@@ -71,7 +71,9 @@ impl Resource for InstanceResource {
         Ok(match self.platform.instance(&self.order.name) {
             // What is on it cannot be seen until the way in has been mended.
             Some(it)
-                if it.state == State::Running && it.marks.purpose != Purpose::Bastion && self.platform.is_shut() =>
+                if it.state == State::Running
+                    && it.marks.purpose != Purpose::Bastion
+                    && self.platform.is_bastion_down() =>
             {
                 Found::Stopped
             }
@@ -103,8 +105,8 @@ pub(crate) struct RouteResource {
 
 #[async_trait]
 impl Resource for RouteResource {
-    fn outline(&self) -> Outline {
-        route_outline(&self.node, self.pods).needs([machine_id(&self.node)])
+    fn meta(&self) -> ResourceMeta {
+        route_meta(&self.node, self.pods).needs([machine_id(&self.node)])
     }
 
     async fn observe(&self) -> Result<Found> {

@@ -14,14 +14,14 @@ use seatrial_node::{Platform, Power, api_id, service_id};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
-use crate::fixed::Fixed;
-use crate::graph::{DEED, Graph, on_each};
+use crate::graph::{Graph, TASK, on_each};
 use crate::guard::Guard;
+use crate::immutable::ImmutableFields;
 use crate::node_object::NodeObject;
 use crate::probe::Probe;
 use crate::ready::After;
+use crate::remote_state::{self, ControlPlaneStatus, RemoteState};
 use crate::removal::Removal;
-use crate::replica::{self, Replica, Visit};
 use crate::saved::{Applied, Metadata, SshMetadata, State};
 use crate::volumes::{Scope, Volumes};
 use crate::{Approvals, Context, Folder, backup, issuers, manifests, ready, repair};
@@ -36,11 +36,11 @@ pub struct Cluster {
     pub(crate) metadata: Metadata,
     pub(crate) state: State,
     pub(crate) ledger: Ledger,
-    pub(crate) visit: Visit,
+    pub(crate) control_plane_status: ControlPlaneStatus,
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) store: Arc<Store>,
     /// The file on each release that an upgrade passes through. All have passed the trial.
-    pub(crate) waypoints: Vec<(Spec, Arc<Store>)>,
+    pub(crate) intermediate_versions: Vec<(Spec, Arc<Store>)>,
     pub(crate) context: Context,
     /// On the `existing` platform, the API that the user's kubeconfig reaches.
     pub(crate) borrowed: Option<Arc<Api>>,
@@ -116,12 +116,12 @@ impl Cluster {
             (true, false) => After::Creation,
             (true, true) => After::Change,
         };
-        let mut releases = std::mem::take(&mut self.waypoints);
+        let mut releases = std::mem::take(&mut self.intermediate_versions);
         let mut prepared =
             Some((graph, plan)).filter(|_| releases.is_empty() && !(has_changes && platform.decides_addresses()));
         releases.push((self.spec.clone(), self.store.clone()));
         for (spec, store) in releases {
-            if self.reached().is_some() && self.state.fixed.version() != Some(spec.version) {
+            if self.reached().is_some() && self.state.immutable.version() != Some(spec.version) {
                 backup::before_upgrade(self, spec.version).await?;
             }
             (self.spec, self.store) = (spec, store);
@@ -201,7 +201,7 @@ impl Cluster {
     }
 
     pub(crate) async fn tell_of_volumes(&self, api: &Api) -> Result<()> {
-        let nodes = self.everyone().with_leaving(&self.platform.guests()).0;
+        let nodes = self.everyone().with_leaving(&self.platform.user_managed_machines()).0;
         let volumes =
             Volumes::find(Some(api), &*self.platform, &self.metadata.cluster_id, &nodes, Scope::Cluster).await?;
         for line in [volumes.orphans(), volumes.losses(&nodes)].concat() {
@@ -226,7 +226,7 @@ impl Cluster {
                 .retain(|it| is_last || !it.action.removes() || leaving.iter().any(|node| node.name == it.lane));
             self.carry_out(&graph, &plan, after, approvals).await?;
             (self.state.layout, prepared) = (self.layout.clone(), None);
-            self.visit.newcomers.clear();
+            self.control_plane_status.uninitialized.clear();
         }
         let (graph, mut plan) = match prepared {
             Some(prepared) => prepared,
@@ -234,7 +234,7 @@ impl Cluster {
         };
         plan.changes.retain(|change| is_last || !change.action.removes());
         self.carry_out(&graph, &plan, after, approvals).await?;
-        self.visit.newcomers.clear();
+        self.control_plane_status.uninitialized.clear();
         Ok(())
     }
 
@@ -252,7 +252,7 @@ impl Cluster {
             return Err(failure.help("run `seatrial apply`, or leave that change out for now").into());
         }
         self.require_current_folder(supersede)?;
-        if let Err(failure) = self.visit.require_answers(&self.layout)
+        if let Err(failure) = self.control_plane_status.require_answers(&self.layout)
             && self.is_established()
         {
             // This may be the very change that opens the way to them.
@@ -294,7 +294,7 @@ impl Cluster {
 
     pub(crate) async fn ask_control_planes(&mut self) -> Result<()> {
         let control_planes: Vec<_> = self.everyone().control_planes().cloned().collect();
-        self.visit.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, true).await
+        self.control_plane_status.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, true).await
     }
 
     /// A worker that the Machine controller has removed leaves nothing for `apply` to do.
@@ -309,7 +309,7 @@ impl Cluster {
         for node in absent.iter().filter(|node| node.role == seatrial_render::Role::Worker) {
             if api.choose().await.is_ok() && api.get(&node_path(&node.name)).await?.is_none() {
                 self.state.layout.0.retain(|known| known.name != node.name);
-                self.ledger.retain(|outline| outline.lane != node.name);
+                self.ledger.retain(|meta| meta.lane != node.name);
             }
         }
         Ok(())
@@ -352,12 +352,12 @@ impl Cluster {
         blueprint.keys.provide(&blueprint.spec, &blueprint.layout)?;
         let wanted = blueprint.artifacts().into_iter().chain([(Artifact::Kubectl, Arch::NATIVE)]);
         let artifacts = self.store.describe_all(wanted).await?;
-        self.ledger.retain(|outline| outline.id.parts().0 != DEED);
-        crate::removal::assume_traces(&self.ledger, &*self.platform, &self.leaving());
+        self.ledger.retain(|meta| meta.id.parts().0 != TASK);
+        crate::removal::assume_implied_resources(&self.ledger, &*self.platform, &self.leaving());
         // A kubelet registers its Node before the ledger has it.
         let has_begun = |node: &&Node| self.ledger.was_applied(&seatrial_node::installation_id(&node.name));
         for node in self.leaving().iter().filter(has_begun) {
-            self.ledger.assume(NodeObject::outline_of(node));
+            self.ledger.assume(NodeObject::meta_of(node));
         }
         Graph::build(self, blueprint, artifacts).await
     }
@@ -378,8 +378,8 @@ impl Cluster {
             self.state.generation += 1;
             self.state.applying = true;
             self.state.unproven = true;
-            (self.state.applied, self.state.fixed) = (self.spec.digest(), Fixed::of(&self.spec));
-            replica::publish(&*self.platform, &self.visit.holders, &self.replica()).await?;
+            (self.state.applied, self.state.immutable) = (self.spec.digest(), ImmutableFields::of(&self.spec));
+            remote_state::publish(&*self.platform, &self.control_plane_status.reachable, &self.remote_state()).await?;
         }
         self.metadata.generation = self.state.generation;
         self.save()?;
@@ -428,7 +428,7 @@ impl Cluster {
     }
 
     pub(crate) async fn finish(&mut self) -> Result<()> {
-        self.ledger.retain(|outline| outline.id.parts().0 != DEED);
+        self.ledger.retain(|meta| meta.id.parts().0 != TASK);
         self.state.applying = false;
         if self.state.uid.is_none() && self.is_established() && !self.state.restoring {
             let api = self.addons().await?.api.clone();
@@ -439,11 +439,11 @@ impl Cluster {
         }
         self.save()?;
         let control_planes: Vec<_> = self.layout.control_planes().cloned().collect();
-        replica::publish(&*self.platform, &control_planes, &self.replica()).await
+        remote_state::publish(&*self.platform, &control_planes, &self.remote_state()).await
     }
 
-    pub(crate) fn replica(&self) -> Replica {
-        Replica { state: self.state.clone(), ledger: self.ledger.entries() }
+    pub(crate) fn remote_state(&self) -> RemoteState {
+        RemoteState { state: self.state.clone(), ledger: self.ledger.entries() }
     }
 
     /// The id comes first, as it is all that `destroy` needs.
@@ -461,7 +461,7 @@ impl Cluster {
         }
         if self.spec.cloud().is_some() {
             self.metadata.cloud = self.blueprint(Vec::new()).spec.cloud().cloned();
-            self.state.fixed.settle_cloud(&self.spec);
+            self.state.immutable.settle_cloud(&self.spec);
         }
         self.folder.prepare()?;
         let mut secrets = self.state.secrets_used();

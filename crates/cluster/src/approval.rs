@@ -52,8 +52,8 @@ impl Cluster {
 
     /// Some control planes can be asked only once they have been started, or the way to them has been mended.
     pub(crate) fn require_newest_state(&self) -> Result<(), Failure> {
-        self.visit.require_answers(&self.layout)?;
-        if self.visit.newest.as_ref().is_some_and(|copy| copy.state.generation > self.state.generation) {
+        self.control_plane_status.require_answers(&self.layout)?;
+        if self.control_plane_status.newest.as_ref().is_some_and(|copy| copy.state.generation > self.state.generation) {
             let message = "a control plane that could not be asked at first has a newer copy of the cluster's state";
             return Err(Failure::new(Stage::Other, message).help("run this command again, which starts from that copy"));
         }
@@ -70,7 +70,9 @@ impl Cluster {
         let unhealthy = graph.quorum.unhealthy().await;
         let is_mended_first = |node: &Node| {
             let is_started = change(node).is_some() && !restarts(node);
-            is_started || self.visit.newcomers.contains(&node.name) || self.layout.node(&node.name).is_none()
+            is_started
+                || self.control_plane_status.uninitialized.contains(&node.name)
+                || self.layout.node(&node.name).is_none()
         };
         let cut_off: Vec<_> = unhealthy.iter().filter(|node| !is_mended_first(node)).map(|node| &*node.name).collect();
         if cut_off.is_empty() || !self.layout.control_planes().any(|node| restarts(node) && !unhealthy.contains(&node))

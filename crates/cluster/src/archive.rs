@@ -15,7 +15,7 @@ use seatrial_base::{Failure, Stage, files, process};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::CONFIG;
-use crate::replica::Replica;
+use crate::remote_state::RemoteState;
 use crate::saved::{Applied, Metadata, parse};
 
 const FORMAT: u32 = 1;
@@ -42,7 +42,7 @@ pub(crate) struct Backup {
     pub taken: i64,
     pub metadata: Metadata,
     /// Its state has what was last applied.
-    pub replica: Replica,
+    pub remote_state: RemoteState,
     pub lock: Vec<u8>,
     /// It has no name, so no kill can leave it behind.
     pub snapshot: File,
@@ -107,7 +107,7 @@ fn contents<R: Read>(members: &mut tar::Entries<'_, R>) -> Result<Vec<u8>> {
 
 impl Backup {
     pub fn applied(&self) -> Result<&Applied> {
-        self.replica.state.last.as_ref().context("the backup holds no configuration")
+        self.remote_state.state.last.as_ref().context("the backup holds no configuration")
     }
 
     /// For a program that this process runs.
@@ -117,7 +117,11 @@ impl Backup {
 
     /// The same for all backups of one cluster's data, and for no other.
     fn identity(&self) -> String {
-        digest::of(format!("{} {}", self.metadata.cluster_id, self.replica.state.uid.as_deref().unwrap_or_default()))
+        digest::of(format!(
+            "{} {}",
+            self.metadata.cluster_id,
+            self.remote_state.state.uid.as_deref().unwrap_or_default()
+        ))
     }
 
     /// Fails if `path` holds a backup that is not known to be of the same cluster.
@@ -140,7 +144,7 @@ impl Backup {
 
     async fn is_of_same_cluster(&self, path: &Path) -> Result<bool> {
         let other = Self::read(path, None)?;
-        let (None, Some(uid)) = (&other.replica.state.uid, &self.replica.state.uid) else {
+        let (None, Some(uid)) = (&other.remote_state.state.uid, &self.remote_state.state.uid) else {
             return Ok(other.identity() == self.identity());
         };
         // A state of format 2 has no UID, but the snapshot holds it as text.
@@ -153,7 +157,7 @@ impl Backup {
     pub fn write(&self, file: &mut File, recipients: &[Recipient]) -> Result<()> {
         let members = [
             (METADATA, serde_json::to_vec_pretty(&self.metadata)?),
-            (STATE, serde_json::to_vec(&self.replica)?),
+            (STATE, serde_json::to_vec(&self.remote_state)?),
             (LOCK, self.lock.clone()),
             (CONFIG, self.applied()?.config.clone().into()),
         ];
@@ -237,7 +241,8 @@ impl Backup {
         snapshot.rewind()?;
         let mut member = |name: &str| small.remove(name).with_context(|| format!("it has no {name}"));
         member(SNAPSHOT)?;
-        let (metadata, replica) = (Metadata::parse(&member(METADATA)?, path)?, Replica::parse(&member(STATE)?, path)?);
-        Ok(Self { taken, metadata, replica, lock: member(LOCK)?, snapshot })
+        let (metadata, remote_state) =
+            (Metadata::parse(&member(METADATA)?, path)?, RemoteState::parse(&member(STATE)?, path)?);
+        Ok(Self { taken, metadata, remote_state, lock: member(LOCK)?, snapshot })
     }
 }

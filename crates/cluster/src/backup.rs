@@ -14,9 +14,9 @@ use seatrial_trial::Proof;
 
 use crate::archive::{self, Backup};
 use crate::folder::LEDGER_HELP;
-use crate::replica::Replica;
-use crate::review::new_store;
+use crate::remote_state::RemoteState;
 use crate::saved::{Applied, Metadata};
+use crate::validation::new_store;
 use crate::{Cluster, Context, Folder, Installed, backup_store};
 
 pub(crate) const UPGRADE_HELP: &str =
@@ -42,7 +42,7 @@ impl Epoch {
 struct Source<'a> {
     folder: &'a Folder,
     metadata: &'a Metadata,
-    replica: Replica,
+    remote_state: RemoteState,
     platform: &'a dyn Platform,
     context: &'a Context,
     /// The file as it is now, if it is sound.
@@ -63,8 +63,9 @@ impl Installed {
         let state =
             self.state.clone().context("the cluster's keys are lost, and no control plane has a copy to give")?;
         let Self { folder, metadata, platform, context, ledger, current, .. } = &*self;
-        let replica = Replica { state, ledger: ledger.entries() };
-        let source = Source { folder, metadata, replica, platform: &**platform, context, current: current.clone() };
+        let remote_state = RemoteState { state, ledger: ledger.entries() };
+        let source =
+            Source { folder, metadata, remote_state, platform: &**platform, context, current: current.clone() };
         let (backup, proof) = take(source).await?;
         backup.require_may_replace(path).await?;
         folder.ignore_backup(path)?;
@@ -74,12 +75,13 @@ impl Installed {
 }
 
 pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()> {
-    let Cluster { folder, metadata, platform, context, spec, config, visit, .. } = cluster;
+    let Cluster { folder, metadata, platform, context, spec, config, control_plane_status, .. } = cluster;
     let name = format!("before-{to}.backup");
     let current = Some(Applied { spec: spec.clone(), config: config.clone() });
     let outcome = async {
-        let source = Source { folder, metadata, replica: cluster.replica(), platform: &**platform, context, current };
-        backup_store::put(&**platform, &visit.holders, &name, &take(source).await?.0).await
+        let source =
+            Source { folder, metadata, remote_state: cluster.remote_state(), platform: &**platform, context, current };
+        backup_store::put(&**platform, &control_plane_status.reachable, &name, &take(source).await?.0).await
     };
     let outcome = outcome.await.context("cannot take the backup");
     outcome.map_err(|error| Failure::from_error(&error, Stage::Other).help(UPGRADE_HELP))?;
@@ -91,7 +93,7 @@ pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()>
 
 /// From the member that is furthest. One without a quorum may be behind, so it serves only when there is no other.
 async fn snapshot(source: &Source<'_>) -> Result<File> {
-    let nodes: Vec<_> = source.replica.state.layout.control_planes().collect();
+    let nodes: Vec<_> = source.remote_state.state.layout.control_planes().collect();
     let states = join_all(nodes.iter().map(async |node| etcd::status(&source.platform.shell(node)).await)).await;
     let mut outcome = Err(anyhow!("the cluster has no control plane"));
     let mut members = Vec::new();
@@ -122,9 +124,9 @@ async fn snapshot(source: &Source<'_>) -> Result<File> {
 }
 
 async fn take(mut source: Source<'_>) -> Result<(Backup, Proof)> {
-    let (state, progress) = (&mut source.replica.state, &*source.context.progress);
+    let (state, progress) = (&mut source.remote_state.state, &*source.context.progress);
     // Until an apply has succeeded, only the release is on record.
-    let version = state.fixed.version().context("the cluster has not been created")?;
+    let version = state.immutable.version().context("the cluster has not been created")?;
     let stand_in = source.current.clone().map(|it| Applied { spec: Spec { version, ..it.spec }, ..it });
     state.last = state.last.take().or(stand_in);
     let mut spec =
@@ -137,19 +139,24 @@ async fn take(mut source: Source<'_>) -> Result<(Backup, Proof)> {
 
     let lock = files::read(&source.folder.lock_file())?.context("seatrial.lock is missing; restore it from git")?;
     let store = new_store(&spec, seatrial_artifacts::Lock::read(&source.folder.lock_file())?, source.context)?;
-    let mut backup =
-        Backup { taken: keys::now(), metadata: source.metadata.clone(), replica: source.replica, lock, snapshot };
+    let mut backup = Backup {
+        taken: keys::now(),
+        metadata: source.metadata.clone(),
+        remote_state: source.remote_state,
+        lock,
+        snapshot,
+    };
     let task = progress.begin("backup", "a throw-away etcd and API server read it", None);
     let restore = async |node: &Node, folder: &Path| {
         unpack_snapshot(&backup, &store, node, std::slice::from_ref(node), &Epoch::new(), folder).await
     };
-    let proof = seatrial_trial::prove(&spec, &backup.replica.state.keys, &store, restore)
+    let proof = seatrial_trial::prove(&spec, &backup.remote_state.state.keys, &store, restore)
         .await
         .context("the snapshot is of no use")?;
     task.finish();
     if let Some(uid) = &proof.cluster_uid {
-        backup.replica.state.require_uid(uid)?;
-        backup.replica.state.uid = Some(uid.clone());
+        backup.remote_state.state.require_uid(uid)?;
+        backup.remote_state.state.uid = Some(uid.clone());
     }
     Ok((backup, proof))
 }

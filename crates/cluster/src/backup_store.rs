@@ -11,7 +11,7 @@ use seatrial_render::{Node, paths};
 
 use crate::Installed;
 use crate::archive::Backup;
-use crate::replica::on_majority;
+use crate::remote_state::on_majority;
 
 /// All but the newest five go.
 const PRUNE: &str = r#"cd "$1"; ls -t | tail -n +6 | xargs -r rm -f --"#;
@@ -31,9 +31,9 @@ pub(crate) async fn put(platform: &dyn Platform, nodes: &[Node], name: &str, bac
 
 pub(crate) async fn get(installed: &mut Installed, name: &str) -> Result<Backup> {
     installed.platform.require_access(true)?;
-    let visit = installed.catch_up(false).await?;
+    let control_plane_status = installed.catch_up(false).await?;
     let mut names = std::collections::BTreeSet::new();
-    for node in &visit.holders {
+    for node in &control_plane_status.reachable {
         let shell = installed.platform.shell(node);
         let listed = shell.run(r#"[ ! -d "$1" ] || ls "$1""#, &[paths::BACKUPS]).await.context(node.name.clone())?;
         if listed.lines().any(|line| line == name) {

@@ -11,9 +11,9 @@ use seatrial_check::{Spec, releases_between, spec};
 use seatrial_helm::{Capabilities, Helm, manifests};
 use seatrial_render::{Blueprint, objects, yaml};
 
-use crate::Review;
-use crate::review::store_in;
+use crate::Validation;
 use crate::saved::State;
+use crate::validation::store_in;
 
 /// What runs on the computer that seatrial does: the trial, `kubectl`, and the tools of a backup.
 const HERE: [Artifact; 11] = [
@@ -36,7 +36,7 @@ pub struct Bundled {
     pub images: Vec<String>,
 }
 
-impl Review {
+impl Validation {
     /// For a cluster that exists, the bundle also has its release and those on the way to the file's.
     pub async fn write_bundle(&mut self, path: &Path) -> Result<Bundled> {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;

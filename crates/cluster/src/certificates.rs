@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use seatrial_check::Spec;
 use seatrial_engine::Plan;
-use seatrial_render::keys::{Authority, expiry, now};
+use seatrial_render::keys::{Ca, expiry, now};
 use seatrial_render::{Node, paths};
 
 use crate::{Approvals, Cluster, Installed};
@@ -44,7 +44,7 @@ impl Installed {
             .state
             .as_ref()
             .and_then(|state| state.last.as_ref())
-            .map_or(Spec::USUAL_VALIDITY, |it| it.spec.certificate_validity);
+            .map_or(Spec::DEFAULT_VALIDITY, |it| it.spec.certificate_validity);
         let mut add = |holder: &str, name: &str, expires: i64, renewed_by, warning: i64| {
             all.listed.push(Certificate {
                 holder: holder.into(),
@@ -55,7 +55,7 @@ impl Installed {
             });
         };
         if let Some(keys) = self.state.as_ref().map(|state| &state.keys) {
-            for authority in Authority::ALL {
+            for authority in Ca::ALL {
                 add("all", short(&authority.stem()), keys.authority(authority).expires, "nothing", AUTHORITY_WARNING);
             }
         }
@@ -65,7 +65,7 @@ impl Installed {
                 "auth/kubeconfig",
                 expiry(&certificate).unwrap_or(0),
                 "any command",
-                Spec::USUAL_VALIDITY / 4,
+                Spec::DEFAULT_VALIDITY / 4,
             );
         }
         let ask = async |node: &Node| {
@@ -78,7 +78,7 @@ impl Installed {
             let answer =
                 answer.inspect_err(|error| all.unasked.push(format!("{}: {error:#}", node.name))).unwrap_or_default();
             for (path, pem) in answer.split('@').filter_map(|file| file.split_once('\n')) {
-                let is_authority = Authority::ALL.iter().any(|it| path == format!("{}.crt", it.stem()));
+                let is_authority = Ca::ALL.iter().any(|it| path == format!("{}.crt", it.stem()));
                 // The kubelet may wait until a tenth is left.
                 let (renewer, warning) =
                     if path.ends_with(".pem") { ("the kubelet", life / 20) } else { ("the agent", life / 4) };
@@ -107,7 +107,7 @@ impl Cluster {
             approvals
                 .confirm(&self.context, "install-config.yaml has changed since it was applied. Apply that too?")?;
         }
-        for node in self.platform.guests().0 {
+        for node in self.platform.user_managed_machines().0 {
             self.context
                 .progress
                 .note(&format!("{} is left out, as it is a Machine of yours; delete that to replace it", node.name));

@@ -10,8 +10,8 @@ use seatrial_node::{Power, api_id};
 use seatrial_render::Node;
 
 use crate::addons::Addons;
-use crate::removal::{Removal, assume_traces, check_forgotten};
-use crate::replica::Visit;
+use crate::remote_state::ControlPlaneStatus;
+use crate::removal::{Removal, assume_implied_resources, check_forgotten};
 use crate::volumes::{Scope, Volumes};
 use crate::{Approvals, Installed};
 
@@ -22,7 +22,7 @@ pub struct Destruction {
     volumes: Volumes,
     /// On someone else's cluster, where they are removed one by one.
     addons: Option<Arc<Addons>>,
-    _visit: Visit,
+    _control_plane_status: ControlPlaneStatus,
 }
 
 /// A copy of the folder with a new name in its file still holds the first cluster's id.
@@ -42,14 +42,14 @@ fn require_same_name(installed: &Installed) -> Result<(), Failure> {
     }
 }
 
-async fn find_volumes(installed: &Installed, visit: &Visit) -> Result<Volumes> {
+async fn find_volumes(installed: &Installed, control_plane_status: &ControlPlaneStatus) -> Result<Volumes> {
     let Installed { metadata, state, platform, ledger, layout, .. } = installed;
     // A cluster whose API has never answered has no volumes. A ledger that is lost, or behind, does not tell.
     let generation = state.as_ref().map_or(0, |state| state.generation);
     let has_served = ledger.entries().contains_key(&api_id());
     let is_ledger_current = state.is_some() && generation >= metadata.generation && !ledger.entries().is_empty();
     let was_never_up = !has_served && (is_ledger_current || metadata.generation == 0);
-    if !installed.is_ours() || was_never_up && visit.holders.is_empty() {
+    if !installed.is_ours() || was_never_up && control_plane_status.reachable.is_empty() {
         return Ok(Volumes::default());
     }
     let api = match state {
@@ -68,7 +68,7 @@ async fn find_volumes(installed: &Installed, visit: &Visit) -> Result<Volumes> {
         Ok((uid, volumes)) => (state.as_ref().is_some_and(|state| state.require_uid(&uid).is_err()), volumes),
         Err(_) if was_never_up => return Ok(Volumes::default()),
         Err(_) => {
-            let is_empty = |node: &Node| visit.newcomers.contains(&node.name);
+            let is_empty = |node: &Node| control_plane_status.uninitialized.contains(&node.name);
             (has_served && layout.control_planes().all(is_empty), find(None).await?)
         }
     };
@@ -84,39 +84,45 @@ impl Destruction {
         require_same_name(&installed)?;
         let platform = installed.platform.clone();
         platform.require_access(false)?;
-        let visit = installed.catch_up(lock).await?;
+        let control_plane_status = installed.catch_up(lock).await?;
         let progress = &installed.context.progress;
         if let Some(damage) = &installed.ledger_damage {
             progress.note(&format!("{damage}; only what can be found without it is removed"));
         }
-        for (node, failure) in visit.unreachable.iter().filter(|_| installed.metadata.generation > 0) {
+        for (node, failure) in control_plane_status.unreachable.iter().filter(|_| installed.metadata.generation > 0) {
             progress.note(&format!("{node} is not locked against other commands: {}", failure.message));
         }
-        let volumes = find_volumes(&installed, &visit).await?;
+        let volumes = find_volumes(&installed, &control_plane_status).await?;
         let ledger = &installed.ledger;
-        platform.traces(&installed.layout.0).into_iter().for_each(|outline| ledger.assume(outline));
-        assume_traces(ledger, &*platform, &installed.layout.0);
+        platform.implied_resources(&installed.layout.0).into_iter().for_each(|meta| ledger.assume(meta));
+        assume_implied_resources(ledger, &*platform, &installed.layout.0);
         Self::take_stock(&installed, approvals).await?;
 
         let mut addons = None;
         if installed.borrowed.is_some() {
             let (api, progress) = (installed.api().await?, installed.context.progress.clone());
             let found = Addons::new(api, installed.store()?, &installed.metadata.cluster_id, progress);
-            found.traces().await?.into_iter().for_each(|outline| ledger.assume(outline));
+            found.implied_resources().await?.into_iter().for_each(|meta| ledger.assume(meta));
             addons = Some(found);
         }
 
-        Ok(Self { plan: seatrial_engine::plan(&[], &ledger.entries()), installed, volumes, addons, _visit: visit })
+        Ok(Self {
+            plan: seatrial_engine::plan(&[], &ledger.entries()),
+            installed,
+            volumes,
+            addons,
+            _control_plane_status: control_plane_status,
+        })
     }
 
     /// Adds what the platform finds to the ledger, and returns what of that is to be deleted.
     async fn take_stock(installed: &Installed, approvals: &Approvals) -> Result<Vec<Id>> {
-        let found = installed.platform.belongings(approvals.delete_volumes).await?;
-        let (made, kept): (Vec<_>, Vec<_>) = found.iter().partition(|outline| outline.ownership == Ownership::Made);
+        let found = installed.platform.owned_resources(approvals.delete_volumes).await?;
+        let (made, kept): (Vec<_>, Vec<_>) = found.iter().partition(|meta| meta.ownership == Ownership::Made);
         // What lives in something that stays, stays with it.
-        installed.ledger.retain(|outline| kept.iter().all(|it| outline.within.as_ref() != Some(&it.id)));
-        let made = made.into_iter().map(|outline| outline.id.clone()).collect();
-        found.into_iter().for_each(|outline| installed.ledger.revise(outline));
+        installed.ledger.retain(|meta| kept.iter().all(|it| meta.parent.as_ref() != Some(&it.id)));
+        let made = made.into_iter().map(|meta| meta.id.clone()).collect();
+        found.into_iter().for_each(|meta| installed.ledger.revise(meta));
         Ok(made)
     }
 
@@ -151,7 +157,7 @@ impl Destruction {
         let is_listed = |it: &&Change| it.action == action && (self.addons.is_none() || it.id != api_id());
         let line = |change: &Change| match (
             change.id.parts().0,
-            entries.get(&change.id).and_then(|it| it.outline.reason.as_ref()),
+            entries.get(&change.id).and_then(|it| it.meta.reason.as_ref()),
         ) {
             ("api", _) => "cluster: every Kubernetes object".into(),
             (_, Some(reason)) => format!("{}: {}, as {reason}", change.lane, change.title),
@@ -194,12 +200,12 @@ impl Destruction {
         loop {
             // The marks by which something was found may be gone before it is. What stays is judged anew each time.
             let plan = seatrial_engine::plan(&[], &ledger.entries());
-            ledger.retain(|outline| outline.reason.is_none() || outline.ownership == Ownership::Made);
+            ledger.retain(|meta| meta.reason.is_none() || meta.ownership == Ownership::Made);
             ledger.compact()?;
             handled.extend(plan.changes.iter().map(|change| change.id.clone()));
             let outcome = seatrial_engine::remove(&plan, &removal, ledger, progress).await;
             // A controller, or a request that was on its way, may have made more meanwhile.
-            let more = platform.look_around().await.and(Self::take_stock(&self.installed, approvals).await);
+            let more = platform.refresh().await.and(Self::take_stock(&self.installed, approvals).await);
             if !more.as_ref().is_ok_and(|more| more.iter().any(|id| !handled.contains(id))) {
                 return outcome.and(more).and_then(|_| folder.clear());
             }

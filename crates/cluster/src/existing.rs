@@ -8,8 +8,8 @@ use seatrial_base::{Failure, Stage, Version};
 use seatrial_check::spec::KubeconfigContext;
 use seatrial_check::{ExistingCluster, Spec};
 use seatrial_config::model::CloudProvider;
-use seatrial_engine::{Outline, Remover, Resource};
-use seatrial_node::{Artifacts, Platform, Reconnaissance, Shell};
+use seatrial_engine::{Remover, Resource, ResourceMeta};
+use seatrial_node::{Artifacts, Platform, Preflight, Shell};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node};
 
 use seatrial_api::Api;
@@ -58,15 +58,15 @@ pub(crate) struct NoMachines;
 
 #[async_trait]
 impl Platform for NoMachines {
-    async fn reconnoitre(&self, _: &Spec, _: Option<&str>) -> Result<Reconnaissance> {
-        Ok(Reconnaissance::default())
+    async fn preflight(&self, _: &Spec, _: Option<&str>) -> Result<Preflight> {
+        Ok(Preflight::default())
     }
 
     fn resources(&self, _: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
         Vec::new()
     }
 
-    fn traces(&self, _: &[Node]) -> Vec<Outline> {
+    fn implied_resources(&self, _: &[Node]) -> Vec<ResourceMeta> {
         Vec::new()
     }
 
@@ -85,7 +85,7 @@ impl Platform for NoMachines {
 
 #[async_trait]
 impl Remover for NoMachines {
-    async fn delete(&self, outline: &Outline) -> Result<()> {
-        bail!("{} is not seatrial's to delete", outline.id)
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        bail!("{} is not seatrial's to delete", meta.id)
     }
 }

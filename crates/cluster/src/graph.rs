@@ -7,14 +7,14 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
-use seatrial_engine::{Id, Outline, Resource};
-use seatrial_node::etcd::{Admission, Alarms, Quorum, Seat, Vote};
+use seatrial_engine::{Id, Resource, ResourceMeta};
+use seatrial_node::etcd::{Alarms, EtcdMember, EtcdPromotion, JoinMode, Quorum};
 use seatrial_node::{Artifacts, Installation, Machine, ServiceResource, Staging, api_id, service_id};
 use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
 use crate::Cluster;
 use crate::addons::{Addons, ClassResource, ReleaseResource};
-use crate::founding::Founding;
+use crate::bootstrap::Bootstrap;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
@@ -23,7 +23,7 @@ use crate::upgrade::Rollout;
 use seatrial_api::Api;
 
 /// The kind of a resource that is done rather than made. The ledger does not keep it.
-pub(crate) const DEED: &str = "deed";
+pub(crate) const TASK: &str = "deed";
 
 /// What a control plane needs for the API to answer.
 pub(crate) const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
@@ -44,7 +44,7 @@ pub(crate) struct Graph {
 }
 
 pub(crate) fn alarms_id() -> Id {
-    Id::new(DEED, "etcd-alarms")
+    Id::new(TASK, "etcd-alarms")
 }
 
 impl Graph {
@@ -75,15 +75,15 @@ impl Graph {
         }
         let joiners = graph.add_control_plane(cluster)?;
         let rollout = Rollout::plan(cluster, &graph.api).await?;
-        let founding = Founding::plan(cluster, &graph.api, &blueprint);
+        let bootstrap = Bootstrap::plan(cluster, &graph.api, &blueprint);
         for machine in graph.machines.clone() {
-            graph.add_node(cluster, &machine, &rollout, founding.as_ref(), joiners.contains(&machine.node.name));
+            graph.add_node(cluster, &machine, &rollout, bootstrap.as_ref(), joiners.contains(&machine.node.name));
             let name = &machine.node.name;
             let kubelet = (!rollout.drains_for(name, "kubelet")).then(|| service_id(name, "kubelet"));
             let last = cluster.state.last.as_ref().map(|last| &last.spec);
             graph.add(NodeObject::new(graph.api.clone(), machine.clone(), spec, last, kubelet));
         }
-        graph.resources.extend(rollout.steps.into_iter().chain(founding.into_iter().flat_map(|it| it.steps)));
+        graph.resources.extend(rollout.steps.into_iter().chain(bootstrap.into_iter().flat_map(|it| it.steps)));
         let objects = [objects(spec), platform.objects(), seatrial_machines::recipes(&blueprint, &artifacts)?].concat();
         for (body, machines) in platform.machine_sets(&blueprint) {
             let nodes = machines.iter().map(|machine| NodeObject::id(seatrial_api::name_of(machine)));
@@ -101,13 +101,13 @@ impl Graph {
         if let Some(class) = spec.storage.as_ref().filter(|_| cluster.makes_class) {
             self.add(ClassResource { addons: self.addons.clone(), body: storage_class(class) });
         }
-        let ids = self.resources.iter().map(|resource| resource.outline().id);
+        let ids = self.resources.iter().map(|resource| resource.meta().id);
         let mut needs: Vec<_> =
-            ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage" | DEED)).collect();
+            ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage" | TASK)).collect();
         for release in &cluster.spec.releases {
             let mut resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
             resource.may_lose_data = cluster.may_lose_data;
-            needs = vec![resource.outline().id];
+            needs = vec![resource.meta().id];
             self.add(resource);
         }
         Ok(self)
@@ -120,14 +120,15 @@ impl Graph {
     /// Adds etcd's membership and the API. Returns the control planes that join a cluster which exists.
     fn add_control_plane(&mut self, cluster: &Cluster) -> Result<Vec<String>> {
         let is_established = cluster.is_established();
-        let joins = |node: &Node| is_established && cluster.visit.newcomers.contains(&node.name);
+        let joins = |node: &Node| is_established && cluster.control_plane_status.uninitialized.contains(&node.name);
         let quorum = Quorum(self.quorum.0.iter().filter(|(node, _)| !joins(node)).cloned().collect());
         if quorum.0.is_empty() {
             let failure = Failure::new(Stage::Infrastructure, "no control plane has the cluster's data any more");
             let help = format!("{RESTORE_HELP}. While an etcd still runs, `seatrial backup` can save what it holds");
             return Err(failure.help(help).into());
         }
-        let has_lost_its_vote = |node: &&Node| joins(node) && cluster.ledger.was_applied(&Vote::id(&node.name));
+        let has_lost_its_vote =
+            |node: &&Node| joins(node) && cluster.ledger.was_applied(&EtcdPromotion::id(&node.name));
         let lost: Vec<_> = self.quorum.0.iter().map(|(node, _)| node).filter(has_lost_its_vote).collect();
         if lost.len() >= quorum.0.len() {
             let names: Vec<_> = lost.iter().map(|node| node.name.as_str()).collect();
@@ -140,19 +141,19 @@ impl Graph {
 
         let mut joiners: Vec<String> = Vec::new();
         for node in &staying {
-            let admission = match joins(node) {
-                false if is_established => Admission::Existing(staying.clone()),
-                false => Admission::Founding(staying.clone()),
-                true => Admission::Joining {
+            let join_mode = match joins(node) {
+                false if is_established => JoinMode::Existing(staying.clone()),
+                false => JoinMode::Bootstrap(staying.clone()),
+                true => JoinMode::Joining {
                     quorum: quorum.clone(),
                     leaving: leaving.clone(),
-                    after: joiners.last().map(|it| Vote::id(it)),
+                    after: joiners.last().map(|it| EtcdPromotion::id(it)),
                 },
             };
             joiners.extend(joins(node).then(|| node.name.clone()));
             let shell = cluster.platform.shell(node);
-            self.add(Seat { node: node.clone(), shell: shell.clone(), admission });
-            self.add(Vote { node: node.clone(), shell, quorum: joins(node).then(|| quorum.clone()) });
+            self.add(EtcdMember { node: node.clone(), shell: shell.clone(), join_mode });
+            self.add(EtcdPromotion { node: node.clone(), shell, quorum: joins(node).then(|| quorum.clone()) });
         }
         let members = Quorum(quorum.0.into_iter().filter(|(node, _)| staying.contains(node)).collect());
         let servers: Vec<_> = members.0.iter().map(|(node, _)| service_id(&node.name, "kube-apiserver")).collect();
@@ -168,13 +169,13 @@ impl Graph {
         cluster: &Cluster,
         machine: &Arc<Machine>,
         rollout: &Rollout,
-        founding: Option<&Founding>,
+        bootstrap: Option<&Bootstrap>,
         joins: bool,
     ) {
         let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
         self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
         for (index, service) in machine.services().iter().enumerate() {
-            let mut needs = match founding.and_then(|it| it.gate(name, service.name)) {
+            let mut needs = match bootstrap.and_then(|it| it.gate(name, service.name)) {
                 Some(gate) => vec![gate],
                 None => {
                     let node = (service.name == "kube-proxy").then(|| NodeObject::id(name));
@@ -183,9 +184,9 @@ impl Graph {
             };
             needs.extend(rollout.needs(name, service.name));
             needs.extend(match service.name {
-                "etcd" => Some(Seat::id(name)),
+                "etcd" => Some(EtcdMember::id(name)),
                 // A learner serves no client.
-                "kube-apiserver" if joins => Some(Vote::id(name)),
+                "kube-apiserver" if joins => Some(EtcdPromotion::id(name)),
                 // It cannot start while etcd refuses writes.
                 "kube-apiserver" if cluster.is_established() => Some(alarms_id()),
                 _ => None,
@@ -207,21 +208,16 @@ impl Graph {
     }
 
     /// Some of the resources, and all that they need.
-    pub fn with_needs(&self, is_chosen: impl Fn(&Outline) -> bool) -> Vec<Arc<dyn Resource>> {
-        let outlines: Vec<_> = self.resources.iter().map(|resource| resource.outline()).collect();
-        let by_id: HashMap<&Id, _> = outlines.iter().map(|outline| (&outline.id, outline)).collect();
-        let mut open: Vec<_> = outlines.iter().filter(|it| is_chosen(it)).map(|it| &it.id).collect();
+    pub fn with_needs(&self, is_chosen: impl Fn(&ResourceMeta) -> bool) -> Vec<Arc<dyn Resource>> {
+        let metas: Vec<_> = self.resources.iter().map(|resource| resource.meta()).collect();
+        let by_id: HashMap<&Id, _> = metas.iter().map(|meta| (&meta.id, meta)).collect();
+        let mut open: Vec<_> = metas.iter().filter(|it| is_chosen(it)).map(|it| &it.id).collect();
         let mut needed = std::collections::HashSet::new();
         while let Some(id) = open.pop() {
             open.extend(by_id[id].prerequisites().filter(|_| !needed.contains(id)));
             needed.insert(id);
         }
-        self.resources
-            .iter()
-            .zip(&outlines)
-            .filter(|(_, it)| needed.contains(&it.id))
-            .map(|(it, _)| it.clone())
-            .collect()
+        self.resources.iter().zip(&metas).filter(|(_, it)| needed.contains(&it.id)).map(|(it, _)| it.clone()).collect()
     }
 }
 
@@ -237,6 +233,6 @@ pub(crate) async fn on_each<'g, F: Future<Output = Result<()>>>(
 
 /// A control plane's drain comes before the loss of its vote.
 pub(crate) fn before_node_object(node: &Node) -> Vec<Id> {
-    let vote = (node.role == Role::ControlPlane).then(|| Vote::id(&node.name));
+    let vote = (node.role == Role::ControlPlane).then(|| EtcdPromotion::id(&node.name));
     vote.into_iter().chain([seatrial_node::installation_id(&node.name)]).collect()
 }

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use seatrial_api::{SHORT, until};
 use seatrial_base::{Failure, Stage};
-use seatrial_engine::{Fields, Found, Outline, Plan, Resource};
+use seatrial_engine::{Fields, Found, Plan, Resource, ResourceMeta};
 use seatrial_node::etcd::Quorum;
 use seatrial_node::{Machine, ServiceResource};
 use tokio::sync::OnceCell;
@@ -82,7 +82,7 @@ impl Guard {
     ) -> Vec<Arc<dyn Resource>> {
         let changes: HashMap<_, _> = plan.changes.iter().map(|change| (&change.id, change)).collect();
         let wrap = |resource: &Arc<dyn Resource>| {
-            let id = resource.outline().id;
+            let id = resource.meta().id;
             let Some((service, change)) = graph.services.get(&id).zip(changes.get(&id)) else {
                 return resource.clone();
             };
@@ -251,8 +251,8 @@ struct Guarded {
 
 #[async_trait]
 impl Resource for Guarded {
-    fn outline(&self) -> Outline {
-        self.service.outline()
+    fn meta(&self) -> ResourceMeta {
+        self.service.meta()
     }
 
     fn wanted(&self) -> Fields {

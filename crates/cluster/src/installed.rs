@@ -20,9 +20,9 @@ use tokio::process::Command;
 
 use crate::existing::Contact;
 use crate::platforms::{Setting, platform};
-use crate::replica::Visit;
+use crate::remote_state::ControlPlaneStatus;
 use crate::saved::{Applied, ExistingMetadata, Metadata, SshMetadata, State};
-use crate::{Context, Folder, Review};
+use crate::{Context, Folder, Validation};
 
 pub struct Installed {
     pub(crate) folder: Folder,
@@ -88,7 +88,7 @@ impl Installed {
         let state =
             State::read(folder).inspect_err(|error| context.progress.note(&format!("{error:#}"))).ok().flatten();
         let (ledger, ledger_damage) = folder.open_ledger();
-        let checked = Review::of_file(&folder.config(), context).ok().map(|review| review.checked);
+        let checked = Validation::of_file(&folder.config(), context).ok().map(|validation| validation.checked);
         let spec = checked.as_ref().and_then(|checked| checked.spec());
         let name_in_file = checked.as_ref().and_then(name_in);
         let are_names_guessed = metadata.platform == "ssh" && metadata.ssh.is_none() && state.is_none();
@@ -165,8 +165,8 @@ impl Installed {
     }
 
     /// Asks a cloud which machines there are now.
-    pub async fn look_around(&mut self) -> Result<()> {
-        self.platform.look_around().await?;
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.platform.refresh().await?;
         if self.metadata.cloud.is_some() {
             self.layout = self.platform.discover();
         }
@@ -175,16 +175,16 @@ impl Installed {
 
     /// Also asks the control planes, as another copy of the folder may have changed the cluster. Their locks last
     /// as long as the result does.
-    pub(crate) async fn catch_up(&mut self, lock: bool) -> Result<Visit> {
-        self.look_around().await?;
+    pub(crate) async fn catch_up(&mut self, lock: bool) -> Result<ControlPlaneStatus> {
+        self.refresh().await?;
         self.layout = self.layout.with_leaving(&self.platform.discover());
         if self.are_names_guessed {
             self.learn_names().await;
         }
-        let (control_planes, mut visit): (Vec<_>, _) =
-            (self.layout.control_planes().cloned().collect(), Visit::default());
-        visit.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, lock).await?;
-        let Some(copy) = visit.newest.take() else { return Ok(visit) };
+        let (control_planes, mut control_plane_status): (Vec<_>, _) =
+            (self.layout.control_planes().cloned().collect(), ControlPlaneStatus::default());
+        control_plane_status.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, lock).await?;
+        let Some(copy) = control_plane_status.newest.take() else { return Ok(control_plane_status) };
         let is_newer = self.state.as_ref().is_none_or(|own| own.rank() < copy.state.rank());
         if let Some(damage) = self.ledger_damage.take() {
             self.context.progress.note(&format!("{damage}; a control plane's copy is used"));
@@ -199,7 +199,7 @@ impl Installed {
             };
             self.state = Some(copy.state);
         }
-        Ok(visit)
+        Ok(control_plane_status)
     }
 
     /// A host that does not answer keeps the name that the file suggests, and fails later under that.
@@ -217,7 +217,7 @@ impl Installed {
 
     /// The file's nodes, and those of users' MachineSets.
     pub(crate) fn machines(&self) -> Layout {
-        self.layout.with_leaving(&self.platform.guests())
+        self.layout.with_leaving(&self.platform.user_managed_machines())
     }
 
     pub fn open(folder: &Folder, context: &Context) -> Result<Self> {
@@ -256,7 +256,7 @@ impl Installed {
         else {
             return Ok(text);
         };
-        if !expiry(&certificate).is_some_and(|ends| is_due(ends, Spec::USUAL_VALIDITY)) {
+        if !expiry(&certificate).is_some_and(|ends| is_due(ends, Spec::DEFAULT_VALIDITY)) {
             return Ok(text);
         }
         let renewed = kubeconfig(&state.keys, &state.keys.clone().admin()?, &endpoints);

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use seatrial_api::{Api, SHORT, items, name_of, until};
 use seatrial_base::{Failure, Stage};
 use seatrial_check::Spec;
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_node::api_id;
 use seatrial_render::machine_api::{SET_LABEL, is_of_a_pool, list_path, owner_reference, recipes, without_blanks};
 use seatrial_render::{Node, api_path, yaml};
@@ -129,10 +129,10 @@ impl MachineSet {
 
 #[async_trait]
 impl Resource for MachineSet {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let name = name_of(&self.body);
-        let outline = Outline::new(Id::new(Self::KIND, name), LANE, format!("MachineSet {name}"), Stage::Install);
-        outline.within(api_id()).needs(self.needs.iter().cloned())
+        let meta = ResourceMeta::new(Id::new(Self::KIND, name), LANE, format!("MachineSet {name}"), Stage::Install);
+        meta.parent(api_id()).needs(self.needs.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {

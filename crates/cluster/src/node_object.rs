@@ -9,9 +9,9 @@ use seatrial_api::{Api, LONG, items, refusal, until};
 use seatrial_base::Stage;
 use seatrial_check::Spec;
 use seatrial_config::model::{Taint, TaintEffect};
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_node::{Machine, api_id};
-use seatrial_render::{Node, NodeMarks, STARTUP_TAINT, node_marks};
+use seatrial_render::{LabelsAndTaints, Node, STARTUP_TAINT, labels_and_taints};
 use serde_json::{Map, Value, json};
 
 /// Holds the marks that seatrial set last, so that one that leaves the file can be taken off.
@@ -22,9 +22,9 @@ const MANAGED: &str = "managed labels and taints";
 pub(crate) struct NodeObject {
     api: Arc<Api>,
     machine: Arc<Machine>,
-    marks: NodeMarks,
+    marks: LabelsAndTaints,
     /// Those of the last apply, for a Node that the Machine controller has set up since.
-    former: NodeMarks,
+    former: LabelsAndTaints,
     kubelet: Option<Id>,
 }
 
@@ -33,21 +33,21 @@ impl NodeObject {
     pub fn new(api: Arc<Api>, machine: Arc<Machine>, spec: &Spec, last: Option<&Spec>, kubelet: Option<Id>) -> Self {
         let node = &machine.node;
         let last = last.filter(|last| last.pools.iter().any(|pool| pool.name == node.pool));
-        let former = last.map(|last| node_marks(last, node)).unwrap_or_default();
-        Self { api, marks: node_marks(spec, node), former, machine, kubelet }
+        let former = last.map(|last| labels_and_taints(last, node)).unwrap_or_default();
+        Self { api, marks: labels_and_taints(spec, node), former, machine, kubelet }
     }
 
     pub fn id(name: &str) -> Id {
         Id::new("node", name)
     }
 
-    pub fn outline_of(node: &Node) -> Outline {
-        let outline = Outline::new(Self::id(&node.name), &node.name, "Node", Stage::Install);
-        outline.within(api_id()).needs(crate::graph::before_node_object(node)).precious()
+    pub fn meta_of(node: &Node) -> ResourceMeta {
+        let meta = ResourceMeta::new(Self::id(&node.name), &node.name, "Node", Stage::Install);
+        meta.parent(api_id()).needs(crate::graph::before_node_object(node)).requires_approval()
     }
 
     /// The marks that are or were ours.
-    fn ours(&self, live: &Value) -> NodeMarks {
+    fn ours(&self, live: &Value) -> LabelsAndTaints {
         let mut ours = recorded_marks(live).unwrap_or_else(|| self.former.clone());
         ours.labels.extend(self.marks.labels.clone());
         ours.taints.extend(self.marks.taints.clone());
@@ -93,7 +93,7 @@ fn is_among(taint: &Value, taints: &[Taint]) -> bool {
     taints.iter().any(|ours| taint["key"] == ours.key.as_str() && taint["effect"] == json!(ours.effect))
 }
 
-fn recorded_marks(live: &Value) -> Option<NodeMarks> {
+fn recorded_marks(live: &Value) -> Option<LabelsAndTaints> {
     serde_json::from_str(live["metadata"]["annotations"][MARKS].as_str()?).ok()
 }
 
@@ -102,7 +102,7 @@ fn is_registered(live: &Value) -> bool {
 }
 
 /// A label that was set by hand and then put into the file changes nothing but this.
-fn managed(marks: &NodeMarks) -> Field {
+fn managed(marks: &LabelsAndTaints) -> Field {
     let taints = marks.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect));
     let names: std::collections::BTreeSet<_> = marks.labels.keys().cloned().chain(taints).collect();
     Field { is_unedited: true, ..Field::text(names.into_iter().map(|name| name + "\n").collect::<String>()) }
@@ -112,7 +112,7 @@ fn is_draining(live: &Value) -> bool {
     !live["metadata"]["annotations"][DRAINING].is_null()
 }
 
-fn fields(marks: &NodeMarks, pod_subnet: &str, is_draining: bool) -> Fields {
+fn fields(marks: &LabelsAndTaints, pod_subnet: &str, is_draining: bool) -> Fields {
     let labels: String = marks.labels.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
     let mut taints: Vec<_> = marks
         .taints
@@ -128,8 +128,8 @@ fn fields(marks: &NodeMarks, pod_subnet: &str, is_draining: bool) -> Fields {
 
 #[async_trait]
 impl Resource for NodeObject {
-    fn outline(&self) -> Outline {
-        Self::outline_of(&self.machine.node).needs(self.kubelet.clone())
+    fn meta(&self) -> ResourceMeta {
+        Self::meta_of(&self.machine.node).needs(self.kubelet.clone())
     }
 
     fn wanted(&self) -> Fields {
@@ -145,7 +145,7 @@ impl Resource for NodeObject {
         let labels =
             ours.labels.keys().filter_map(|key| Some((key.clone(), live["metadata"]["labels"][key].as_str()?.into())));
         let taints = items(&live["spec"]["taints"]).filter(|taint| is_among(taint, &ours.taints));
-        let found = NodeMarks {
+        let found = LabelsAndTaints {
             labels: labels.collect(),
             taints: taints.filter_map(|it| serde_json::from_value(it.clone()).ok()).collect(),
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_base::Stage;
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_node::api_id;
 use seatrial_render::{api_path, yaml};
 use serde_json::Value;
@@ -29,9 +29,9 @@ pub(crate) struct ApiGate {
 
 #[async_trait]
 impl Resource for ApiGate {
-    fn outline(&self) -> Outline {
-        let outline = Outline::new(api_id(), LANE, "API", Stage::Bootstrap).needs(self.servers.iter().cloned());
-        if self.is_borrowed { outline.borrowed() } else { outline }
+    fn meta(&self) -> ResourceMeta {
+        let meta = ResourceMeta::new(api_id(), LANE, "API", Stage::Bootstrap).needs(self.servers.iter().cloned());
+        if self.is_borrowed { meta.borrowed() } else { meta }
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -86,11 +86,11 @@ impl Object {
 
 #[async_trait]
 impl Resource for Object {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let title = format!("{} {}", self.body["kind"].as_str().unwrap_or_default(), name_of(&self.body));
         let namespace = self.body["metadata"]["namespace"].as_str().filter(|name| *name != "kube-system");
         let namespace = namespace.map(|name| Id::new("object", &format!("api/v1/namespaces/{name}")));
-        Outline::new(Self::id(&self.body), LANE, title, Stage::Install).within(api_id()).needs(namespace)
+        ResourceMeta::new(Self::id(&self.body), LANE, title, Stage::Install).parent(api_id()).needs(namespace)
     }
 
     fn wanted(&self) -> Fields {

@@ -10,14 +10,14 @@ use seatrial_node::api_id;
 use seatrial_render::{Identity, Layout, Node};
 
 use crate::existing::Contact;
-use crate::fixed::{cannot_change, layout_violations};
 use crate::folder::LEDGER_HELP;
+use crate::immutable::{cannot_change, layout_violations};
 use crate::platforms::{Setting, platform};
-use crate::replica::{self, Replica};
+use crate::remote_state::{self, RemoteState};
 use crate::saved::{ExistingMetadata, Metadata, State};
-use crate::{Cluster, Folder, Purpose, Review};
+use crate::{Cluster, Folder, Purpose, Validation};
 
-impl Review {
+impl Validation {
     pub(crate) async fn open(
         &mut self,
         spec: Spec,
@@ -32,7 +32,7 @@ impl Review {
             return Ok(None);
         }
         // Another region or network would make the cluster's own resources look absent.
-        let changes: Vec<_> = saved_state.iter().flat_map(|state| state.fixed.violations(&spec, purpose)).collect();
+        let changes: Vec<_> = saved_state.iter().flat_map(|state| state.immutable.violations(&spec, purpose)).collect();
         if spec.cloud().is_some() && !changes.is_empty() {
             self.checked.document.report_all(changes);
             return Ok(None);
@@ -49,7 +49,7 @@ impl Review {
         let setting = Setting { cluster_id: &metadata.cluster_id, api_port, ledger: &ledger, cache, mirror };
         let platform = platform(&spec.platform, setting, &self.context)?;
         saved_state.iter().for_each(|state| platform.unlock(&state.keys));
-        let found = platform.reconnoitre(&spec, saved.as_ref().map(|saved| saved.cluster_id.as_str())).await?;
+        let found = platform.preflight(&spec, saved.as_ref().map(|saved| saved.cluster_id.as_str())).await?;
         let is_blind = found.findings.iter().any(|finding| finding.code == Code::CloudAccess);
         self.checked.document.report_all(found.findings);
         let has_errors = self.checked.document.has_errors();
@@ -81,43 +81,51 @@ impl Review {
         };
         let known = with_found(&saved_state.as_ref().map(|state| state.layout.clone()).unwrap_or_default());
         let control_planes: Vec<_> = lay_out(&known)?.with_leaving(&known).control_planes().cloned().collect();
-        let mut visit = replica::Visit::default();
-        visit
+        let mut control_plane_status = remote_state::ControlPlaneStatus::default();
+        control_plane_status
             .ask(&*platform, &control_planes, &metadata.cluster_id, purpose.changes() || purpose == Purpose::Stage)
             .await?;
 
-        if let Some((own, theirs)) = saved_state.as_ref().zip(visit.newest.as_ref())
+        if let Some((own, theirs)) = saved_state.as_ref().zip(control_plane_status.newest.as_ref())
             && !own.keys.has_roots_of(&theirs.state.keys)
         {
             let help = "restore `state` from a copy or a backup, or move it away to take the control planes' copy";
             return Err(lost("the keys in `state` are not the ones that the cluster runs on", help).into());
         }
         // Without a ledger, a running cluster would pass for a new one.
-        match (&visit.newest, damage) {
-            (Some(replica), damage) if ledger.entries().is_empty() => {
+        match (&control_plane_status.newest, damage) {
+            (Some(remote_state), damage) if ledger.entries().is_empty() => {
                 if let Some(damage) = damage {
                     self.context.progress.note(&format!("{damage}; a control plane's copy is used"));
                 }
-                ledger.adopt(replica.ledger.clone());
+                ledger.adopt(remote_state.ledger.clone());
             }
             (_, Some(damage)) => return Err(lost(&damage, LEDGER_HELP).into()),
             _ => {}
         }
-        let is_newer = |replica: &Replica| saved_state.as_ref().is_none_or(|own| own.rank() < replica.state.rank());
-        let mut state = match (visit.newest.take().filter(is_newer), saved_state) {
-            (Some(replica), _) => {
+        let is_newer =
+            |remote_state: &RemoteState| saved_state.as_ref().is_none_or(|own| own.rank() < remote_state.state.rank());
+        let mut state = match (control_plane_status.newest.take().filter(is_newer), saved_state) {
+            (Some(remote_state), _) => {
                 let note =
                     "a control plane has a newer copy of the cluster's state than this folder, so that one is used";
                 self.context.progress.note(note);
-                ledger.adopt(replica.ledger);
-                replica.state
+                ledger.adopt(remote_state.ledger);
+                remote_state.state
             }
-            (None, Some(state)) if saved.is_some() || !state.layout.0.is_empty() && !visit.holders.is_empty() => state,
+            (None, Some(state))
+                if saved.is_some() || !state.layout.0.is_empty() && !control_plane_status.reachable.is_empty() =>
+            {
+                state
+            }
             (None, Some(_)) => {
                 return Err(lost("metadata.json is missing, though `state` is there", "restore it from git").into());
             }
             (None, None)
-                if visit.is_alive || visit.newcomers.len() < control_planes.len() && saved.is_some() && !has_errors =>
+                if control_plane_status.is_alive
+                    || control_plane_status.uninitialized.len() < control_planes.len()
+                        && saved.is_some()
+                        && !has_errors =>
             {
                 let help = "put back `state` from a copy, start a control plane that has one, or run `seatrial restore` with a backup";
                 return Err(lost("the cluster's keys are lost, and no control plane has a copy to give", help).into());
@@ -139,7 +147,7 @@ impl Review {
         let before = std::mem::take(&mut state.layout);
         (state.layout, state.api_port) = (with_found(&before), api_port);
         let layout = lay_out(&state.layout)?;
-        let mut violations = state.fixed.violations(&spec, purpose);
+        let mut violations = state.immutable.violations(&spec, purpose);
         if !has_errors && state.generation > 0 {
             let is_established = ledger.was_applied(&api_id()) || purpose == Purpose::Restore;
             violations.extend(layout_violations(&spec, &before, &layout, is_established, purpose));
@@ -154,10 +162,10 @@ impl Review {
             metadata,
             state,
             ledger,
-            visit,
+            control_plane_status,
             platform,
             store,
-            waypoints: Vec::new(),
+            intermediate_versions: Vec::new(),
             context: self.context.clone(),
             borrowed: contact.map(|it| it.api),
             makes_class: true,

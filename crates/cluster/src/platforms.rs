@@ -6,7 +6,7 @@ use anyhow::Result;
 use seatrial_artifacts::Cache;
 use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_check::spec;
-use seatrial_cloud::{CloudPlatform, Foundation};
+use seatrial_cloud::{CloudPlatform, InfrastructureProvider};
 use seatrial_engine::Ledger;
 use seatrial_node::Platform;
 
@@ -35,7 +35,7 @@ pub(crate) fn platform(
         spec::Platform::Existing(_) => Arc::new(NoMachines),
         spec::Platform::Cloud(cloud) => {
             let cloud = Cloud { cluster_id: cluster_id.into(), ..cloud.clone() };
-            let provider: Arc<dyn Foundation> = match cloud.vendor {
+            let provider: Arc<dyn InfrastructureProvider> = match cloud.vendor {
                 Vendor::Gcp(_) => Arc::new(seatrial_gcp::Gcp::new(&cloud, seatrial_gcp::Login::User)?),
                 Vendor::IbmCloud(_) => {
                     let key = seatrial_ibmcloud::api_key_of_user();

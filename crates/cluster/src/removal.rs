@@ -9,7 +9,7 @@ use seatrial_api::drain::{Cause, drain, node_path};
 use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Failure, Stage};
-use seatrial_engine::{Ledger, Outline, Remover};
+use seatrial_engine::{Ledger, Remover, ResourceMeta};
 use seatrial_node::etcd::Quorum;
 use seatrial_node::{Installation, Platform, ServiceResource, api_id};
 use seatrial_render::{Layout, Node};
@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 
 use crate::Approvals;
 use crate::addons::Addons;
-use crate::graph::DEED;
+use crate::graph::TASK;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::volumes::Volumes;
@@ -38,16 +38,16 @@ pub(crate) struct Removal<'a> {
 }
 
 /// Notes what these nodes may have left, in case the ledger was lost or a crash came before its entry.
-pub(crate) fn assume_traces(ledger: &Ledger, platform: &dyn Platform, nodes: &[Node]) {
+pub(crate) fn assume_implied_resources(ledger: &Ledger, platform: &dyn Platform, nodes: &[Node]) {
     if !nodes.is_empty() {
-        let installations = nodes.iter().map(|node| Installation::outline_of(&node.name));
-        let traces = platform.traces(nodes);
+        let installations = nodes.iter().map(|node| Installation::meta_of(&node.name));
+        let implied_resources = platform.implied_resources(nodes);
         // The controller may have made the node, and its pods must stay reachable until it is drained.
         for node in nodes.iter().filter(|node| node.placement.is_some() && ledger.was_applied(&api_id())) {
-            let own = traces.iter().filter(|outline| outline.lane == node.name).map(|outline| outline.id.clone());
-            ledger.revise(NodeObject::outline_of(node).needs(own));
+            let own = implied_resources.iter().filter(|meta| meta.lane == node.name).map(|meta| meta.id.clone());
+            ledger.revise(NodeObject::meta_of(node).needs(own));
         }
-        traces.into_iter().chain(installations).for_each(|outline| ledger.assume(outline));
+        implied_resources.into_iter().chain(installations).for_each(|meta| ledger.assume(meta));
     }
 }
 
@@ -93,18 +93,18 @@ impl Removal<'_> {
 
 #[async_trait]
 impl Remover for Removal<'_> {
-    async fn delete(&self, outline: &Outline) -> Result<()> {
-        let node = || self.layout.node(&outline.lane).with_context(|| format!("the node {} is unknown", outline.lane));
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        let node = || self.layout.node(&meta.lane).with_context(|| format!("the node {} is unknown", meta.lane));
         let addons = || self.addons.context("the API is not at hand");
         let api = || addons().map(|addons| &*addons.api);
-        match outline.id.parts() {
+        match meta.id.parts() {
             ("installation", _)
                 if self.approvals.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) =>
             {
                 Ok(())
             }
             ("installation", _) => self.clean_host(node()?).await,
-            ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &outline.title).await,
+            ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &meta.title).await,
             ("node", _) if self.addons.is_none() => Ok(()),
             ("node", name) => {
                 let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node back in the file";
@@ -116,9 +116,9 @@ impl Remover for Removal<'_> {
             ("object", path) => api()?.delete(&format!("/{path}")).await,
             ("storage" | "release", _) => {
                 if !self.approvals.delete_volumes {
-                    addons()?.forbid_losses(&outline.id).await?;
+                    addons()?.forbid_losses(&meta.id).await?;
                 }
-                addons()?.delete(outline).await
+                addons()?.delete(meta).await
             }
             ("etcd-vote", name) => {
                 // A member is known by its address, which a control plane that stays may have by now.
@@ -130,8 +130,8 @@ impl Remover for Removal<'_> {
                 Quorum(members.collect()).remove(node()?).await
             }
             // The API goes with the control planes' data, and a copy with the service that replaces it.
-            ("api" | "staged" | DEED, _) => Ok(()),
-            _ => self.platform.delete(outline).await,
+            ("api" | "staged" | TASK, _) => Ok(()),
+            _ => self.platform.delete(meta).await,
         }
     }
 }

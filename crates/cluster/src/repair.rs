@@ -24,14 +24,14 @@ impl Cluster {
             return Ok(false);
         }
         let graph = self.graph(self.leaving()).await?;
-        self.build(&graph.with_needs(|outline| stopped.contains(&outline.id))).await?;
+        self.build(&graph.with_needs(|meta| stopped.contains(&meta.id))).await?;
         self.ask_control_planes().await.map(|()| true)
     }
 
     /// Applies only what the API needs.
     pub(crate) async fn repair_api(&mut self) -> Result<()> {
         let graph = self.graph(self.leaving()).await?;
-        let resources = graph.with_needs(|outline| outline.id == api_id());
+        let resources = graph.with_needs(|meta| meta.id == api_id());
         let plan = seatrial_engine::observe(&resources, &self.ledger).await?;
         let guarded = Guard::new(&graph, None).around(&resources, &graph, &plan);
         seatrial_engine::apply(&guarded, &plan, &self.ledger, &*self.context.progress).await?;
@@ -41,7 +41,7 @@ impl Cluster {
 
     /// An upgrade that has not begun cannot be a repair, and its checks and drains need the API.
     pub(crate) fn require_api_for_upgrade(&self) -> Result<(), Failure> {
-        if self.was_api_asked || self.reached().is_none() || self.state.fixed.version() == Some(self.spec.version) {
+        if self.was_api_asked || self.reached().is_none() || self.state.immutable.version() == Some(self.spec.version) {
             return Ok(());
         }
         let message =

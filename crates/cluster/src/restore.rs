@@ -18,7 +18,9 @@ use crate::archive::Backup;
 use crate::backup::{Epoch, unpack_snapshot};
 use crate::ready::After;
 use crate::saved::{Metadata, State};
-use crate::{Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Review, backup_store, issuers, moment};
+use crate::{
+    Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Validation, backup_store, issuers, moment,
+};
 
 /// An API server without its etcd is slow to stop, and has nothing to lose.
 const STOP: &str = r#"
@@ -67,7 +69,7 @@ async fn rejoin(cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
     let servers: Vec<_> =
         cluster.layout.control_planes().map(|node| format!("{}:{}", node.address, paths::API_PORT)).collect();
     let leaving = cluster.leaving().into_iter().filter(|node| node.role == Role::Worker);
-    for node in leaving.chain(cluster.platform.guests().0) {
+    for node in leaving.chain(cluster.platform.user_managed_machines().0) {
         if let Err(error) =
             cluster.platform.shell(&node).write(paths::LEARNT_SERVERS, &serde_json::to_vec(&servers)?).await
         {
@@ -105,7 +107,7 @@ impl Restoration {
         context.secrets.add(&applied.spec.secrets);
         let own = Metadata::read(folder)?;
         let state =
-            State::read(folder).ok().flatten().filter(|state| state.keys.has_roots_of(&backup.replica.state.keys));
+            State::read(folder).ok().flatten().filter(|state| state.keys.has_roots_of(&backup.remote_state.state.keys));
         if let Some(own) = own.as_ref().filter(|own| own.cluster_id != theirs.cluster_id) {
             let message =
                 format!("the backup is of the cluster {}, and this folder is {}'s", theirs.cluster_id, own.cluster_id);
@@ -119,14 +121,14 @@ impl Restoration {
 
         folder.prepare()?;
         if own.is_none() {
-            theirs.write(folder, &backup.replica.state.secrets_used())?;
+            theirs.write(folder, &backup.remote_state.state.secrets_used())?;
         }
         if state.is_none() || folder.open_ledger().1.is_some() {
             folder.set_state_aside()?;
             let ledger = Ledger::new(&folder.state());
-            ledger.adopt(backup.replica.ledger.clone());
+            ledger.adopt(backup.remote_state.ledger.clone());
             ledger.compact()?;
-            backup.replica.state.write(folder)?;
+            backup.remote_state.state.write(folder)?;
         }
         files::write(&folder.lock_file(), &backup.lock, 0o644)?;
         if !folder.config().exists() {
@@ -137,10 +139,10 @@ impl Restoration {
 
     /// The file says where the control planes are now. Where the files and variables that it names are lost, the backup's
     /// own settings stand.
-    pub async fn review(&self, folder: &Folder, context: &Context) -> Result<Review> {
+    pub async fn validation(&self, folder: &Folder, context: &Context) -> Result<Validation> {
         let applied = self.0.applied()?;
-        let mut review = Review::of_release(&folder.config(), applied.spec.version, context)?;
-        let (document, written) = (&review.checked.document, review.checked.sound_part(&[]));
+        let mut validation = Validation::of_release(&folder.config(), applied.spec.version, context)?;
+        let (document, written) = (&validation.checked.document, validation.checked.sound_part(&[]));
         let is_unchanged = document.sources[0].text == applied.config;
         let lacks_files = document.findings().iter().any(|finding| finding.code == Code::Unreadable);
         let hosts = written
@@ -155,11 +157,11 @@ impl Restoration {
                 }
                 spec.platform = written.platform;
             }
-            review.take_as_read(spec, &applied.config).await?;
+            validation.take_as_read(spec, &applied.config).await?;
         } else {
-            review.deepen(Depth::Live, Purpose::Restore).await?;
+            validation.validate(Depth::Live, Purpose::Restore).await?;
         }
-        Ok(review)
+        Ok(validation)
     }
 
     /// With those of its files that can still be found.
@@ -186,7 +188,7 @@ impl Restoration {
         require_consent(&cluster, approvals).await?;
         cluster.state.reached = Some(whole.version);
         // The restored pods may hold tokens of any issuer that the backup knows.
-        let restored = &self.0.replica.state;
+        let restored = &self.0.remote_state.state;
         let mut known = issuers::used(&cluster.state);
         known.extend(issuers::used(restored).into_iter().filter(|it| !issuers::used(&cluster.state).contains(it)));
         cluster.state.issuers = known;
@@ -217,14 +219,14 @@ impl Restoration {
     /// Up to an API that serves the backup's data.
     async fn rebuild(&self, cluster: &mut Cluster) -> Result<()> {
         // They all found a new etcd, and none joins an old one.
-        cluster.visit.newcomers.clear();
+        cluster.control_plane_status.uninitialized.clear();
         let members: Vec<_> = cluster.layout.control_planes().cloned().collect();
         let is_member = |name: &str| members.iter().any(|node| node.name == name);
         let graph = cluster.graph(Vec::new()).await?;
         cluster.build(&graph.with_needs(|it| it.id.parts().0 == "installation" && is_member(&it.lane))).await?;
 
         cluster.state.restoring = true;
-        cluster.state.uid.clone_from(&self.0.replica.state.uid);
+        cluster.state.uid.clone_from(&self.0.remote_state.state.uid);
         cluster.save()?;
         let everyone: Vec<_> = cluster.everyone().control_planes().cloned().collect();
         let stopped =
@@ -240,7 +242,7 @@ impl Restoration {
         let graph = cluster.graph(cluster.leaving()).await?;
         cluster.build(&graph.with_needs(|it| it.id == seatrial_node::api_id())).await?;
         // No kubelet will ever answer for a node that has gone since.
-        let gone = self.0.replica.state.layout.with_leaving(&cluster.state.layout);
+        let gone = self.0.remote_state.state.layout.with_leaving(&cluster.state.layout);
         let is_gone = |node: &&Node| {
             cluster.layout.node(&node.name).is_none()
                 && (node.role == members[0].role || cluster.state.layout.node(&node.name).is_none())

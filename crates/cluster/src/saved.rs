@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Folder;
-use crate::fixed::Fixed;
+use crate::immutable::ImmutableFields;
 
 pub(crate) const STATE: &str = "cluster.json";
 /// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Format 2 lacks the fields with defaults.
@@ -95,7 +95,8 @@ pub(crate) struct State {
     pub generation: u64,
     /// The digest of the configuration that was last applied.
     pub applied: String,
-    pub fixed: Fixed,
+    #[serde(rename = "fixed")]
+    pub immutable: ImmutableFields,
     /// With the nodes that are not removed yet.
     pub layout: Layout,
     pub keys: Keyring,
@@ -103,7 +104,7 @@ pub(crate) struct State {
     pub api_port: u16,
     pub destroying: bool,
     pub restoring: bool,
-    /// The release that every node has had. During an upgrade, `fixed` has the next.
+    /// The release that every node has had. During an upgrade, `immutable` has the next.
     pub reached: Option<Version>,
     /// The last configuration that was applied with success.
     pub last: Option<Applied>,
@@ -190,7 +191,7 @@ impl Metadata {
 
 impl State {
     pub fn new(api_port: u16) -> Result<Self> {
-        let (applied, fixed, layout) = Default::default();
+        let (applied, immutable, layout) = Default::default();
         Ok(Self {
             format: Current,
             restoring: false,
@@ -203,7 +204,7 @@ impl State {
             secrets: Secrets::default(),
             generation: 0,
             applied,
-            fixed,
+            immutable,
             layout,
             keys: Keyring::generate()?,
             api_port,

@@ -56,7 +56,7 @@ struct Answer {
 impl Installed {
     pub async fn health(&mut self) -> Result<Health> {
         let mut health = Health::default();
-        if let Err(error) = self.look_around().await {
+        if let Err(error) = self.refresh().await {
             health.problems.push(format!("the cloud cannot be asked for its machines: {error:#}"));
         }
         health.problems.extend(self.ledger_damage.clone());

@@ -14,13 +14,13 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Failure, Stage, Version};
 use seatrial_check::releases_between;
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::{Found, Id, Outline, Resource};
+use seatrial_engine::{Found, Id, Resource, ResourceMeta};
 use seatrial_node::service_id;
 use seatrial_render::{Layout, Role};
 use serde_json::Value;
 
 use crate::Cluster;
-use crate::graph::{DEED, MANAGERS};
+use crate::graph::{MANAGERS, TASK};
 use crate::node_object::NodeObject;
 
 /// How many minors a kubelet may be behind the API servers.
@@ -39,8 +39,8 @@ impl Cluster {
     }
 
     /// The releases to pass through on the way to the file's: one that was begun, and one of each minor between.
-    pub(crate) fn releases_on_the_way(&self) -> Vec<Version> {
-        let Some((reached, begun)) = self.reached().zip(self.state.fixed.version()) else { return Vec::new() };
+    pub(crate) fn versions_on_the_way(&self) -> Vec<Version> {
+        let Some((reached, begun)) = self.reached().zip(self.state.immutable.version()) else { return Vec::new() };
         let unfinished = (reached != begun && begun.minor < self.spec.version.minor).then_some(begun);
         unfinished.into_iter().chain(releases_between(begun, self.spec.version, self.spec.artifacts.source)).collect()
     }
@@ -52,7 +52,11 @@ impl Cluster {
             return Ok(Vec::new());
         }
         // Each API server counts only the calls that it has served.
-        let servers = self.visit.holders.iter().filter(|node| !self.visit.newcomers.contains(&node.name));
+        let servers = self
+            .control_plane_status
+            .reachable
+            .iter()
+            .filter(|node| !self.control_plane_status.uninitialized.contains(&node.name));
         let asked = servers.map(async |node| (node, self.platform.shell(node).agent(&["metrics"], &[]).await));
         let (mut metrics, mut findings) = (String::new(), Vec::new());
         for (node, answer) in join_all(asked).await {
@@ -66,7 +70,7 @@ impl Cluster {
             }
         }
         // An upgrade that was cut short may have left a server down, and has been through this check.
-        if self.state.fixed.version() == Some(target) {
+        if self.state.immutable.version() == Some(target) {
             findings.clear();
         }
         metrics += &api.once(Method::GET, "/metrics", Payload::Nothing).await?;
@@ -188,15 +192,15 @@ pub(crate) struct Step {
 
 impl Step {
     fn id(node: &str, is_return: bool) -> Id {
-        Id::new(DEED, &format!("{node}/{}", if is_return { "return" } else { "drain" }))
+        Id::new(TASK, &format!("{node}/{}", if is_return { "return" } else { "drain" }))
     }
 }
 
 #[async_trait]
 impl Resource for Step {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let title = if self.is_return { format!("back in service on {}", self.version) } else { "drain".into() };
-        Outline::new(Self::id(&self.node, self.is_return), &self.node, title, Stage::Install)
+        ResourceMeta::new(Self::id(&self.node, self.is_return), &self.node, title, Stage::Install)
             .needs(self.needs.iter().cloned())
     }
 

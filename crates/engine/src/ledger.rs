@@ -9,11 +9,12 @@ use anyhow::{Context, Result};
 use seatrial_base::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fields, Id, Outline, Ownership};
+use crate::{Fields, Id, Ownership, ResourceMeta};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    pub outline: Outline,
+    #[serde(rename = "outline")]
+    pub meta: ResourceMeta,
     /// How it was when it was last applied. `None` until that has succeeded once.
     pub applied: Option<Fields>,
 }
@@ -65,45 +66,45 @@ impl Ledger {
     }
 
     /// Notes, in memory, a resource that may exist though the ledger has lost it.
-    pub fn assume(&self, outline: Outline) {
-        self.supplement(Entry { outline, applied: None });
+    pub fn assume(&self, meta: ResourceMeta) {
+        self.supplement(Entry { meta, applied: None });
     }
 
     /// The same for an entry of another copy of the ledger.
     pub fn supplement(&self, entry: Entry) {
-        self.lock().entry(entry.outline.id.clone()).or_insert(entry);
+        self.lock().entry(entry.meta.id.clone()).or_insert(entry);
     }
 
     /// Takes, in memory, a platform's latest word on a resource. What was borrowed never becomes ours.
-    pub fn revise(&self, mut outline: Outline) {
+    pub fn revise(&self, mut meta: ResourceMeta) {
         let mut entries = self.lock();
-        let known = entries.remove(&outline.id);
-        if known.as_ref().is_some_and(|known| known.outline.ownership == Ownership::Borrowed) {
-            outline.ownership = Ownership::Borrowed;
+        let known = entries.remove(&meta.id);
+        if known.as_ref().is_some_and(|known| known.meta.ownership == Ownership::Borrowed) {
+            meta.ownership = Ownership::Borrowed;
         }
-        entries.insert(outline.id.clone(), Entry { outline, applied: known.and_then(|known| known.applied) });
+        entries.insert(meta.id.clone(), Entry { meta, applied: known.and_then(|known| known.applied) });
     }
 
     /// Drops, in memory, the resources that are known to be gone.
-    pub fn retain(&self, exists: impl Fn(&Outline) -> bool) {
-        self.lock().retain(|_, entry| exists(&entry.outline));
+    pub fn retain(&self, exists: impl Fn(&ResourceMeta) -> bool) {
+        self.lock().retain(|_, entry| exists(&entry.meta));
     }
 
     /// Notes a resource before it is made. The first word on its ownership is final.
-    pub(crate) fn intend(&self, outline: &Outline) -> Result<()> {
-        if self.lock().contains_key(&outline.id) {
+    pub(crate) fn intend(&self, meta: &ResourceMeta) -> Result<()> {
+        if self.lock().contains_key(&meta.id) {
             return Ok(());
         }
         // What lives in something of ours goes with that, so a power cut may take its line without causing a leak.
-        let is_ours = |id: &Id| self.lock().get(id).is_some_and(|entry| entry.outline.ownership == Ownership::Made);
-        let is_covered = outline.within.as_ref().is_some_and(is_ours);
-        self.append(Event::Set(Entry { outline: outline.clone(), applied: None }), !is_covered)
+        let is_ours = |id: &Id| self.lock().get(id).is_some_and(|entry| entry.meta.ownership == Ownership::Made);
+        let is_covered = meta.parent.as_ref().is_some_and(is_ours);
+        self.append(Event::Set(Entry { meta: meta.clone(), applied: None }), !is_covered)
     }
 
-    pub(crate) fn confirm(&self, outline: &Outline, fields: Fields) -> Result<()> {
-        let known = self.lock().get(&outline.id).cloned();
-        let ownership = known.as_ref().map_or(outline.ownership, |known| known.outline.ownership);
-        let entry = Entry { outline: Outline { ownership, ..outline.clone() }, applied: Some(fields) };
+    pub(crate) fn confirm(&self, meta: &ResourceMeta, fields: Fields) -> Result<()> {
+        let known = self.lock().get(&meta.id).cloned();
+        let ownership = known.as_ref().map_or(meta.ownership, |known| known.meta.ownership);
+        let entry = Entry { meta: ResourceMeta { ownership, ..meta.clone() }, applied: Some(fields) };
         if known.as_ref() == Some(&entry) { Ok(()) } else { self.append(Event::Set(entry), false) }
     }
 
@@ -137,7 +138,7 @@ impl Ledger {
 
 fn replay(entries: &mut Entries, event: Event) {
     match event {
-        Event::Set(entry) => entries.insert(entry.outline.id.clone(), entry),
+        Event::Set(entry) => entries.insert(entry.meta.id.clone(), entry),
         Event::Gone(id) => entries.remove(&id),
     };
 }

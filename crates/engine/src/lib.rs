@@ -14,7 +14,7 @@ pub use execute::{apply, remove};
 pub use ledger::{Entries, Entry, Ledger};
 pub use observe::observe;
 pub use plan::{Action, Change, Difference, Observed, Plan, plan};
-pub use resource::{Field, Fields, Found, Id, Outline, Ownership, Remover, Resource};
+pub use resource::{Field, Fields, Found, Id, Ownership, Remover, Resource, ResourceMeta};
 
 #[cfg(test)]
 mod tests;

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::{Entries, Fields, Found, Id, Outline, Ownership};
+use crate::{Entries, Fields, Found, Id, Ownership, ResourceMeta};
 
 /// A wanted resource and what was seen of it.
 #[derive(Clone, Debug)]
 pub struct Observed {
-    pub outline: Outline,
+    pub meta: ResourceMeta,
     pub wanted: Fields,
     /// `None` if it lives in something that is stopped.
     pub found: Option<Found>,
@@ -73,9 +73,9 @@ impl Plan {
 }
 
 impl Change {
-    fn new(outline: &Outline, action: Action, differences: Vec<Difference>) -> Self {
-        let Outline { id, lane, title, .. } = outline.clone();
-        let needs_approval = action == Action::Delete && outline.precious;
+    fn new(meta: &ResourceMeta, action: Action, differences: Vec<Difference>) -> Self {
+        let ResourceMeta { id, lane, title, .. } = meta.clone();
+        let needs_approval = action == Action::Delete && meta.requires_approval;
         Self { id, action, lane, title, needs_approval, effect: None, differences }
     }
 }
@@ -83,25 +83,25 @@ impl Change {
 /// With nothing observed, this is the plan that destroys the cluster.
 pub fn plan(observed: &[Observed], ledger: &Entries) -> Plan {
     let mut changes: Vec<_> = observed.iter().filter_map(|observed| change(observed, ledger)).collect();
-    let wanted: HashSet<_> = observed.iter().map(|observed| &observed.outline.id).collect();
+    let wanted: HashSet<_> = observed.iter().map(|observed| &observed.meta.id).collect();
     let is_deleted =
-        |id: &Id| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.outline.ownership == Ownership::Made);
-    for outline in ledger.values().map(|entry| &entry.outline).filter(|outline| !wanted.contains(&outline.id)) {
-        if !containers(outline, ledger).any(is_deleted) {
-            let action = if outline.ownership == Ownership::Made { Action::Delete } else { Action::Release };
-            changes.push(Change::new(outline, action, Vec::new()));
+        |id: &Id| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.meta.ownership == Ownership::Made);
+    for meta in ledger.values().map(|entry| &entry.meta).filter(|meta| !wanted.contains(&meta.id)) {
+        if !containers(meta, ledger).any(is_deleted) {
+            let action = if meta.ownership == Ownership::Made { Action::Delete } else { Action::Release };
+            changes.push(Change::new(meta, action, Vec::new()));
         }
     }
     Plan { changes }
 }
 
 /// What a resource lives in, from the inside out.
-pub(crate) fn containers<'l>(outline: &'l Outline, ledger: &'l Entries) -> impl Iterator<Item = &'l Id> {
-    std::iter::successors(outline.within.as_ref(), |id| ledger.get(id)?.outline.within.as_ref()).take(ledger.len())
+pub(crate) fn containers<'l>(meta: &'l ResourceMeta, ledger: &'l Entries) -> impl Iterator<Item = &'l Id> {
+    std::iter::successors(meta.parent.as_ref(), |id| ledger.get(id)?.meta.parent.as_ref()).take(ledger.len())
 }
 
-pub(crate) fn change(Observed { outline, wanted, found }: &Observed, ledger: &Entries) -> Option<Change> {
-    let applied = ledger.get(&outline.id).and_then(|entry| entry.applied.as_ref());
+pub(crate) fn change(Observed { meta, wanted, found }: &Observed, ledger: &Entries) -> Option<Change> {
+    let applied = ledger.get(&meta.id).and_then(|entry| entry.applied.as_ref());
     let against_last = || applied.map(|applied| differences(wanted, applied, Some(applied))).unwrap_or_default();
     let (action, differences) = match found {
         // What is wanted may depend on facts that could not be asked for, so no difference is claimed.
@@ -112,7 +112,7 @@ pub(crate) fn change(Observed { outline, wanted, found }: &Observed, ledger: &En
             (Action::Update, Some(differences(wanted, found, applied)).filter(|it| !it.is_empty())?)
         }
     };
-    Some(Change::new(outline, action, differences))
+    Some(Change::new(meta, action, differences))
 }
 
 fn differences(wanted: &Fields, found: &Fields, applied: Option<&Fields>) -> Vec<Difference> {

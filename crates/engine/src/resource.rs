@@ -39,7 +39,7 @@ pub enum Ownership {
 
 /// A resource's place in the graph. The ledger keeps it, so it must be enough to delete the resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outline {
+pub struct ResourceMeta {
     pub id: Id,
     /// The machine or area under which it is shown.
     pub lane: String,
@@ -47,12 +47,14 @@ pub struct Outline {
     /// These are made before it and deleted after it.
     pub needs: Vec<Id>,
     /// What it lives in: it is needed, must run for this to be seen, and takes this with it when deleted.
-    pub within: Option<Id>,
+    #[serde(rename = "within")]
+    pub parent: Option<Id>,
     pub ownership: Ownership,
     /// The exit code if it fails.
     pub stage: Stage,
     /// Deleting it takes the user's approval, and happens while nothing else does.
-    pub precious: bool,
+    #[serde(rename = "precious")]
+    pub requires_approval: bool,
     /// The cloud's own id, where a name can change or come to mean something else.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
@@ -61,16 +63,27 @@ pub struct Outline {
     pub reason: Option<String>,
 }
 
-impl Outline {
+impl ResourceMeta {
     pub fn new(id: Id, lane: &str, title: impl Into<String>, stage: Stage) -> Self {
         let (lane, title) = (lane.into(), title.into());
-        let (needs, within, handle, reason) = Default::default();
-        Self { id, lane, title, needs, within, ownership: Ownership::Made, stage, precious: false, handle, reason }
+        let (needs, parent, handle, reason) = Default::default();
+        Self {
+            id,
+            lane,
+            title,
+            needs,
+            parent,
+            ownership: Ownership::Made,
+            stage,
+            requires_approval: false,
+            handle,
+            reason,
+        }
     }
 
     #[must_use]
-    pub fn within(self, parent: Id) -> Self {
-        Self { within: Some(parent), ..self }
+    pub fn parent(self, parent: Id) -> Self {
+        Self { parent: Some(parent), ..self }
     }
 
     #[must_use]
@@ -80,8 +93,8 @@ impl Outline {
     }
 
     #[must_use]
-    pub fn precious(self) -> Self {
-        Self { precious: true, ..self }
+    pub fn requires_approval(self) -> Self {
+        Self { requires_approval: true, ..self }
     }
 
     #[must_use]
@@ -95,7 +108,7 @@ impl Outline {
     }
 
     pub fn prerequisites(&self) -> impl Iterator<Item = &Id> {
-        self.needs.iter().chain(&self.within)
+        self.needs.iter().chain(&self.parent)
     }
 }
 
@@ -144,7 +157,7 @@ impl Found {
 #[async_trait]
 pub trait Resource: Send + Sync {
     /// Once it is applied, this may have a handle.
-    fn outline(&self) -> Outline;
+    fn meta(&self) -> ResourceMeta;
 
     /// How it should be. This may sharpen once [`Self::observe`] or [`Self::apply`] has seen the machine.
     fn wanted(&self) -> Fields {
@@ -166,5 +179,5 @@ pub trait Resource: Send + Sync {
 /// Deletes resources that only the ledger still knows. One that is already gone counts as deleted.
 #[async_trait]
 pub trait Remover: Send + Sync {
-    async fn delete(&self, outline: &Outline) -> Result<()>;
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()>;
 }

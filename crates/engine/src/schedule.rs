@@ -11,13 +11,13 @@ use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) const PARALLEL: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Pace {
+pub(crate) enum Concurrency {
     /// It may be cut off when another step fails.
-    Free,
+    Cancellable,
     /// It runs beside others, and is left to finish, as it may be undoing itself.
-    Careful,
+    Uncancellable,
     /// It runs while nothing else does.
-    Alone,
+    Exclusive,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ pub(crate) enum OnFailure {
 
 /// An edge leads from a step to one that waits for it. Returns the errors.
 pub(crate) async fn run<F: Future<Output = Result<()>>>(
-    graph: &DiGraph<Pace, ()>,
+    graph: &DiGraph<Concurrency, ()>,
     on_failure: OnFailure,
     start: impl Fn(usize) -> F,
 ) -> Vec<anyhow::Error> {
@@ -38,7 +38,7 @@ pub(crate) async fn run<F: Future<Output = Result<()>>>(
     }
     let mut waits: Vec<_> = graph.node_indices().map(|step| graph.neighbors_directed(step, Incoming).count()).collect();
     // Steps that run alone come last, so that what is stopped is started before anything is restarted.
-    let rank = |step: NodeIndex| (graph[step] == Pace::Alone, step);
+    let rank = |step: NodeIndex| (graph[step] == Concurrency::Exclusive, step);
     let mut ready: BTreeSet<_> = graph.node_indices().filter(|step| waits[step.index()] == 0).map(rank).collect();
     let (mut running, mut errors, mut unstoppable) = (FuturesUnordered::new(), Vec::new(), 0);
     loop {
@@ -46,17 +46,17 @@ pub(crate) async fn run<F: Future<Output = Result<()>>>(
         if is_stopping && unstoppable == 0 {
             return errors;
         }
-        while let Some(&(alone, step)) = ready.first().filter(|_| !is_stopping && running.len() < PARALLEL) {
-            if alone && !running.is_empty() {
+        while let Some(&(is_exclusive, step)) = ready.first().filter(|_| !is_stopping && running.len() < PARALLEL) {
+            if is_exclusive && !running.is_empty() {
                 break;
             }
             ready.pop_first();
-            unstoppable += usize::from(graph[step] != Pace::Free);
+            unstoppable += usize::from(graph[step] != Concurrency::Cancellable);
             let work = start(step.index());
             running.push(async move { (step, work.await) });
         }
         let Some((step, outcome)) = running.next().await else { return errors };
-        unstoppable -= usize::from(graph[step] != Pace::Free);
+        unstoppable -= usize::from(graph[step] != Concurrency::Cancellable);
         if let Err(error) = outcome {
             errors.push(error);
             continue;

@@ -23,7 +23,7 @@ type Shared = Arc<Mutex<World>>;
 
 struct Thing {
     world: Shared,
-    outline: Outline,
+    meta: ResourceMeta,
     value: String,
 }
 
@@ -46,8 +46,8 @@ async fn operate(world: &Shared, entry: String, effect: impl FnOnce(&mut World))
 
 #[async_trait]
 impl Resource for Thing {
-    fn outline(&self) -> Outline {
-        self.outline.clone()
+    fn meta(&self) -> ResourceMeta {
+        self.meta.clone()
     }
 
     fn wanted(&self) -> Fields {
@@ -55,16 +55,16 @@ impl Resource for Thing {
     }
 
     async fn observe(&self) -> Result<Found> {
-        let value = self.world.lock().unwrap().things.get(&self.outline.title).cloned();
+        let value = self.world.lock().unwrap().things.get(&self.meta.title).cloned();
         let opaque = |value| [("value".into(), Field::opaque(Field::text(value).digest))].into();
         Ok(value.map_or(Found::Absent, |value| Found::Present(opaque(value))))
     }
 
     async fn apply(&self) -> Result<()> {
-        let name = &self.outline.title;
+        let name = &self.meta.title;
         let existed = self.world.lock().unwrap().things.contains_key(name);
         let others = operate(&self.world, format!("+{name}"), |world| {
-            assert!(self.outline.prerequisites().all(|id| world.things.contains_key(id.parts().1)));
+            assert!(self.meta.prerequisites().all(|id| world.things.contains_key(id.parts().1)));
             world.things.insert(name.clone(), self.value.clone());
         });
         let others = others.await?;
@@ -79,21 +79,21 @@ impl Resource for Thing {
 
 #[async_trait]
 impl Remover for Shared {
-    async fn delete(&self, outline: &Outline) -> Result<()> {
-        let inner = format!("{}.", outline.title);
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        let inner = format!("{}.", meta.title);
         let delete =
-            |world: &mut World| world.things.retain(|name, _| *name != outline.title && !name.starts_with(&inner));
-        operate(self, format!("-{}", outline.title), delete).await.map(drop)
+            |world: &mut World| world.things.retain(|name, _| *name != meta.title && !name.starts_with(&inner));
+        operate(self, format!("-{}", meta.title), delete).await.map(drop)
     }
 }
 
 /// `a.b` lives in `a`.
 fn thing(world: &Shared, name: &str, value: &str, needs: &[&str]) -> Arc<dyn Resource> {
     let id = |name: &str| Id::new("thing", name);
-    let mut outline = Outline::new(id(name), "test", name, Stage::Install).needs(needs.iter().map(|name| id(name)));
-    outline.within = name.rsplit_once('.').map(|(outer, _)| id(outer));
-    let outline = if name == "borrowed" { outline.borrowed() } else { outline };
-    Arc::new(Thing { world: world.clone(), outline, value: value.into() })
+    let mut meta = ResourceMeta::new(id(name), "test", name, Stage::Install).needs(needs.iter().map(|name| id(name)));
+    meta.parent = name.rsplit_once('.').map(|(outer, _)| id(outer));
+    let meta = if name == "borrowed" { meta.borrowed() } else { meta };
+    Arc::new(Thing { world: world.clone(), meta, value: value.into() })
 }
 
 fn converge(world: &Shared, folder: &tempfile::TempDir, resources: &[Arc<dyn Resource>]) -> Result<Plan> {

@@ -9,8 +9,8 @@ use google_cloud_iam_admin_v1::model::ServiceAccount;
 use google_cloud_iam_v1::model::{Binding, GetPolicyOptions, Policy};
 use seatrial_base::Stage;
 use seatrial_check::Spec;
-use seatrial_cloud::{LANE, in_the_way, insist, locked};
-use seatrial_engine::{Found, Id, Outline, Resource};
+use seatrial_cloud::{LANE, in_the_way, locked, retry};
+use seatrial_engine::{Found, Id, Resource, ResourceMeta};
 
 use crate::Gcp;
 use crate::error::{RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
@@ -34,8 +34,8 @@ pub(crate) fn account_id(email: &str) -> Id {
     Id::new("gcp-account", email)
 }
 
-fn account_outline(email: &str) -> Outline {
-    Outline::new(account_id(email), LANE, format!("service account {email}"), Stage::Infrastructure)
+fn account_outline(email: &str) -> ResourceMeta {
+    ResourceMeta::new(account_id(email), LANE, format!("service account {email}"), Stage::Infrastructure)
 }
 
 /// Returns the accounts that the pools run as, with the control planes' first.
@@ -187,10 +187,10 @@ impl Gcp {
             Some(404) => !roles.is_empty(),
             _ => is_not_ready(error),
         };
-        insist(RETRY_TIMEOUT, attempt, is_retryable).await
+        retry(RETRY_TIMEOUT, attempt, is_retryable).await
     }
 
-    fn grant_outline(&self, target: &PolicyTarget) -> Outline {
+    fn grant_outline(&self, target: &PolicyTarget) -> ResourceMeta {
         let (name, title) = match target {
             PolicyTarget::Project => ("project", "the project"),
             PolicyTarget::Account(email) => (email.as_str(), email.as_str()),
@@ -200,11 +200,11 @@ impl Gcp {
             needs.push(account_id(name));
         }
         let title = format!("control planes' roles on {title}");
-        Outline::new(Id::new("gcp-grant", name), LANE, title, Stage::Infrastructure).needs(needs)
+        ResourceMeta::new(Id::new("gcp-grant", name), LANE, title, Stage::Infrastructure).needs(needs)
     }
 
     /// Returns the accounts that have the cluster's tag, and the roles that the control planes' account holds.
-    pub(crate) fn identities(&self) -> Vec<Outline> {
+    pub(crate) fn identities(&self) -> Vec<ResourceMeta> {
         let inventory = locked(&self.inventory);
         let accounts = inventory.accounts.iter().filter(|(_, account)| self.owns_account(account));
         let grants = inventory.policies.iter().filter(|(_, policy)| !self.roles_in(policy).is_empty());
@@ -251,7 +251,7 @@ struct Account {
 
 #[async_trait]
 impl Resource for Account {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         account_outline(&self.email)
     }
 
@@ -276,7 +276,7 @@ impl Resource for Account {
         let account = match with_retries(create).await {
             // The first try's reply was lost.
             Err(error) if status(&error) == Some(409) => {
-                insist(RETRY_TIMEOUT, || gcp.get_account(email), |error, _| status(error) == Some(404)).await?
+                retry(RETRY_TIMEOUT, || gcp.get_account(email), |error, _| status(error) == Some(404)).await?
             }
             other => other?,
         };
@@ -302,7 +302,7 @@ impl Grant {
 
 #[async_trait]
 impl Resource for Grant {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         self.gcp.grant_outline(&self.target)
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use google_cloud_compute_v1::model::{self, Operation, operation};
 use seatrial_check::cloud::Cloud;
-use seatrial_cloud::insist;
+use seatrial_cloud::retry;
 
 use crate::clients::{Clients, Login};
 use crate::error::{ApiError, RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
@@ -207,7 +207,7 @@ impl Api {
             let operation = with_retries(|| start(request_id.clone())).await?;
             self.wait_for(operation).await
         };
-        insist(RETRY_TIMEOUT, attempt, |error, _| is_not_ready(error)).await
+        retry(RETRY_TIMEOUT, attempt, |error, _| is_not_ready(error)).await
     }
 
     async fn wait_for(&self, mut operation: Operation) -> Result<()> {

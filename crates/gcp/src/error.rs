@@ -8,7 +8,7 @@ use futures::FutureExt;
 use google_cloud_compute_v1::model::Operation;
 use google_cloud_gax::error::Error as SdkError;
 use seatrial_base::{Failure, Stage};
-use seatrial_cloud::{Json, insist};
+use seatrial_cloud::{Json, retry};
 
 use crate::object::text;
 
@@ -89,7 +89,7 @@ where
 {
     // The SDK's futures are large, so each goes on the heap.
     let attempt = || send().boxed().map(|outcome| outcome.map_err(classify));
-    insist(RETRY_TIMEOUT, attempt, is_retryable).await
+    retry(RETRY_TIMEOUT, attempt, is_retryable).await
 }
 
 fn is_retryable(error: &anyhow::Error, elapsed: Duration) -> bool {

@@ -14,7 +14,7 @@ use seatrial_base::Arch;
 use seatrial_check::cloud::{Cloud, Hardware};
 use seatrial_check::gce;
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{Compute, Instance, Marks, Order, Purpose, Rejected, SshKeys, State, locked, poll};
+use seatrial_cloud::{Compute, Instance, InstanceTags, LaunchRequest, Purpose, Rejected, SshKeys, State, locked, poll};
 use seatrial_config::model::{
     ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpMetadata, GcpPool, HostMaintenance,
     MachineDisk, MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
@@ -97,7 +97,7 @@ impl Gcp {
     }
 
     /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
-    fn request(&self, order: &Order, machine: &GcpMachine, keys: &SshKeys) -> Result<model::Instance> {
+    fn request(&self, order: &LaunchRequest, machine: &GcpMachine, keys: &SshKeys) -> Result<model::Instance> {
         let GcpMachine {
             api_version: _,
             kind: _,
@@ -262,7 +262,7 @@ impl Gcp {
         let interface = instance.network_interfaces.first();
         let access = interface.and_then(|interface| interface.access_configs.first());
         Some(Instance {
-            marks: Marks::parse(object.description().strip_prefix(&self.owner_tag(name))?.trim())?,
+            marks: InstanceTags::parse(object.description().strip_prefix(&self.owner_tag(name))?.trim())?,
             name: name.into(),
             zone: zone.into(),
             instance_type: linked_name(&instance.machine_type).into(),
@@ -305,7 +305,7 @@ fn non_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn metadata(order: &Order, keys: &SshKeys, user_entries: &[GcpMetadata]) -> Result<model::Metadata> {
+fn metadata(order: &LaunchRequest, keys: &SshKeys, user_entries: &[GcpMetadata]) -> Result<model::Metadata> {
     let item = |key: &str, value: &str| {
         model::metadata::Items::new().set_or_clear_key(non_empty(key)).set_or_clear_value(non_empty(value))
     };
@@ -360,7 +360,7 @@ impl Compute for Gcp {
         Ok(self.list(Kind::Instance).await?.iter().filter_map(|(_, object)| self.instance(object)).collect())
     }
 
-    async fn launch(&self, order: &Order, keys: &SshKeys) -> Result<Instance> {
+    async fn launch(&self, order: &LaunchRequest, keys: &SshKeys) -> Result<Instance> {
         let ProviderSpec::Gcp(machine) = &order.spec else { bail!(Rejected("the cluster is on GCP".into())) };
         let key = Key::new(Kind::Instance, &machine.zone, &order.name);
         let request = Object::Instance(self.request(order, machine, keys)?);
@@ -460,8 +460,8 @@ mod tests {
         let request = |value: &Value| {
             let machine = serde_json::from_value(value.clone()).unwrap();
             let plain = ProviderSpec::Gcp(Box::default());
-            let marks = Marks::new(Purpose::Pool, "a", &plain, Default::default());
-            let order = Order { name: "a".into(), spec: plain, marks, guest_keys: Vec::new(), script: None };
+            let marks = InstanceTags::new(Purpose::Pool, "a", &plain, Default::default());
+            let order = LaunchRequest { name: "a".into(), spec: plain, marks, guest_keys: Vec::new(), script: None };
             gcp.request(&order, &machine, &SshKeys::new("a")).ok()
         };
         let mut others = Vec::new();

@@ -27,10 +27,10 @@ use seatrial_check::Spec;
 use seatrial_check::addons::storage::Driver;
 use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{CLUSTER_MARK, Demand, Foundation, Instance, Purpose, SshKeys, locked};
+use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Purpose, QuotaRequest, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, ProviderSpec};
-use seatrial_engine::{Entries, Id, Outline, Resource};
+use seatrial_engine::{Entries, Id, Resource, ResourceMeta};
 
 use crate::accounts::PolicyTarget;
 use crate::api::Api;
@@ -138,7 +138,7 @@ impl Gcp {
 }
 
 #[async_trait]
-impl Foundation for Gcp {
+impl InfrastructureProvider for Gcp {
     async fn look(&self, _: &Entries) -> Result<Vec<Instance>> {
         if let Err(error) = self.refresh().await {
             return Err(self.with_missing_permissions(error).await);
@@ -150,7 +150,7 @@ impl Foundation for Gcp {
         self.suitable_zones(pool).await
     }
 
-    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[Demand<'_>]) -> Result<Vec<Finding>> {
+    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>]) -> Result<Vec<Finding>> {
         self.preflight(spec, zones, demands).await
     }
 
@@ -196,14 +196,14 @@ impl Foundation for Gcp {
         }
     }
 
-    async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>> {
+    async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>> {
         Ok(self.owned_resources(with_volumes))
     }
 
-    async fn delete(&self, outline: &Outline) -> Result<Option<String>> {
-        match Key::of(&outline.id) {
+    async fn delete(&self, meta: &ResourceMeta) -> Result<Option<String>> {
+        match Key::of(&meta.id) {
             Some(key) => self.delete_if_owned(&key).await?,
-            None => self.delete_identity(&outline.id).await?,
+            None => self.delete_identity(&meta.id).await?,
         }
         Ok(None)
     }

@@ -14,9 +14,9 @@ use google_cloud_compute_v1::model::{
     forwarding_rule, health_check,
 };
 use seatrial_base::Stage;
-use seatrial_cloud::{LANE, Lent, in_the_way, instance_outline, locked};
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
-use seatrial_render::paths::{API_PORT, DEPOT_PORT};
+use seatrial_cloud::{ExternalResource, LANE, in_the_way, instance_meta, locked};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_render::paths::{API_PORT, ARTIFACT_SERVER_PORT};
 
 use crate::Gcp;
 use crate::kinds::{Key, Kind};
@@ -25,8 +25,8 @@ use crate::object::{Object, linked_name, text};
 /// Google's health checks come from these ranges.
 const HEALTH_CHECK_RANGES: [&str; 4] = ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"];
 
-pub(crate) fn outline(key: &Key) -> Outline {
-    Outline::new(key.id(), LANE, key.title(), Stage::Infrastructure)
+pub(crate) fn meta(key: &Key) -> ResourceMeta {
+    ResourceMeta::new(key.id(), LANE, key.title(), Stage::Infrastructure)
 }
 
 pub(crate) fn resources(gcp: &Arc<Gcp>, control_planes: &[(String, String)]) -> Vec<Arc<dyn Resource>> {
@@ -35,7 +35,7 @@ pub(crate) fn resources(gcp: &Arc<Gcp>, control_planes: &[(String, String)]) -> 
     let keys: Vec<Key> = wanted.iter().map(|(key, _)| key).chain(&borrowed).cloned().collect();
     let mut resources: Vec<Arc<dyn Resource>> = Vec::new();
     for key in &borrowed {
-        resources.push(Arc::new(Lent(outline(key))));
+        resources.push(Arc::new(ExternalResource(meta(key))));
     }
     for (key, body) in wanted {
         let references = body.references();
@@ -181,7 +181,7 @@ impl Gcp {
         let mut rules = vec![
             rule("api", &control_planes, vec![allow("tcp", &[&api_port])]).set_source_ranges(api_clients),
             rule("etcd", &control_planes, vec![allow("tcp", &["2379-2380"])]).set_source_tags([&control_planes]),
-            rule("control-plane", &control_planes, vec![allow("tcp", &[&api_port, &DEPOT_PORT.to_string()])])
+            rule("control-plane", &control_planes, vec![allow("tcp", &[&api_port, &ARTIFACT_SERVER_PORT.to_string()])])
                 .set_source_tags([&nodes]),
             rule("nodes", &nodes, among_nodes).set_source_tags([&nodes]),
             rule("pods", &nodes, vec![allow("all", &[])])
@@ -351,8 +351,8 @@ impl NetworkResource {
 
 #[async_trait]
 impl Resource for NetworkResource {
-    fn outline(&self) -> Outline {
-        outline(&self.key).needs(self.needs.iter().cloned())
+    fn meta(&self) -> ResourceMeta {
+        meta(&self.key).needs(self.needs.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {
@@ -415,11 +415,10 @@ struct GroupMember {
 
 #[async_trait]
 impl Resource for GroupMember {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let Key { name, zone, .. } = &self.instance;
-        let outline =
-            Outline::new(Id::new("gcp-member", name), name, "place behind the load balancer", Stage::Infrastructure);
-        outline.within(instance_outline(name).id).needs([self.gcp.group(zone).id()])
+        let meta = ResourceMeta::new(Id::new("gcp-member", name), name, "load balancer backend", Stage::Infrastructure);
+        meta.parent(instance_meta(name).id).needs([self.gcp.group(zone).id()])
     }
 
     async fn observe(&self) -> Result<Found> {

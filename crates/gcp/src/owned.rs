@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use google_cloud_compute_v1::model::Disk;
-use seatrial_cloud::{CLUSTER_MARK, instance_outline, locked, route_outline};
-use seatrial_engine::{Id, Outline};
+use seatrial_cloud::{CLUSTER_MARK, instance_meta, locked, route_meta};
+use seatrial_engine::{Id, ResourceMeta};
 use seatrial_render::balancer_uid;
 
 use crate::accounts::account_id;
 use crate::kinds::{Key, Kind};
-use crate::network::outline;
+use crate::network::meta;
 use crate::object::{Object, linked_name, name_in, text};
 use crate::{Gcp, Inventory};
 
@@ -44,7 +44,7 @@ impl Gcp {
         inventory.objects.keys().filter(is_theirs).cloned().collect()
     }
 
-    pub(crate) fn owned_resources(&self, with_volumes: bool) -> Vec<Outline> {
+    pub(crate) fn owned_resources(&self, with_volumes: bool) -> Vec<ResourceMeta> {
         let identities = self.identities();
         let inventory = locked(&self.inventory);
         let of_services = self.service_resources(&inventory);
@@ -58,61 +58,61 @@ impl Gcp {
 
         let mut found = Vec::new();
         for (key, object) in &inventory.objects {
-            let outline = match object {
+            let meta = match object {
                 Object::Disk(_) if boot_disks.contains(&*self.api.link(key)) => continue,
                 Object::Disk(disk) if self.has_foreign_user(disk, &inventory) => {
-                    outline(key).borrowed().because("an instance that is not the cluster's uses it")
+                    meta(key).borrowed().because("an instance that is not the cluster's uses it")
                 }
                 Object::Disk(_) if with_volumes => {
-                    outline(key).because("it holds a volume, and --delete-volumes was given")
+                    meta(key).because("it holds a volume, and --delete-volumes was given")
                 }
                 Object::Disk(_) => {
-                    outline(key).borrowed().because("it holds a volume's data; --delete-volumes would delete it")
+                    meta(key).borrowed().because("it holds a volume's data; --delete-volumes would delete it")
                 }
-                _ if of_services.contains(key) => outline(key).because("it was made for a LoadBalancer Service"),
+                _ if of_services.contains(key) => meta(key).because("it was made for a LoadBalancer Service"),
                 _ if !self.owns(object) => continue,
-                Object::Instance(_) => instance_outline(&key.name),
+                Object::Instance(_) => instance_meta(&key.name),
                 Object::Route(route) => match text(&route.dest_range).parse() {
-                    Ok(pods) => route_outline(linked_name(&route.next_hop_instance), pods),
+                    Ok(pods) => route_meta(linked_name(&route.next_hop_instance), pods),
                     Err(_) => continue,
                 },
-                _ => outline(key),
+                _ => meta(key),
             };
-            found.push((key, object, outline));
+            found.push((key, object, meta));
         }
 
         // No reference keeps an instance from being deleted, and a forwarding rule refers to its address by the IP.
         let mut by_reference: HashMap<String, (Kind, Id)> = HashMap::new();
-        for (key, object, outline) in found.iter().filter(|(key, ..)| key.kind != Kind::Instance) {
-            by_reference.insert(self.api.link(key), (key.kind, outline.id.clone()));
+        for (key, object, meta) in found.iter().filter(|(key, ..)| key.kind != Kind::Instance) {
+            by_reference.insert(self.api.link(key), (key.kind, meta.id.clone()));
             if let Object::Address(reserved) = object
                 && let Some(ip) = &reserved.address
             {
-                by_reference.insert(ip.clone(), (key.kind, outline.id.clone()));
+                by_reference.insert(ip.clone(), (key.kind, meta.id.clone()));
             }
         }
         // The Services' firewall rules are deleted last, because the rest is found through them.
         let service_rules: Vec<_> = of_services.iter().filter(|key| key.kind == Kind::Firewall).map(Key::id).collect();
-        let mut outlines = Vec::new();
-        for (key, object, mut outline) in found {
+        let mut metas = Vec::new();
+        for (key, object, mut meta) in found {
             for reference in object.references() {
                 if let Some((kind, id)) = by_reference.get(relative(reference))
                     && *kind < key.kind
                 {
-                    outline.needs.push(id.clone());
+                    meta.needs.push(id.clone());
                 }
             }
             if let Object::Instance(instance) = object {
-                outline.needs.extend(instance.service_accounts.iter().map(|account| account_id(text(&account.email))));
+                meta.needs.extend(instance.service_accounts.iter().map(|account| account_id(text(&account.email))));
             }
             if of_services.contains(key) && key.kind != Kind::Firewall {
-                outline.needs.extend(service_rules.iter().cloned());
+                meta.needs.extend(service_rules.iter().cloned());
             }
-            outlines.push(outline);
+            metas.push(meta);
         }
-        outlines.extend(identities);
-        outlines.extend(self.borrowed().iter().map(|key| outline(key).borrowed()));
-        outlines
+        metas.extend(identities);
+        metas.extend(self.borrowed().iter().map(|key| meta(key).borrowed()));
+        metas
     }
 
     fn has_foreign_user(&self, disk: &Disk, inventory: &Inventory) -> bool {

@@ -9,7 +9,7 @@ use google_cloud_compute_v1::model::{DeprecationStatus, MachineType};
 use seatrial_base::one_of;
 use seatrial_check::spec::Pool;
 use seatrial_check::{Spec, gce};
-use seatrial_cloud::{Demand, Instance, locked, overlap, shadowing_route};
+use seatrial_cloud::{Instance, QuotaRequest, locked, overlap, shadowing_route};
 use seatrial_config::model::{GcpDiskType, GcpMachine, ProviderSpec};
 use seatrial_config::{Code, Finding, Path};
 
@@ -116,7 +116,7 @@ impl Gcp {
         &self,
         spec: &Spec,
         zones: &[Vec<String>],
-        demands: &[Demand<'_>],
+        demands: &[QuotaRequest<'_>],
     ) -> Result<Vec<Finding>> {
         let mut findings = self.borrowed_findings(spec).await?;
         let own: Vec<_> = accounts::used(self, spec).iter().map(|it| !self.cloud.lent_accounts.contains(it)).collect();
@@ -153,7 +153,7 @@ impl Gcp {
         }
 
         // Identical machines are checked only once.
-        let mut distinct: Vec<(&Demand<'_>, &GcpMachine, f64)> = Vec::new();
+        let mut distinct: Vec<(&QuotaRequest<'_>, &GcpMachine, f64)> = Vec::new();
         for demand in demands.iter().filter(|it| self.zones().iter().any(|zone| zone == it.spec.zone())) {
             let ProviderSpec::Gcp(machine) = &demand.spec else { continue };
             match distinct.iter_mut().find(|(_, known, _)| *known == &**machine) {

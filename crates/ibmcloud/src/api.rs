@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::{Client, Method, RequestBuilder, Url};
 use seatrial_base::{Failure, Stage};
 use seatrial_check::cloud::Cloud;
-use seatrial_cloud::{Json, insist};
+use seatrial_cloud::{Json, retry};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -130,7 +130,7 @@ impl Api {
                 self.client.post(&url).header("content-type", "application/x-www-form-urlencoded").body(form.clone()),
             )
         };
-        let reply = match insist(RETRY_TIMEOUT, ask, |error, elapsed| is_retryable(error, elapsed, true)).await {
+        let reply = match retry(RETRY_TIMEOUT, ask, |error, elapsed| is_retryable(error, elapsed, true)).await {
             Err(error) if status(&error).is_some() => {
                 return Err(failure(format!("IBM Cloud refuses the API key: {error}")).into());
             }
@@ -181,7 +181,7 @@ impl Api {
         };
         // The resource manager also says 500 when it means no, and the caller knows what to do about that.
         let repeatable = repeatable && (service, &method) != (Service::ResourceManager, &Method::DELETE);
-        insist(RETRY_TIMEOUT, attempt, |error, elapsed| is_retryable(error, elapsed, repeatable)).await
+        retry(RETRY_TIMEOUT, attempt, |error, elapsed| is_retryable(error, elapsed, repeatable)).await
     }
 
     fn url(&self, service: Service, path: &str, query: &[(&str, &str)]) -> Result<Url> {
@@ -254,7 +254,7 @@ impl Api {
             );
             Ok(())
         };
-        insist(RETRY_TIMEOUT, attempt, |error, _| status(error).is_none_or(|code| code == 404)).await
+        retry(RETRY_TIMEOUT, attempt, |error, _| status(error).is_none_or(|code| code == 404)).await
     }
 }
 

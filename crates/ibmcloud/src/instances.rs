@@ -8,7 +8,7 @@ use seatrial_base::digest;
 use seatrial_check::cloud::{Cloud, Hardware};
 use seatrial_check::spec::Pool;
 use seatrial_cloud::{
-    Compute, Instance, Json, Marks, Order, Purpose, Rejected, SshKeys, State, in_the_way, locked, poll,
+    Compute, Instance, InstanceTags, Json, LaunchRequest, Purpose, Rejected, SshKeys, State, in_the_way, locked, poll,
 };
 use seatrial_config::model::{IbmInterface, IbmMachine, IbmPool, MachineVolume, ProviderSpec, SecretName};
 use seatrial_render::machine_api::{recipe_name, without_blanks};
@@ -75,7 +75,7 @@ impl Ibm {
     pub(crate) fn instance(&self, inventory: &Inventory, resource: &Value) -> Option<Instance> {
         let (name, zone, interface) =
             (resource.text("/name"), resource.text("/zone/name"), &resource["primary_network_interface"]);
-        let marks = Marks::parse(interface.text("/name"))
+        let marks = InstanceTags::parse(interface.text("/name"))
             .filter(|_| resource["boot_volume_attachment"]["name"] == self.owner_checksum(name))?;
         let floating = || inventory.all(Kind::FloatingIp).find(|it| it["target"]["id"] == interface["id"]);
         let public_address = (marks.purpose == Purpose::Bastion)
@@ -135,7 +135,7 @@ impl Ibm {
     }
 
     /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
-    async fn request(&self, order: &Order, machine: &IbmMachine, keys: &SshKeys) -> Result<Value> {
+    async fn request(&self, order: &LaunchRequest, machine: &IbmMachine, keys: &SshKeys) -> Result<Value> {
         let IbmMachine {
             api_version: _,
             kind: _,
@@ -289,7 +289,7 @@ impl Compute for Ibm {
         Ok(self.own_instances())
     }
 
-    async fn launch(&self, order: &Order, keys: &SshKeys) -> Result<Instance> {
+    async fn launch(&self, order: &LaunchRequest, keys: &SshKeys) -> Result<Instance> {
         let ProviderSpec::Ibm(machine) = &order.spec else { bail!(Rejected("the cluster is on IBM Cloud".into())) };
         let mut known = self.named(&order.name).await?;
         if let Some(old) = &known

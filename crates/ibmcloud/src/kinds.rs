@@ -2,7 +2,7 @@
 
 use seatrial_base::Stage;
 use seatrial_cloud::{Json, LANE};
-use seatrial_engine::{Id, Outline};
+use seatrial_engine::{Id, ResourceMeta};
 use serde_json::{Value, json};
 
 use crate::api::Service;
@@ -49,7 +49,7 @@ kinds! {
     Host "dedicated host" "/dedicated_hosts" "dedicated_hosts" "lifecycle_state" "stable";
     Volume "volume" "/volumes" "volumes" "status" "available";
     FloatingIp "floating IP" "/floating_ips" "floating_ips" "status" "available";
-    Balancer "load balancer" "/load_balancers" "load_balancers" "provisioning_status" "active";
+    LoadBalancer "load balancer" "/load_balancers" "load_balancers" "provisioning_status" "active";
     Instance "instance" "/instances" "instances" "status" "running";
     Route "route" "" "routes" "lifecycle_state" "stable";
 }
@@ -85,7 +85,7 @@ impl Kind {
             Self::Host => "ibm-host",
             Self::Volume => "ibm-volume",
             Self::FloatingIp => "ibm-floatingip",
-            Self::Balancer => "ibm-balancer",
+            Self::LoadBalancer => "ibm-balancer",
             Self::Instance => "ibm-instance",
             Self::Route => "ibm-route",
         }
@@ -117,8 +117,8 @@ impl Key {
         format!("{} {}", self.kind.title(), self.name)
     }
 
-    pub fn outline(&self) -> Outline {
-        Outline::new(self.id(), LANE, self.title(), Stage::Infrastructure)
+    pub fn meta(&self) -> ResourceMeta {
+        ResourceMeta::new(self.id(), LANE, self.title(), Stage::Infrastructure)
     }
 
     /// Returns a placeholder that stands in a request for `{id: …}`, until the id is known.

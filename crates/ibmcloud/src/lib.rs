@@ -24,10 +24,10 @@ use seatrial_check::Spec;
 use seatrial_check::addons::storage::Driver;
 use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{CLUSTER_MARK, Demand, Foundation, Instance, Json, Purpose, SshKeys, locked};
+use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Json, Purpose, QuotaRequest, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, IbmMachine, ProviderSpec};
-use seatrial_engine::{Entries, Id, Outline, Ownership, Resource};
+use seatrial_engine::{Entries, Id, Ownership, Resource, ResourceMeta};
 use seatrial_render::machine_api::NAMESPACE;
 use serde_json::{Value, json};
 
@@ -82,7 +82,7 @@ impl Inventory {
     /// Returns the cloud's id for something that seatrial has made or borrowed.
     fn handle(&self, key: &Key) -> Option<&String> {
         let entry = self.ledger.get(&key.id());
-        self.made.get(&key.id()).or(entry.and_then(|entry| entry.outline.handle.as_ref()))
+        self.made.get(&key.id()).or(entry.and_then(|entry| entry.meta.handle.as_ref()))
     }
 }
 
@@ -136,12 +136,12 @@ impl Ibm {
     fn own_key(&self, inventory: &Inventory, kind: Kind, resource: &Value) -> Option<Key> {
         let named = Key::new(kind, resource.text("/name"));
         let id = resource.text("/id");
-        let made = inventory.ledger.values().map(|entry| &entry.outline).filter(|it| it.ownership == Ownership::Made);
+        let made = inventory.ledger.values().map(|entry| &entry.meta).filter(|it| it.ownership == Ownership::Made);
         let handles = made.filter_map(|it| Some((&it.id, it.handle.as_ref()?))).chain(&inventory.made);
         if let Some(key) = handles.filter(|(_, handle)| *handle == id).find_map(|(known, _)| Key::of(known)) {
             return Some(key);
         }
-        let entry = inventory.ledger.get(&named.id()).map(|entry| &entry.outline);
+        let entry = inventory.ledger.get(&named.id()).map(|entry| &entry.meta);
         let was_intended = entry.is_some_and(|it| it.ownership == Ownership::Made && it.handle.is_none())
             && self.find_in(inventory, &named).is_some_and(|found| found["id"] == id);
         // A group takes no tag. But nothing of the cluster's is ever put in a group of this name that is not its own.
@@ -223,7 +223,7 @@ impl Ibm {
 }
 
 #[async_trait]
-impl Foundation for Ibm {
+impl InfrastructureProvider for Ibm {
     async fn look(&self, ledger: &Entries) -> Result<Vec<Instance>> {
         locked(&self.inventory).ledger = ledger.clone();
         self.refresh_all().await?;
@@ -243,7 +243,7 @@ impl Foundation for Ibm {
         Ok(if suitable.is_empty() { zones.into_iter().take(1).collect() } else { suitable })
     }
 
-    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[Demand<'_>]) -> Result<Vec<Finding>> {
+    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>]) -> Result<Vec<Finding>> {
         self.preflight(spec, zones, demands).await
     }
 
@@ -284,7 +284,7 @@ impl Foundation for Ibm {
     }
 
     fn api_host(&self) -> Option<String> {
-        Some(self.find(&self.key(Kind::Balancer, "api"))?.get("hostname")?.as_str()?.into())
+        Some(self.find(&self.key(Kind::LoadBalancer, "api"))?.get("hostname")?.as_str()?.into())
     }
 
     fn bind(&self, spec: &mut Spec) {
@@ -310,14 +310,14 @@ impl Foundation for Ibm {
         vec![seatrial_render::secret(NAMESPACE, IbmMachine::CREDENTIALS, &[(API_KEY, key)])]
     }
 
-    async fn belongings(&self, with_volumes: bool) -> Result<Vec<Outline>> {
+    async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>> {
         if let Some(failure) = self.permission_failure() {
             return Err(failure.into());
         }
         self.owned_and_borrowed(with_volumes).await
     }
 
-    async fn delete(&self, outline: &Outline) -> Result<Option<String>> {
-        self.delete_if_owned(outline).await
+    async fn delete(&self, meta: &ResourceMeta) -> Result<Option<String>> {
+        self.delete_if_owned(meta).await
     }
 }

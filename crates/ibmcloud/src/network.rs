@@ -9,8 +9,10 @@ use reqwest::Method;
 use seatrial_base::{Stage, digest};
 use seatrial_check::Spec;
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{Json, LANE, Lent, Purpose, SshKeys, State, in_the_way, insist, instance_outline, locked, poll};
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_cloud::{
+    ExternalResource, Json, LANE, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll, retry,
+};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_render::paths::API_PORT;
 use serde_json::{Value, json};
 
@@ -45,8 +47,9 @@ pub(crate) fn resources(
     let hosts = spec.pools.iter().flat_map(|pool| pool_settings(pool).dedicated_hosts).filter_map(|host| host.name);
     let borrowed: std::collections::BTreeSet<_> =
         ibm.borrowed().into_iter().chain(hosts.map(|name| Key::new(Kind::Host, &name))).collect();
-    resources
-        .extend(borrowed.iter().map(|key| Arc::new(Lent(ibm.borrowed_outline(&locked(&ibm.inventory), key))) as _));
+    resources.extend(
+        borrowed.iter().map(|key| Arc::new(ExternalResource(ibm.borrowed_outline(&locked(&ibm.inventory), key))) as _),
+    );
     let names = control_planes.iter().map(|(name, _)| name.clone()).collect();
     resources.push(Arc::new(Members { ibm: ibm.clone(), names }));
     resources
@@ -63,12 +66,12 @@ impl Ibm {
         keys.chain(subnets.map(|name| Key::new(Kind::Subnet, name))).collect()
     }
 
-    /// The outline holds the id, so that seatrial's routes are still found after the network is renamed.
+    /// The metadata holds the id, so that seatrial's routes are still found after the network is renamed.
     /// A host is always found by the name in the file.
-    pub(crate) fn borrowed_outline(&self, inventory: &crate::Inventory, key: &Key) -> Outline {
+    pub(crate) fn borrowed_outline(&self, inventory: &crate::Inventory, key: &Key) -> ResourceMeta {
         let found =
             self.find_in(inventory, key).filter(|_| key.kind != Kind::Host).map(|resource| resource.text("/id").into());
-        Outline { handle: found.or(inventory.handle(key).cloned()), ..key.outline().borrowed() }
+        ResourceMeta { handle: found.or(inventory.handle(key).cloned()), ..key.meta().borrowed() }
     }
 
     /// Returns `None` if the user's subnets have none in that zone.
@@ -153,7 +156,7 @@ impl Ibm {
             // The default of 50 s would cut a quiet watch or `exec`.
             "listeners": [{"protocol": "tcp", "port": API_PORT, "default_pool": {"name": "api"}, "idle_connection_timeout": 7200}],
         });
-        requests.push((self.key(Kind::Balancer, "api"), balancer));
+        requests.push((self.key(Kind::LoadBalancer, "api"), balancer));
         for (_, body) in requests.iter_mut().filter(|(key, _)| !matches!(key.kind, Kind::Group | Kind::Prefix)) {
             body["resource_group"] = self.group().reference();
         }
@@ -185,7 +188,7 @@ impl Ibm {
             Err(error) if is_uncertain(&error) || is_name_taken(&error) => find().await?.ok_or(error),
             other => other,
         };
-        let mut resource = insist(RETRY_TIMEOUT, attempt, |error, _| is_uncertain(error)).await?;
+        let mut resource = retry(RETRY_TIMEOUT, attempt, |error, _| is_uncertain(error)).await?;
         // A new group's reply has only its id.
         resource["name"] = body["name"].clone();
         locked(&self.inventory).insert(kind, &resource);
@@ -210,7 +213,8 @@ impl Ibm {
     }
 
     fn members_path(&self) -> Option<String> {
-        let balancer = self.find(&self.key(Kind::Balancer, "api")).filter(|it| it.each("/pools").next().is_some())?;
+        let balancer =
+            self.find(&self.key(Kind::LoadBalancer, "api")).filter(|it| it.each("/pools").next().is_some())?;
         Some(format!("/load_balancers/{}/pools/{}/members", balancer.text("/id"), balancer.text("/pools/0/id")))
     }
 
@@ -260,11 +264,11 @@ impl NetworkResource {
 
 #[async_trait]
 impl Resource for NetworkResource {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let needs = Key::all_in(&self.body).into_iter().filter(|key| *key != self.key).map(|key| key.id());
-        let outline = Outline { handle: locked(&self.ibm.inventory).handle(&self.key).cloned(), ..self.key.outline() }
+        let meta = ResourceMeta { handle: locked(&self.ibm.inventory).handle(&self.key).cloned(), ..self.key.meta() }
             .needs(needs);
-        if self.key.kind == Kind::Prefix { outline.within(self.ibm.vpc().id()) } else { outline }
+        if self.key.kind == Kind::Prefix { meta.parent(self.ibm.vpc().id()) } else { meta }
     }
 
     fn wanted(&self) -> Fields {
@@ -314,15 +318,16 @@ struct Tag {
 
 #[async_trait]
 impl Resource for Tag {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let id = Id::new("ibm-tag", &self.key.id().to_string());
-        Outline::new(id, LANE, format!("tag on the {}", self.key.title()), Stage::Infrastructure).within(self.key.id())
+        ResourceMeta::new(id, LANE, format!("tag on the {}", self.key.title()), Stage::Infrastructure)
+            .parent(self.key.id())
     }
 
     async fn observe(&self) -> Result<Found> {
         let crn = self.ibm.find(&self.key).unwrap_or_default().text("/crn").to_owned();
         let inventory = locked(&self.ibm.inventory);
-        let was_attached = inventory.ledger.get(&self.outline().id).is_some_and(|entry| entry.applied.is_some());
+        let was_attached = inventory.ledger.get(&self.meta().id).is_some_and(|entry| entry.applied.is_some());
         Ok(Found::present_if(was_attached || inventory.tagged.contains(&crn)))
     }
 
@@ -359,12 +364,11 @@ fn listing(names: impl IntoIterator<Item = String>) -> Fields {
 
 #[async_trait]
 impl Resource for Members {
-    fn outline(&self) -> Outline {
-        let outline =
-            Outline::new(Id::new("ibm-members", "api"), LANE, "load balancer's members", Stage::Infrastructure);
-        outline
-            .within(self.ibm.key(Kind::Balancer, "api").id())
-            .needs(self.names.iter().map(|name| instance_outline(name).id))
+    fn meta(&self) -> ResourceMeta {
+        let meta =
+            ResourceMeta::new(Id::new("ibm-members", "api"), LANE, "load balancer's members", Stage::Infrastructure);
+        meta.parent(self.ibm.key(Kind::LoadBalancer, "api").id())
+            .needs(self.names.iter().map(|name| instance_meta(name).id))
     }
 
     fn wanted(&self) -> Fields {
@@ -386,11 +390,11 @@ impl Resource for Members {
         let members: Value =
             addresses.iter().map(|address| json!({"port": API_PORT, "target": {"address": address}})).collect();
         let body = json!({"members": members});
-        let id = ibm.resolve(&ibm.key(Kind::Balancer, "api").reference())?;
+        let id = ibm.resolve(&ibm.key(Kind::LoadBalancer, "api").reference())?;
         // A load balancer takes one change at a time.
         let replace = || ibm.api.call(Service::Vpc, Method::PUT, &path, Some(&body));
-        insist(OPERATION_TIMEOUT, replace, |error, _| status(error) == Some(409)).await?;
-        ibm.await_ready(Kind::Balancer, Kind::Balancer.path(), id).await?;
+        retry(OPERATION_TIMEOUT, replace, |error, _| status(error) == Some(409)).await?;
+        ibm.await_ready(Kind::LoadBalancer, Kind::LoadBalancer.path(), id).await?;
         locked(&ibm.inventory).members = addresses;
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use reqwest::Method;
-use seatrial_cloud::{Json, Purpose, State, insist, instance_outline, locked, poll, route_outline};
-use seatrial_engine::{Outline, Ownership};
+use seatrial_cloud::{Json, Purpose, State, instance_meta, locked, poll, retry, route_meta};
+use seatrial_engine::{Ownership, ResourceMeta};
 use serde_json::{Value, json};
 
 use crate::api::{Service, status};
@@ -25,12 +25,12 @@ struct Item<'s> {
     kind: Kind,
     resource: &'s Value,
     /// `None` if it is not the cluster's.
-    outline: Option<Outline>,
+    meta: Option<ResourceMeta>,
 }
 
 impl Item<'_> {
     fn is_deleted(&self) -> bool {
-        self.outline.as_ref().is_some_and(|outline| outline.ownership == Ownership::Made)
+        self.meta.as_ref().is_some_and(|meta| meta.ownership == Ownership::Made)
     }
 
     /// Whether `other` cannot be deleted while this exists.
@@ -53,8 +53,8 @@ impl Item<'_> {
 impl Ibm {
     /// Returns everything in the region, except what the cloud has made on the cluster's behalf and deletes with it.
     fn items<'s>(&self, inventory: &'s Inventory, with_volumes: bool) -> Vec<Item<'s>> {
-        let outline = |kind: Kind, resource: &Value| match kind {
-            Kind::Instance => self.instance(inventory, resource).map(|instance| instance_outline(&instance.name)),
+        let meta = |kind: Kind, resource: &Value| match kind {
+            Kind::Instance => self.instance(inventory, resource).map(|instance| instance_meta(&instance.name)),
             Kind::Route => {
                 let hop = resource.text("/next_hop/address").parse().ok();
                 let node = inventory
@@ -62,38 +62,38 @@ impl Ibm {
                     .filter_map(|it| self.instance(inventory, it))
                     .find(|it| it.address == hop);
                 let pods = resource.text("/destination").parse().ok().filter(|_| self.owns_route(resource))?;
-                Some(route_outline(node.as_ref().map_or("cloud", |node| &node.name), pods))
+                Some(route_meta(node.as_ref().map_or("cloud", |node| &node.name), pods))
             }
             Kind::Volume if resource["user_tags"].texts().contains(&&*self.tag()) => {
-                let outline = Outline {
+                let meta = ResourceMeta {
                     handle: Some(resource.text("/id").into()),
-                    ..Key::new(kind, resource.text("/name")).outline()
+                    ..Key::new(kind, resource.text("/name")).meta()
                 };
                 Some(match with_volumes {
-                    true => outline.because("it holds a volume, and --delete-volumes was given"),
-                    false => outline.borrowed().because("it holds a volume's data; --delete-volumes would delete it"),
+                    true => meta.because("it holds a volume, and --delete-volumes was given"),
+                    false => meta.borrowed().because("it holds a volume's data; --delete-volumes would delete it"),
                 })
             }
             Kind::Volume | Kind::Prefix => None,
             _ => self
                 .own_key(inventory, kind, resource)
-                .map(|key| Outline { handle: Some(resource.text("/id").into()), ..key.outline() }),
+                .map(|key| ResourceMeta { handle: Some(resource.text("/id").into()), ..key.meta() }),
         };
         let mut items: Vec<_> = inventory
             .resources
             .iter()
-            .map(|((kind, _), resource)| Item { kind: *kind, resource, outline: outline(*kind, resource) })
+            .map(|((kind, _), resource)| Item { kind: *kind, resource, meta: meta(*kind, resource) })
             .collect();
         let pointers = ["/default_security_group/id", "/floating_ip/id", "/boot_volume_attachment/volume/id"];
         let implied: HashSet<_> = items
             .iter()
-            .filter(|it| it.outline.is_some())
+            .filter(|it| it.meta.is_some())
             .flat_map(|it| pointers.map(|at| it.resource.text(at)))
             .collect();
         // A route of the user's goes with the VPC, as it means nothing without it.
         items.retain(|it| {
             !implied.contains(it.resource.text("/id"))
-                && (it.outline.is_some() || !matches!(it.kind, Kind::Route | Kind::Prefix))
+                && (it.meta.is_some() || !matches!(it.kind, Kind::Route | Kind::Prefix))
         });
         items
     }
@@ -112,7 +112,7 @@ impl Ibm {
         Ok(all.iter().filter(|it| !is_listed(it)).map(|it| it.text("/name").into()).collect())
     }
 
-    pub(crate) async fn owned_and_borrowed(&self, with_volumes: bool) -> Result<Vec<Outline>> {
+    pub(crate) async fn owned_and_borrowed(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>> {
         let own_group = self.find(&self.group()).filter(|_| self.settings.resource_group_name.is_none());
         let mut others = Vec::new();
         if let Some(group) = own_group {
@@ -128,7 +128,7 @@ impl Ibm {
             let reason = |item: &Item<'_>| {
                 let holder = items.iter().find(|other| !other.is_deleted() && other.depends_on(item));
                 let holder = holder
-                    .map(|it| (format!("the {} {}", it.kind.title(), it.resource.text("/name")), it.outline.is_some()));
+                    .map(|it| (format!("the {} {}", it.kind.title(), it.resource.text("/name")), it.meta.is_some()));
                 let (holder, is_ours) =
                     holder.or(others.first().filter(|_| item.kind == Kind::Group).map(|name| (name.clone(), false)))?;
                 Some(format!(
@@ -142,14 +142,12 @@ impl Ibm {
                 .filter(|(_, item)| item.is_deleted())
                 .find_map(|(at, item)| Some((at, reason(item)?)));
             let Some((at, reason)) = spared else { break };
-            items[at].outline = items[at].outline.take().map(|outline| outline.borrowed().because(reason));
+            items[at].meta = items[at].meta.take().map(|meta| meta.borrowed().because(reason));
         }
 
-        let ours: Vec<_> = items.iter().filter_map(|item| Some((item, item.outline.as_ref()?))).collect();
-        let with_needs = |(item, outline): &(&Item<'_>, &Outline)| {
-            (*outline)
-                .clone()
-                .needs(ours.iter().filter(|(other, _)| item.depends_on(other)).map(|(_, it)| it.id.clone()))
+        let ours: Vec<_> = items.iter().filter_map(|item| Some((item, item.meta.as_ref()?))).collect();
+        let with_needs = |(item, meta): &(&Item<'_>, &ResourceMeta)| {
+            (*meta).clone().needs(ours.iter().filter(|(other, _)| item.depends_on(other)).map(|(_, it)| it.id.clone()))
         };
         let hosts = ours
             .iter()
@@ -158,14 +156,14 @@ impl Ibm {
         let borrowed = self.borrowed().into_iter().chain(hosts).map(|key| self.borrowed_outline(&inventory, &key));
         // Several routes share one id, and a host that is ours is not borrowed, so later entries replace earlier ones.
         let by_id: BTreeMap<_, _> =
-            borrowed.chain(ours.iter().map(with_needs)).map(|outline| (outline.id.clone(), outline)).collect();
+            borrowed.chain(ours.iter().map(with_needs)).map(|meta| (meta.id.clone(), meta)).collect();
         Ok(by_id.into_values().collect())
     }
 
     /// Whatever the ledger says, only what is found to be the cluster's is deleted.
-    pub(crate) async fn delete_if_owned(&self, outline: &Outline) -> Result<Option<String>> {
-        let Some(key) = Key::of(&outline.id) else { return Ok(None) };
-        let is_it = |item: &&Item<'_>| item.is_deleted() && item.outline.as_ref().is_some_and(|it| it.id == outline.id);
+    pub(crate) async fn delete_if_owned(&self, meta: &ResourceMeta) -> Result<Option<String>> {
+        let Some(key) = Key::of(&meta.id) else { return Ok(None) };
+        let is_it = |item: &&Item<'_>| item.is_deleted() && item.meta.as_ref().is_some_and(|it| it.id == meta.id);
         let id = self
             .items(&locked(&self.inventory), true)
             .iter()
@@ -222,7 +220,7 @@ impl Ibm {
             Some(code) => matches!(code, 404 | 409 | 500..),
             None => error.is::<Failed>() || crate::api::is_uncertain(error),
         };
-        insist(DELETE_TIMEOUT, attempt, is_retryable).await
+        retry(DELETE_TIMEOUT, attempt, is_retryable).await
     }
 
     pub(crate) async fn await_gone(&self, kind: Kind, path: &str, id: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use seatrial_base::one_of;
 use seatrial_check::Spec;
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{Demand, Json, locked, overlap, shadowing_route};
+use seatrial_cloud::{Json, QuotaRequest, locked, overlap, shadowing_route};
 use seatrial_config::model::ProviderSpec;
 use seatrial_config::{Code, Finding, Path};
 use serde_json::Value;
@@ -70,7 +70,7 @@ impl Ibm {
         &self,
         spec: &Spec,
         zones: &[Vec<String>],
-        demands: &[Demand<'_>],
+        demands: &[QuotaRequest<'_>],
     ) -> Result<Vec<Finding>> {
         if let Some(permission_failure) = self.permission_failure() {
             return Ok(vec![
@@ -135,7 +135,7 @@ impl Ibm {
         let mut findings = Vec::new();
         let mut need = |kind: Kind, name: &String, path: Path| {
             let key = Key::new(kind, name);
-            let within = if kind == Kind::Subnet { " in that VPC" } else { "" };
+            let parent = if kind == Kind::Subnet { " in that VPC" } else { "" };
             let found = self.find(&key);
             let known: Vec<String> = locked(&self.inventory).all(kind).map(|it| it.text("/name").into()).collect();
             let help = seatrial_config::nearest::suggest(
@@ -144,7 +144,7 @@ impl Ibm {
                 "name one that exists",
             );
             findings
-                .extend(found.is_none().then(|| missing(&path, format!("there is no {}{within}", key.title()), help)));
+                .extend(found.is_none().then(|| missing(&path, format!("there is no {}{parent}", key.title()), help)));
             found.map(|resource| (resource, path))
         };
         if let Some(name) = &settings.resource_group_name {
@@ -383,7 +383,7 @@ impl Ibm {
 
     fn quota_findings(&self, spec: &Spec, asked: Size) -> Vec<Finding> {
         let is_new = |key: Key| u64::from(self.find(&key).is_none());
-        let more = asked.into_iter().chain([is_new(self.vpc()), is_new(self.key(Kind::Balancer, "api"))]);
+        let more = asked.into_iter().chain([is_new(self.vpc()), is_new(self.key(Kind::LoadBalancer, "api"))]);
         let zones = if self.settings.vpc_name.is_some() {
             self.route_tables().iter().map(|(_, zone)| zone).collect::<std::collections::HashSet<_>>().len()
         } else {
@@ -397,7 +397,8 @@ impl Ibm {
         {
             add(&mut used, size(it));
         }
-        let used = used.into_iter().chain([Kind::Vpc, Kind::Balancer].map(|kind| inventory.all(kind).count() as u64));
+        let used =
+            used.into_iter().chain([Kind::Vpc, Kind::LoadBalancer].map(|kind| inventory.all(kind).count() as u64));
         let mut findings = Vec::new();
         for (((what, limit), used), more) in QUOTAS.into_iter().zip(used).zip(more) {
             // An account that is over the default has had its quota raised.

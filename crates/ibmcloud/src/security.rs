@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use reqwest::Method;
-use seatrial_cloud::{Json, Purpose, insist, locked};
-use seatrial_render::paths::{API_PORT, DEPOT_PORT};
+use seatrial_cloud::{Json, Purpose, locked, retry};
+use seatrial_render::paths::{API_PORT, ARTIFACT_SERVER_PORT};
 use serde_json::{Value, json};
 
 use crate::Ibm;
@@ -84,7 +84,7 @@ impl Ibm {
             ports("inbound", "tcp", (2379, 2380), control.reference()),
             tcp(API_PORT, api.reference()),
             tcp(API_PORT, nodes.reference()),
-            tcp(DEPOT_PORT, nodes.reference()),
+            tcp(ARTIFACT_SERVER_PORT, nodes.reference()),
         ];
         let outbound = |port: u16| vec![ports("outbound", "tcp", (port, port), range(ANYWHERE))];
         let mut groups = vec![
@@ -113,7 +113,7 @@ impl Ibm {
             let extra: Vec<_> = extra.map(|rule| format!("{rules}/{}", rule.text("/id"))).collect();
             try_join_all(extra.iter().map(|path| self.api.call(Service::Vpc, Method::DELETE, path, None))).await
         };
-        insist(RETRY_TIMEOUT, attempt, |error, _| {
+        retry(RETRY_TIMEOUT, attempt, |error, _| {
             is_uncertain(error) || is_name_taken(error) || status(error) == Some(404)
         })
         .await?;

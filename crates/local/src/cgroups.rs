@@ -11,7 +11,7 @@ use seatrial_base::{files, mounts};
 use serde::{Deserialize, Serialize};
 
 const ROOT: &str = "/sys/fs/cgroup";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn is_v2() -> bool {
     Path::new(ROOT).join("cgroup.controllers").exists()
@@ -68,7 +68,7 @@ impl Cgroups {
 
     /// Kills what is in the cgroup `leaf`, or in all if it is empty, and removes it. Returns whom it killed.
     pub async fn clear(&self, leaf: &str) -> Result<HashSet<Pid>> {
-        let (deadline, mut killed) = (Instant::now() + PATIENCE, HashSet::new());
+        let (deadline, mut killed) = (Instant::now() + TIMEOUT, HashSet::new());
         loop {
             let left: Vec<_> =
                 self.0.iter().map(|top| top.join(leaf)).filter(|folder| !sweep(folder, &mut killed)).collect();

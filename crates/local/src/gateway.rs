@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::thread::UnshareFlags;
 use seatrial_base::files;
-use seatrial_render::Balancer;
+use seatrial_render::ApiEndpoints;
 
 use crate::site::{PID, SETTINGS};
 use crate::{NetworkSettings, Site};
@@ -17,7 +17,7 @@ use crate::{NetworkSettings, Site};
 pub(crate) const UPLINK_NETWORK: &str = "169.254.77.0/24";
 const UPLINK_DNS: &str = "169.254.77.3";
 pub(crate) const BRIDGE: &str = "machines";
-pub(crate) const BALANCER: &str = "balancer.json";
+pub(crate) const API_ENDPOINTS: &str = "balancer.json";
 
 pub(crate) fn run(folder: &Path) -> Result<()> {
     let settings: NetworkSettings = files::read_json(&folder.join(SETTINGS))?.context("no settings")?;
@@ -26,11 +26,15 @@ pub(crate) fn run(folder: &Path) -> Result<()> {
     let listener = listener.with_context(|| format!("cannot listen on port {}", settings.api_port))?;
     unshare(UnshareFlags::NEWNET)?;
     set_up(&settings)?;
-    if !folder.join(BALANCER).exists() {
-        files::write_json(&folder.join(BALANCER), &Balancer { servers: Vec::new(), authority: String::new() }, 0o600)?;
+    if !folder.join(API_ENDPOINTS).exists() {
+        files::write_json(
+            &folder.join(API_ENDPOINTS),
+            &ApiEndpoints { servers: Vec::new(), authority: String::new() },
+            0o600,
+        )?;
     }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let balancer = seatrial_agent::follow::<Balancer>(&folder.join(BALANCER))?;
+        let balancer = seatrial_agent::follow::<ApiEndpoints>(&folder.join(API_ENDPOINTS))?;
         listener.set_nonblocking(true)?;
         std::fs::write(folder.join(PID), std::process::id().to_string())?;
         let id = folder.parent().and_then(|site| site.file_name()?.to_str()).context("the folder is in no site")?;

@@ -10,13 +10,13 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Failure, Stage, digest, process};
 use seatrial_check::{Spec, spec};
 use seatrial_config::{Code, Finding};
-use seatrial_engine::{Outline, Remover, Resource};
-use seatrial_node::{Artifacts, Host, Platform, Power, Reconnaissance, Session, Shell};
-use seatrial_render::keys::Authority;
+use seatrial_engine::{Remover, Resource, ResourceMeta};
+use seatrial_node::{Artifacts, Host, Platform, Power, Preflight, Session, Shell};
+use seatrial_render::keys::Ca;
 use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths};
 use tokio::sync::OnceCell;
 
-use crate::resources::{LocalResource, Part, machine_outline, site_outline};
+use crate::resources::{LocalResource, Part, machine_meta, site_meta};
 
 use crate::{MachineSettings, NetworkSettings, Site, cgroups, image};
 
@@ -93,7 +93,7 @@ impl Platform for Local {
         Err(failure.help("run this command with sudo; `seatrial kubectl` and `seatrial verify` need none").into())
     }
 
-    async fn reconnoitre(&self, spec: &Spec, _: Option<&str>) -> Result<Reconnaissance> {
+    async fn preflight(&self, spec: &Spec, _: Option<&str>) -> Result<Preflight> {
         let has_egress = matches!(spec.platform, spec::Platform::Local { egress: true });
         let needed = TOOLS.iter().filter(|(program, _)| has_egress || *program != "slirp4netns");
         let missing: Vec<_> =
@@ -103,7 +103,7 @@ impl Platform for Local {
             let message = format!("this computer lacks {}", missing.join(", "));
             Finding::error(Code::HostUnfit, &seatrial_config::Path::of("platform.local"), message, help)
         });
-        Ok(Reconnaissance { findings: Vec::from_iter(finding), ..Reconnaissance::default() })
+        Ok(Preflight { findings: Vec::from_iter(finding), ..Preflight::default() })
     }
 
     fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Vec<Arc<dyn Resource>> {
@@ -115,7 +115,7 @@ impl Platform for Local {
             inner: spec.pod_networks().into_iter().chain([spec.service_network()]).collect(),
             api_port: self.api_port,
         };
-        let authority = blueprint.keys.authority(Authority::Cluster).certificate.clone();
+        let authority = blueprint.keys.authority(Ca::Cluster).certificate.clone();
         let mut parts = vec![
             Part::Site,
             Part::Image(cached.map(|(_, stored)| stored.clone()).collect()),
@@ -128,17 +128,17 @@ impl Platform for Local {
         parts.into_iter().map(|part| Arc::new(LocalResource(this.clone(), part)) as _).collect()
     }
 
-    fn traces(&self, nodes: &[Node]) -> Vec<Outline> {
-        let network = Outline::new(
+    fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
+        let network = ResourceMeta::new(
             seatrial_engine::Id::new("local", "network"),
             "this computer",
             "network",
             Stage::Infrastructure,
         );
-        let site = site_outline();
-        [network.within(site.id.clone()), site]
+        let site = site_meta();
+        [network.parent(site.id.clone()), site]
             .into_iter()
-            .chain(nodes.iter().map(|node| machine_outline(&node.name)))
+            .chain(nodes.iter().map(|node| machine_meta(&node.name)))
             .collect()
     }
 
@@ -207,8 +207,8 @@ impl Platform for Local {
 
 #[async_trait]
 impl Remover for Local {
-    async fn delete(&self, outline: &Outline) -> Result<()> {
-        match outline.id.parts() {
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        match meta.id.parts() {
             ("machine", name) => self.site.discard(name).await,
             ("local", "site") => self.site.destroy().await,
             (_, name) => self.site.remove(name).await,

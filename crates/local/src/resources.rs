@@ -7,10 +7,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_artifacts::Stored;
 use seatrial_base::{Stage, files};
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
-use seatrial_render::{Balancer, Node};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_render::{ApiEndpoints, Node};
 
-use crate::gateway::BALANCER;
+use crate::gateway::API_ENDPOINTS;
 use crate::{Local, NetworkSettings};
 
 pub(crate) enum Part {
@@ -21,7 +21,7 @@ pub(crate) enum Part {
     Network(NetworkSettings),
     Uplink,
     /// Where the gateway sends API connections, and the cluster's CA.
-    ApiPort(Balancer, String),
+    ApiPort(ApiEndpoints, String),
     Machine(Node, NetworkSettings),
 }
 
@@ -31,17 +31,17 @@ fn id(name: &str) -> Id {
     Id::new("local", name)
 }
 
-fn outline(name: &str, title: &str) -> Outline {
-    Outline::new(id(name), "this computer", title, Stage::Infrastructure)
+fn meta(name: &str, title: &str) -> ResourceMeta {
+    ResourceMeta::new(id(name), "this computer", title, Stage::Infrastructure)
 }
 
-pub(crate) fn site_outline() -> Outline {
-    outline("site", "the cluster's folder and cgroups")
+pub(crate) fn site_meta() -> ResourceMeta {
+    meta("site", "the cluster's folder and cgroups")
 }
 
-pub(crate) fn machine_outline(name: &str) -> Outline {
-    let outline = Outline::new(seatrial_node::machine_id(name), name, "machine", Stage::Infrastructure);
-    outline.within(id("network")).needs([id("image"), id("api-port")]).precious()
+pub(crate) fn machine_meta(name: &str) -> ResourceMeta {
+    let meta = ResourceMeta::new(seatrial_node::machine_id(name), name, "machine", Stage::Infrastructure);
+    meta.parent(id("network")).needs([id("image"), id("api-port")]).requires_approval()
 }
 
 impl LocalResource {
@@ -50,21 +50,21 @@ impl LocalResource {
     }
 }
 
-fn servers(balancer: &Balancer) -> Fields {
+fn servers(balancer: &ApiEndpoints) -> Fields {
     [("API servers".into(), Field::text(balancer.servers.iter().map(|it| format!("{it}\n")).collect::<String>()))]
         .into()
 }
 
 #[async_trait]
 impl Resource for LocalResource {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         match &self.1 {
-            Part::Site => site_outline(),
-            Part::Image(_) => outline("image", "root file system").within(id("site")),
-            Part::Network(_) => outline("network", "network").within(id("site")),
-            Part::Uplink => outline("uplink", "way out").within(id("network")),
-            Part::ApiPort(..) => outline("api-port", "API port").within(id("network")),
-            Part::Machine(node, _) => machine_outline(&node.name),
+            Part::Site => site_meta(),
+            Part::Image(_) => meta("image", "root file system").parent(id("site")),
+            Part::Network(_) => meta("network", "network").parent(id("site")),
+            Part::Uplink => meta("uplink", "egress").parent(id("network")),
+            Part::ApiPort(..) => meta("api-port", "API port").parent(id("network")),
+            Part::Machine(node, _) => machine_meta(&node.name),
         }
     }
 
@@ -83,9 +83,8 @@ impl Resource for LocalResource {
                 power(found.is_some(), site.gateway().is_some() && found.as_ref() == Some(wanted))
             }
             Part::Uplink => Found::present_if(site.has_uplink()),
-            Part::ApiPort(..) => {
-                files::read_json(&self.gateway_file(BALANCER))?.map_or(Found::Absent, |it| Found::Present(servers(&it)))
-            }
+            Part::ApiPort(..) => files::read_json(&self.gateway_file(API_ENDPOINTS))?
+                .map_or(Found::Absent, |it| Found::Present(servers(&it))),
             Part::Machine(node, _) => {
                 power(site.machine_folder(&node.name).exists(), site.machine(&node.name).is_some())
             }
@@ -103,8 +102,8 @@ impl Resource for LocalResource {
                 let path = self.gateway_file("ca.crt");
                 files::write(&path, authority, 0o644)?;
                 files::write_json(
-                    &self.gateway_file(BALANCER),
-                    &Balancer { authority: path.display().to_string(), ..balancer.clone() },
+                    &self.gateway_file(API_ENDPOINTS),
+                    &ApiEndpoints { authority: path.display().to_string(), ..balancer.clone() },
                     0o600,
                 )
             }

@@ -20,7 +20,7 @@ use seatrial_cloud::{Compute, Instance};
 use seatrial_render::machine_api::{GROUP, NAMESPACE, list_path};
 use serde_json::Value;
 
-use crate::{Duties, machine, set};
+use crate::{Controllers, machine, set};
 
 /// How soon a vanished instance or a node that is no longer Ready shows.
 const AT_REST: Duration = Duration::from_secs(20);
@@ -54,7 +54,7 @@ fn is_paused() -> bool {
     std::fs::File::open("/run").is_ok_and(|folder| folder.try_lock_shared().is_err())
 }
 
-pub(crate) async fn run(duties: &Duties, cloud: &Cloud, api: &Api) -> Result<()> {
+pub(crate) async fn run(controllers: &Controllers, cloud: &Cloud, api: &Api) -> Result<()> {
     let promised = RefCell::default();
     let mut changes = pin!(stream::select(changes(api, "Machine"), changes(api, "MachineSet")));
     let (mut jobs, mut waiting, mut pauses) = (Jobs::new(), Waiting::new(), HashMap::<String, Duration>::new());
@@ -80,7 +80,7 @@ pub(crate) async fn run(duties: &Duties, cloud: &Cloud, api: &Api) -> Result<()>
             () = tokio::time::sleep_until(next) => {
                 // Jobs go on meanwhile, and one that ends during the look has changed what it saw, so it sits this pass out.
                 let mut ended = Vec::new();
-                let mut looking = pin!(look(duties, cloud, api, &promised));
+                let mut looking = pin!(look(controllers, cloud, api, &promised));
                 let seen = loop {
                     tokio::select! {
                         seen = &mut looking => break seen,
@@ -107,7 +107,7 @@ pub(crate) async fn run(duties: &Duties, cloud: &Cloud, api: &Api) -> Result<()>
 
 /// Scales the sets too. `None` while the controller is paused.
 async fn look<'a>(
-    duties: &Duties,
+    controllers: &Controllers,
     cloud: &Cloud,
     api: &'a Api,
     promised: &'a RefCell<HashMap<String, Ipv4Net>>,
@@ -117,7 +117,7 @@ async fn look<'a>(
     }
     // A Machine is listed before its instance is, so one that has had an instance and has none now has lost it.
     let machines = api.list(&list_path("machines")).await?;
-    let compute = duties.compute(cloud, api).await?;
+    let compute = controllers.compute(cloud, api).await?;
     let instances = compute.instances().await?.into_iter().map(|instance| (instance.name.clone(), instance)).collect();
     let nodes = api.list("/api/v1/nodes").await?.into_iter().map(|node| (name_of(&node).to_owned(), node)).collect();
     let (sets, view) = (api.list(&list_path("machinesets")).await?, View { api, compute, instances, nodes, promised });

@@ -14,17 +14,17 @@ use seatrial_base::progress::Silent;
 use seatrial_base::{Artifact, files, process};
 use seatrial_engine::Resource;
 use seatrial_node::{Host, Installation, Machine, ServiceResource, Session, Shell};
-use seatrial_render::keys::{Authority, Pair, expiry, worker_requests};
+use seatrial_render::keys::{Ca, Pair, expiry, worker_requests};
 use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths, token_kubeconfig};
 use serde::{Deserialize, Serialize};
 
-use crate::depot;
-use crate::recipe::Recipe;
+use crate::artifact_server;
+use crate::worker_config::WorkerConfig;
 
 /// All that the cloud's metadata holds. The token lasts half an hour, and is deleted once the node is there.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Ticket {
+struct JoinConfig {
     node: String,
     pod_subnet: Ipv4Net,
     token: String,
@@ -34,7 +34,7 @@ struct Ticket {
     login_user: String,
 }
 
-pub(crate) struct Invitation<'a> {
+pub(crate) struct JoinParameters<'a> {
     pub node: &'a str,
     pub pod_subnet: Ipv4Net,
     pub token: String,
@@ -43,29 +43,29 @@ pub(crate) struct Invitation<'a> {
 }
 
 /// The script that a new instance starts with.
-pub(crate) fn script(invitation: Invitation<'_>, recipe: &Recipe) -> Result<String> {
-    let ticket = Ticket {
-        node: invitation.node.into(),
-        pod_subnet: invitation.pod_subnet,
-        token: invitation.token,
-        authority: recipe.keys.authority(Authority::Cluster).certificate.clone(),
+pub(crate) fn script(parameters: JoinParameters<'_>, recipe: &WorkerConfig) -> Result<String> {
+    let join_config = JoinConfig {
+        node: parameters.node.into(),
+        pod_subnet: parameters.pod_subnet,
+        token: parameters.token,
+        authority: recipe.keys.authority(Ca::Cluster).certificate.clone(),
         servers: recipe.control_planes.iter().map(|node| node.address).collect(),
-        recipe: invitation.recipe_name.into(),
-        login_user: invitation.login_user.into(),
+        recipe: parameters.recipe_name.into(),
+        login_user: parameters.login_user.into(),
     };
     let (_, agent) =
-        recipe.artifacts.iter().find(|(it, _)| *it == Artifact::Agent).context("the recipe has no agent")?;
+        recipe.artifacts.iter().find(|(it, _)| *it == Artifact::Agent).context("the user-data Secret has no agent")?;
     let settings = [
-        ("ticket", serde_json::to_string(&ticket)?),
+        ("ticket", serde_json::to_string(&join_config)?),
         ("agent", agent.sha256.clone()),
-        ("port", paths::DEPOT_PORT.to_string()),
+        ("port", paths::ARTIFACT_SERVER_PORT.to_string()),
         ("store", paths::STORE.into()),
         ("joined", format!("{}/joined", paths::STATE)),
         ("prepare", seatrial_cloud::PREPARE.into()),
     ];
     let lines: String =
         settings.iter().map(|(name, value)| format!("{name}={}\n", shell_words::quote(value))).collect();
-    let servers = shell_words::join(ticket.servers.iter().map(ToString::to_string));
+    let servers = shell_words::join(join_config.servers.iter().map(ToString::to_string));
     Ok(format!("#!/bin/bash\n{lines}servers=({servers})\n{}", include_str!("join.sh")))
 }
 
@@ -81,32 +81,35 @@ impl Host for Here {
     }
 }
 
-/// Takes the ticket from standard input. It can be run again after any failure.
+/// Takes the join configuration from standard input. It can be run again after any failure.
 pub async fn join() -> Result<()> {
-    let ticket: Ticket = serde_json::from_reader(std::io::stdin()).ok().context("the ticket is damaged")?;
+    let join_config: JoinConfig =
+        serde_json::from_reader(std::io::stdin()).ok().context("the join configuration is damaged")?;
     let endpoint =
         |server: &Ipv4Addr| Endpoint { name: server.to_string(), address: format!("{server}:{}", paths::API_PORT) };
-    let endpoints: Vec<_> = ticket.servers.iter().map(endpoint).collect();
-    let api = Api::new(&token_kubeconfig(&ticket.authority, &ticket.token, &endpoints)).await?;
-    let Recipe { spec, mut keys, control_planes, artifacts } = Recipe::read(&api, &ticket.recipe).await?;
-    let cloud = spec.cloud().context("the recipe is for no cloud")?.clone();
-    for (name, request) in worker_requests(&ticket.node) {
+    let endpoints: Vec<_> = join_config.servers.iter().map(endpoint).collect();
+    let api = Api::new(&token_kubeconfig(&join_config.authority, &join_config.token, &endpoints)).await?;
+    let WorkerConfig { spec, mut keys, control_planes, artifacts } =
+        WorkerConfig::read(&api, &join_config.recipe).await?;
+    let cloud = spec.cloud().context("the user-data Secret is for no cloud")?.clone();
+    for (name, request) in worker_requests(&join_config.node) {
         let key = KeyPair::generate()?;
         let certificate = seatrial_agent::renewal::ask(api.client(), name, &key).await?;
         let expires = expiry(certificate.as_bytes()).context("the certificate cannot be read")?;
-        keys.accept(&ticket.node, name, request, Pair { certificate, key: key.serialize_pem(), expires });
+        keys.accept(&join_config.node, name, request, Pair { certificate, key: key.serialize_pem(), expires });
     }
 
     // No packet is sent: the kernel only picks the address that one would have.
     let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    socket.connect((*ticket.servers.first().context("the ticket names no server")?, paths::API_PORT))?;
+    socket
+        .connect((*join_config.servers.first().context("the join configuration names no server")?, paths::API_PORT))?;
     let node = Node {
-        name: ticket.node,
+        name: join_config.node,
         pool: spec.pools[0].name.clone(),
         role: Role::Worker,
         arch: cloud.arch,
         address: socket.local_addr()?.ip().to_string().parse()?,
-        pod_subnet: ticket.pod_subnet,
+        pod_subnet: join_config.pod_subnet,
         login: None,
         placement: None,
     };
@@ -114,14 +117,14 @@ pub async fn join() -> Result<()> {
     let blueprint = Arc::new(Blueprint { spec, layout, leaving: Vec::new(), keys });
     let described =
         Arc::new(artifacts.iter().map(|(artifact, stored)| ((*artifact, cloud.arch), stored.clone())).collect());
-    let shell = Shell(Arc::new(Here(ticket.login_user)));
+    let shell = Shell(Arc::new(Here(join_config.login_user)));
     let machine = Arc::new(Machine::new(node, shell, Facts::default(), blueprint, described, Arc::new(Silent)));
     Installation { machine: machine.clone(), cluster_id: cloud.cluster_id }.apply().await?;
 
     let is_needed =
         |artifact: &Artifact| machine.services().iter().flat_map(|it| &it.artifacts).any(|(it, _)| it == artifact);
     let needed = artifacts.iter().filter(|(artifact, _)| is_needed(artifact));
-    try_join_all(needed.map(|(_, stored)| depot::fetch(&ticket.servers, &stored.sha256))).await?;
+    try_join_all(needed.map(|(_, stored)| artifact_server::fetch(&join_config.servers, &stored.sha256))).await?;
     for (_, agent) in artifacts.iter().filter(|(artifact, _)| *artifact == Artifact::Agent) {
         files::remove(Path::new(paths::INSTALLER))?;
         std::os::unix::fs::symlink(Path::new(paths::STORE).join(&agent.sha256), paths::INSTALLER)?;

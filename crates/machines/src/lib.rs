@@ -1,12 +1,12 @@
 //! The Machine API's controller, which runs in the agent of a cloud's control planes, and how a new machine joins.
 
+mod artifact_server;
 mod controller;
-mod depot;
 mod join;
 mod lease;
 mod machine;
-mod recipe;
 mod set;
+mod worker_config;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -16,14 +16,14 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use join::join;
-pub use recipe::recipes;
-use seatrial_agent::CloudDuties;
+use seatrial_agent::CloudControllers;
 use seatrial_api::Api;
 use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_cloud::{Compute, Instance, Json, Purpose};
 use seatrial_config::model::IbmMachine;
 use seatrial_render::machine_api::NAMESPACE;
 use tokio::sync::Mutex;
+pub use worker_config::recipes;
 
 /// However many certificates are asked for, the cloud is asked no more often than this.
 const LISTING_PAUSE: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ const LISTING_PAUSE: Duration = Duration::from_secs(1);
 const LISTING_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Duties {
+pub struct Controllers {
     /// With the settings and the API key that it was made from.
     compute: Mutex<Option<(Login, Arc<dyn Compute>)>>,
     listed: Mutex<Option<(Instant, Vec<Instance>)>>,
@@ -49,7 +49,7 @@ async fn secret(api: &Api, name: &str, key: &str) -> Result<Vec<u8>> {
     Ok(BASE64_STANDARD.decode(secret.with_context(|| format!("there is no Secret {name}"))?["data"][key].text(""))?)
 }
 
-impl Duties {
+impl Controllers {
     async fn compute(&self, cloud: &Cloud, api: &Api) -> Result<Arc<dyn Compute>> {
         let key = match cloud.vendor {
             Vendor::Gcp(_) => None,
@@ -70,10 +70,11 @@ impl Duties {
 }
 
 #[async_trait(?Send)]
-impl CloudDuties for Duties {
+impl CloudControllers for Controllers {
     async fn run(&self, cloud: &Cloud, kubeconfig: &str) -> Result<()> {
         let api = connect(kubeconfig).await?;
-        tokio::try_join!(depot::serve(), lease::while_leading(&api, || controller::run(self, cloud, &api))).map(drop)
+        tokio::try_join!(artifact_server::serve(), lease::while_leading(&api, || controller::run(self, cloud, &api)))
+            .map(drop)
     }
 
     async fn address_of(&self, cloud: &Cloud, kubeconfig: &str, name: &str) -> Result<Option<Ipv4Addr>> {

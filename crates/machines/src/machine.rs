@@ -8,7 +8,7 @@ use seatrial_api::drain::{self, Cause, node_path};
 use seatrial_api::volumes::may_be_on;
 use seatrial_api::{is_ready, name_of};
 use seatrial_base::digest;
-use seatrial_cloud::{Instance, Json, Marks, Order, Purpose, Rejected, SshKeys, State};
+use seatrial_cloud::{Instance, InstanceTags, Json, LaunchRequest, Purpose, Rejected, SshKeys, State};
 use seatrial_config::MachineDocument;
 use seatrial_render::keys::JOINING_GROUP;
 use seatrial_render::machine_api::{CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET};
@@ -18,8 +18,8 @@ use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
 
 use crate::controller::View;
-use crate::join::{self, Invitation};
-use crate::recipe::Recipe;
+use crate::join::{self, JoinParameters};
+use crate::worker_config::WorkerConfig;
 
 const TOKEN_LIFE: Duration = Duration::minutes(30);
 const STATE: &str = "machine.openshift.io/instance-state";
@@ -164,7 +164,7 @@ impl Job<'_> {
 
     async fn launch(&mut self, machine: &MachineDocument) -> Result<Instance> {
         let (view, name) = (self.view, self.name.clone());
-        let recipe = Recipe::read(view.api, machine.provider.recipe()).await?;
+        let recipe = WorkerConfig::read(view.api, machine.provider.recipe()).await?;
         let promised = view.promised.borrow().get(&name).copied();
         let pod_subnet =
             self.instance().map(|it| it.marks.pod_subnet).or(promised).map_or_else(|| self.free_subnet(&recipe), Ok)?;
@@ -187,24 +187,28 @@ impl Job<'_> {
         token["type"] = "bootstrap.kubernetes.io/token".into();
         view.api.apply(&token).await?;
 
-        let invitation = Invitation {
+        let parameters = JoinParameters {
             node: &name,
             pod_subnet,
             token: format!("{id}.{hidden}"),
             recipe_name: machine.provider.recipe(),
             login_user: view.compute.login_user(),
         };
-        let script = Some(join::script(invitation, &recipe)?);
+        let script = Some(join::script(parameters, &recipe)?);
         let set = self.object["metadata"]["annotations"][POOL_SET].text("");
         let is_a_pools = self.object.each("/metadata/ownerReferences").any(|owner| owner["name"] == set);
-        let marks =
-            Marks::new(if is_a_pools { Purpose::Pool } else { Purpose::Users }, set, &machine.provider, pod_subnet);
-        let order = Order { name, spec: machine.provider.clone(), marks, guest_keys: Vec::new(), script };
+        let marks = InstanceTags::new(
+            if is_a_pools { Purpose::Pool } else { Purpose::Users },
+            set,
+            &machine.provider,
+            pod_subnet,
+        );
+        let order = LaunchRequest { name, spec: machine.provider.clone(), marks, guest_keys: Vec::new(), script };
         view.compute.launch(&order, &SshKeys::new(&signing_key)).await
     }
 
     /// From the top, as `apply` takes them from the bottom.
-    fn free_subnet(&self, recipe: &Recipe) -> Result<Ipv4Net> {
+    fn free_subnet(&self, recipe: &WorkerConfig) -> Result<Ipv4Net> {
         let of_nodes = self.view.nodes.values().filter_map(|node| node.text("/spec/podCIDR").parse().ok());
         let of_instances = self.view.instances.values().map(|instance| instance.marks.pod_subnet);
         let used = of_nodes.chain(of_instances).chain(self.view.promised.borrow().values().copied()).collect();

@@ -7,17 +7,17 @@ use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
 use futures::future::{join_all, select_ok};
 use seatrial_base::{Artifact, Failure, Stage};
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_render::{Node, etcd_membership, paths};
 use serde::Deserialize;
 
 use crate::{Shell, api_id, installation_id, service_id};
 
 /// etcd refuses a change for five seconds after another, and a promotion until the learner has caught up.
-const PATIENCE: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(240);
+const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(240);
 
-/// A founder asks its peers whether it has been a member before, and waits a second for each that is asking too.
-const BETWEEN_FOUNDERS: Duration = Duration::from_millis(200);
+/// At bootstrap, a member asks its peers whether it has been a member before, and waits a second for each that is asking too.
+const BOOTSTRAP_STAGGER: Duration = Duration::from_millis(200);
 
 /// For work that grows with the data.
 const SLOW: &str = "--command-timeout=10m";
@@ -181,7 +181,7 @@ impl Quorum {
             Some(member) => self.ask(Some(node), &["member", "remove", &format!("{:x}", member.id)]).await.map(drop),
             None => Ok(()),
         };
-        attempt.retry(PATIENCE).await
+        attempt.retry(RETRIES).await
     }
 }
 
@@ -213,9 +213,9 @@ impl Alarms {
 
 #[async_trait]
 impl Resource for Alarms {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let members = self.quorum.0.iter().map(|(node, _)| service_id(&node.name, "etcd"));
-        Outline::new(self.id.clone(), "cluster", "etcd's alarms", Stage::Bootstrap).needs(members)
+        ResourceMeta::new(self.id.clone(), "cluster", "etcd's alarms", Stage::Bootstrap).needs(members)
     }
 
     fn wanted(&self) -> Fields {
@@ -227,7 +227,7 @@ impl Resource for Alarms {
     }
 
     async fn apply(&self) -> Result<()> {
-        let status = (|| self.status()).retry(PATIENCE).await?;
+        let status = (|| self.status()).retry(RETRIES).await?;
         if status.alarms.contains(&"CORRUPT") {
             let failure = Failure::new(Stage::NotStable, "etcd has found that a member's data is corrupt");
             let help = "`etcdctl alarm list` names the member: delete its /var/lib/etcd/member and apply again, which \
@@ -255,9 +255,9 @@ impl Resource for Alarms {
 }
 
 /// How a control plane's etcd learns who the others are.
-pub enum Admission {
+pub enum JoinMode {
     /// All of these start together, as a new cluster.
-    Founding(Vec<Node>),
+    Bootstrap(Vec<Node>),
     /// It is one of these members of a cluster that exists, and has the data.
     Existing(Vec<Node>),
     Joining {
@@ -269,14 +269,14 @@ pub enum Admission {
     },
 }
 
-/// A control plane's place in etcd, before its etcd starts.
-pub struct Seat {
+/// A control plane's etcd membership, which is settled before its etcd starts.
+pub struct EtcdMember {
     pub node: Node,
     pub shell: Shell,
-    pub admission: Admission,
+    pub join_mode: JoinMode,
 }
 
-impl Seat {
+impl EtcdMember {
     pub fn id(node: &str) -> Id {
         Id::new("etcd-seat", node)
     }
@@ -299,7 +299,7 @@ impl Seat {
                 quorum.ask(Some(&self.node), &["member", "add", &self.node.name, "--learner", &url]).await.map(drop)
             }
         };
-        add.retry(PATIENCE).await?;
+        add.retry(RETRIES).await?;
         let members = quorum.members(Some(&self.node)).await?.into_iter().filter(|member| !member.name.is_empty());
         let others = members.map(|member| (member.name, member.peer_urls.concat()));
         Ok(others.chain([(self.node.name.clone(), self.node.etcd_peer_url())]).collect())
@@ -307,77 +307,77 @@ impl Seat {
 }
 
 #[async_trait]
-impl Resource for Seat {
-    fn outline(&self) -> Outline {
+impl Resource for EtcdMember {
+    fn meta(&self) -> ResourceMeta {
         let name = &self.node.name;
-        let outline =
-            Outline::new(Self::id(name), name, "place in etcd", Stage::Bootstrap).within(installation_id(name));
-        match &self.admission {
-            Admission::Founding(_) | Admission::Existing(_) => outline,
-            Admission::Joining { after, .. } => outline.needs([api_id()]).needs(after.clone()),
+        let meta =
+            ResourceMeta::new(Self::id(name), name, "etcd member", Stage::Bootstrap).parent(installation_id(name));
+        match &self.join_mode {
+            JoinMode::Bootstrap(_) | JoinMode::Existing(_) => meta,
+            JoinMode::Joining { after, .. } => meta.needs([api_id()]).needs(after.clone()),
         }
     }
 
     async fn observe(&self) -> Result<Found> {
         let disk = Disk::ask(&self.shell).await?;
-        let is_current = match self.admission {
-            Admission::Founding(_) => disk.has_data || disk.is_joining,
-            Admission::Existing(_) => disk.has_data,
-            Admission::Joining { .. } => disk.has_data && disk.is_learner,
+        let is_current = match self.join_mode {
+            JoinMode::Bootstrap(_) => disk.has_data || disk.is_joining,
+            JoinMode::Existing(_) => disk.has_data,
+            JoinMode::Joining { .. } => disk.has_data && disk.is_learner,
         };
         Ok(Found::present_if(disk.has_membership && is_current))
     }
 
     async fn apply(&self) -> Result<()> {
         let peers = |nodes: &[Node]| nodes.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect::<Vec<_>>();
-        let variables = match &self.admission {
-            Admission::Founding(nodes) => {
+        let variables = match &self.join_mode {
+            JoinMode::Bootstrap(nodes) => {
                 let earlier = nodes.iter().take_while(|node| node.name != self.node.name);
-                tokio::time::sleep(earlier.map(|_| BETWEEN_FOUNDERS).sum()).await;
+                tokio::time::sleep(earlier.map(|_| BOOTSTRAP_STAGGER).sum()).await;
                 etcd_membership(&peers(nodes), true)
             }
-            Admission::Existing(nodes) => {
+            JoinMode::Existing(nodes) => {
                 let lost = Failure::new(Stage::Bootstrap, "etcd has lost its data here").help("run this command again");
                 ensure!(Disk::ask(&self.shell).await?.has_data, lost);
                 etcd_membership(&peers(nodes), false)
             }
-            Admission::Joining { quorum, leaving, .. } => etcd_membership(&self.join(quorum, leaving).await?, false),
+            JoinMode::Joining { quorum, leaving, .. } => etcd_membership(&self.join(quorum, leaving).await?, false),
         };
         let text: String = variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         self.shell.write(paths::ETCD_MEMBERSHIP, text.as_bytes()).await?;
-        let script = match self.admission {
-            Admission::Existing(_) => return Ok(()),
-            Admission::Founding(_) => r#": >"$1""#,
+        let script = match self.join_mode {
+            JoinMode::Existing(_) => return Ok(()),
+            JoinMode::Bootstrap(_) => r#": >"$1""#,
             // A member that joins again has its unit already, which may have been seen running before it was stopped.
-            Admission::Joining { .. } => r#": >"$1"; [ ! -e "$2" ] || systemctl start --no-block etcd"#,
+            JoinMode::Joining { .. } => r#": >"$1"; [ ! -e "$2" ] || systemctl start --no-block etcd"#,
         };
         self.shell.run(script, &[paths::ETCD_JOINING, &paths::unit("etcd")]).await.map(drop)
     }
 }
 
-/// A member's vote. Deleting it removes the member, before its machine is stopped.
-pub struct Vote {
+/// A learner's promotion to a voting member. Deleting it removes the member, before its machine is stopped.
+pub struct EtcdPromotion {
     pub node: Node,
     pub shell: Shell,
     /// `None` for a member that has its vote already.
     pub quorum: Option<Quorum>,
 }
 
-impl Vote {
+impl EtcdPromotion {
     pub fn id(node: &str) -> Id {
         Id::new("etcd-vote", node)
     }
 
-    pub fn outline_of(node: &str) -> Outline {
-        let outline = Outline::new(Self::id(node), node, "vote in etcd", Stage::Bootstrap);
-        outline.within(api_id()).needs([service_id(node, "etcd"), installation_id(node)]).precious()
+    pub fn meta_of(node: &str) -> ResourceMeta {
+        let meta = ResourceMeta::new(Self::id(node), node, "etcd voting member", Stage::Bootstrap);
+        meta.parent(api_id()).needs([service_id(node, "etcd"), installation_id(node)]).requires_approval()
     }
 }
 
 #[async_trait]
-impl Resource for Vote {
-    fn outline(&self) -> Outline {
-        Self::outline_of(&self.node.name)
+impl Resource for EtcdPromotion {
+    fn meta(&self) -> ResourceMeta {
+        Self::meta_of(&self.node.name)
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -393,7 +393,7 @@ impl Resource for Vote {
                 }
                 _ => Ok(()),
             };
-            promote.retry(PATIENCE).await?;
+            promote.retry(RETRIES).await?;
         }
         self.shell.run(r#"rm -f "$1""#, &[paths::ETCD_JOINING]).await.map(drop)
     }

@@ -1,4 +1,4 @@
-//! The mark that makes a machine one cluster's, and the removal of all that came after it.
+//! Records which cluster owns a machine, and removes that cluster's files and units from it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use seatrial_agent::protocol::{DATA_FOLDERS, FOLDERS, NETWORK_BEFORE, SHARED_FOLDERS, Wipe};
 use seatrial_artifacts::Stored;
 use seatrial_base::{Failure, Stage};
-use seatrial_engine::{Found, Outline, Resource};
+use seatrial_engine::{Found, Resource, ResourceMeta};
 use seatrial_render::{UNIT_HEADER, paths};
 
 use crate::{Machine, Shell, installation_id, machine_id, staging};
@@ -116,9 +116,9 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn outline_of(node: &str) -> Outline {
-        Outline::new(installation_id(node), node, "seatrial's files and units", Stage::Infrastructure)
-            .within(machine_id(node))
+    pub fn meta_of(node: &str) -> ResourceMeta {
+        ResourceMeta::new(installation_id(node), node, "seatrial's files and units", Stage::Infrastructure)
+            .parent(machine_id(node))
     }
 
     /// Takes everything of this cluster's off a machine, and returns the files that stay since they are not on record.
@@ -163,8 +163,8 @@ impl Installation {
 
 #[async_trait]
 impl Resource for Installation {
-    fn outline(&self) -> Outline {
-        Self::outline_of(&self.machine.node.name)
+    fn meta(&self) -> ResourceMeta {
+        Self::meta_of(&self.machine.node.name)
     }
 
     async fn observe(&self) -> Result<Found> {

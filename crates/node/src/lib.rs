@@ -13,7 +13,7 @@ pub mod units;
 pub use host::{Host, Power, Session, Shell};
 pub use installation::{Installation, Owner, Presence};
 pub use machine::{Artifacts, Machine};
-pub use platform::{Platform, Prompt, Reconnaissance};
+pub use platform::{Platform, Preflight, Prompt};
 use seatrial_engine::Id;
 pub use service::ServiceResource;
 pub use staging::{Staging, preload_images};

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use seatrial_check::Spec;
 use seatrial_check::spec::Login;
 use seatrial_config::Finding;
-use seatrial_engine::{Outline, Remover, Resource};
+use seatrial_engine::{Remover, Resource, ResourceMeta};
 use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Keyring, Layout, Node};
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ pub trait Prompt: Send + Sync {
 
 /// What a platform learnt of the file's machines without changing anything.
 #[derive(Default)]
-pub struct Reconnaissance {
+pub struct Preflight {
     pub findings: Vec<Finding>,
     /// Of each host that answered.
     pub identities: HashMap<Login, Identity>,
@@ -37,12 +37,12 @@ pub trait Platform: Remover {
     }
 
     /// Looks at what there is, for a command that does not read the file.
-    async fn look_around(&self) -> Result<()> {
+    async fn refresh(&self) -> Result<()> {
         Ok(())
     }
 
     /// `cluster_id` is the folder's, if it has one.
-    async fn reconnoitre(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Reconnaissance>;
+    async fn preflight(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Preflight>;
 
     /// Hands over the cluster's keys, for a platform that derives its way in from them.
     fn unlock(&self, _keys: &Keyring) {}
@@ -80,7 +80,7 @@ pub trait Platform: Remover {
     fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Vec<Arc<dyn Resource>>;
 
     /// What must be deleted for these nodes, should the ledger have lost it.
-    fn traces(&self, nodes: &[Node]) -> Vec<Outline>;
+    fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta>;
 
     /// The machines that it can find by the cluster's id alone, for when the folder has lost its state.
     fn discover(&self) -> Layout {
@@ -88,12 +88,12 @@ pub trait Platform: Remover {
     }
 
     /// The machines that users have added beside the file's.
-    fn guests(&self) -> Layout {
+    fn user_managed_machines(&self) -> Layout {
         Layout::default()
     }
 
     /// All that bears the cluster's mark right now, and what destroy must keep though it bears one.
-    async fn belongings(&self, _with_volumes: bool) -> Result<Vec<Outline>> {
+    async fn owned_resources(&self, _with_volumes: bool) -> Result<Vec<ResourceMeta>> {
         Ok(Vec::new())
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::{Install, InstallFile, Installed, drop_in_folder};
 use seatrial_base::{Failure, Stage, digest};
-use seatrial_engine::{Action, Change, Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Action, Change, Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_render::Service;
 
 use crate::staging::ARTIFACT_MODE;
@@ -119,12 +119,12 @@ impl ServiceResource {
 
 #[async_trait]
 impl Resource for ServiceResource {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let (node, service) = (&self.machine.node.name, self.service());
         let stage = if matches!(service.name, "etcd" | "kube-apiserver") { Stage::Bootstrap } else { Stage::Install };
         let staged = ["seatrial-agent"].into_iter().chain((!service.artifacts.is_empty()).then_some(service.name));
-        Outline::new(service_id(node, service.name), node, service.name, stage)
-            .within(installation_id(node))
+        ResourceMeta::new(service_id(node, service.name), node, service.name, stage)
+            .parent(installation_id(node))
             .needs(staged.map(|name| Staging::id(node, name)))
             .needs(service.after.iter().map(|name| service_id(node, name)))
             .needs(self.needs.iter().cloned())

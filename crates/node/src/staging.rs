@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use seatrial_agent::protocol::Preload;
 use seatrial_artifacts::{Store, Stored};
 use seatrial_base::{Artifact, Stage};
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_render::{Service, paths};
 
 use crate::survey::{DIGESTS, file_digest};
@@ -86,10 +86,10 @@ pub async fn preload_images(machine: &Machine) -> Result<()> {
 
 #[async_trait]
 impl Resource for Staging {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         let (node, name) = (&self.machine.node.name, self.service().name);
-        Outline::new(Self::id(node, name), node, format!("copy of {name}"), Stage::Infrastructure)
-            .within(installation_id(node))
+        ResourceMeta::new(Self::id(node, name), node, format!("copy of {name}"), Stage::Infrastructure)
+            .parent(installation_id(node))
             .needs(self.after.iter().cloned())
     }
 

@@ -9,7 +9,7 @@ use seatrial_check::cloud::Cloud;
 use seatrial_config::model::NetworkType;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::{Authority, Request, requests};
+use crate::keys::{Ca, Request, requests};
 use crate::unit::Unit;
 use crate::{Blueprint, Context, File, Node, Probe, Process, Role, Service, paths};
 
@@ -18,7 +18,7 @@ use crate::{Blueprint, Context, File, Node, Probe, Process, Role, Service, paths
 #[serde(rename_all = "camelCase")]
 pub struct AgentConfig {
     pub node: String,
-    pub api: Balancer,
+    pub api: ApiEndpoints,
     /// The ranges of a `Routed` pod network, or none.
     pub routed: Vec<Ipv4Net>,
     /// Every node, as `[name, address, pod subnet]`. A cloud knows the others and routes to them, so there only this one.
@@ -38,7 +38,7 @@ pub struct AgentConfig {
 
 /// The API servers, in order of preference.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Balancer {
+pub struct ApiEndpoints {
     pub servers: Vec<SocketAddrV4>,
     /// The file that holds the cluster's CA certificate.
     pub authority: String,
@@ -46,7 +46,7 @@ pub struct Balancer {
 
 impl Blueprint {
     /// A control plane prefers itself, and workers spread evenly.
-    pub fn balancer(&self, node: Option<&Node>, authority: &str) -> Balancer {
+    pub fn balancer(&self, node: Option<&Node>, authority: &str) -> ApiEndpoints {
         let staying = self.layout.control_planes();
         let leaving = self.leaving.iter().filter(|node| node.role == Role::ControlPlane);
         let mut servers: Vec<_> =
@@ -57,7 +57,7 @@ impl Blueprint {
             let first = own.unwrap_or(node.address.to_bits() as usize % servers.len().max(1));
             servers.rotate_left(first);
         }
-        Balancer { servers, authority: authority.into() }
+        ApiEndpoints { servers, authority: authority.into() }
     }
 }
 
@@ -84,14 +84,14 @@ impl Context<'_> {
         };
         let json = serde_json::to_string_pretty(&config).expect("it has only text keys") + "\n";
         let mut files = vec![
-            File::certificate(paths::CA, &keys.authority(Authority::Cluster).certificate),
+            File::certificate(paths::CA, &keys.authority(Ca::Cluster).certificate),
             File { live: true, ..File::public(paths::AGENT_CONFIG, json) },
         ];
         files.extend(self.kubeconfig(&config.volumes, "seatrial/volumes"));
         if let Some(path) = &config.approver {
             files.extend(self.kubeconfig(path, "seatrial/agent"));
-            let key = |it: Authority| File::secret(&format!("{}.key", it.stem()), &keys.authority(it).key);
-            files.extend([Authority::Etcd, Authority::FrontProxy].map(key));
+            let key = |it: Ca| File::secret(&format!("{}.key", it.stem()), &keys.authority(it).key);
+            files.extend([Ca::Etcd, Ca::FrontProxy].map(key));
         }
         // It calls the cloud's API, as the controller manager would.
         let outside = config.cloud.iter().flat_map(|_| self.outside_access(Component::ControllerManager));

@@ -8,7 +8,7 @@ use seatrial_check::Component;
 use seatrial_check::spec::{Settings, UserFile};
 use serde_json::{Value, json};
 
-use crate::keys::Authority;
+use crate::keys::Ca;
 use crate::paths::{CA, CONFIG};
 use crate::service::flags;
 use crate::{Context, File, yaml};
@@ -118,7 +118,7 @@ impl Context<'_> {
         }
         if let Some(path) = given("oidc-ca-file") {
             jwt["issuer"]["certificateAuthority"] = match path {
-                CA => self.blueprint.keys.authority(Authority::Cluster).certificate.as_str().into(),
+                CA => self.blueprint.keys.authority(Ca::Cluster).certificate.as_str().into(),
                 _ => std::str::from_utf8(&file_at(settings, path)?.content).ok()?.into(),
             };
         }

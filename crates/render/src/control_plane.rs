@@ -5,7 +5,7 @@ use seatrial_base::Artifact;
 use seatrial_check::{Component, Spec};
 use serde_json::json;
 
-use crate::keys::Authority;
+use crate::keys::Ca;
 use crate::paths::{self, API_PORT, CA, CONFIG, pki};
 use crate::service::{Defaults, flags};
 use crate::unit::Unit;
@@ -16,11 +16,11 @@ const SHIELDED: &str = "OOMScoreAdjust=-997";
 pub const DEFAULT_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 
 /// The environment that tells a new etcd member who the others are. `members` holds `(name, peer URL)`.
-pub fn etcd_membership(members: &[(String, String)], is_founding: bool) -> IndexMap<String, String> {
+pub fn etcd_membership(members: &[(String, String)], is_bootstrap: bool) -> IndexMap<String, String> {
     let members: Vec<_> = members.iter().map(|(name, url)| format!("{name}={url}")).collect();
     IndexMap::from([
         ("ETCD_INITIAL_CLUSTER".into(), members.join(",")),
-        ("ETCD_INITIAL_CLUSTER_STATE".into(), if is_founding { "new" } else { "existing" }.into()),
+        ("ETCD_INITIAL_CLUSTER_STATE".into(), if is_bootstrap { "new" } else { "existing" }.into()),
     ])
 }
 
@@ -34,8 +34,7 @@ impl Context<'_> {
     pub(crate) fn etcd(&self) -> Service {
         let client_url = format!("https://{}:2379", self.node.address);
         let authority = pki("etcd/ca.crt");
-        let mut files =
-            vec![File::certificate(&authority, &self.blueprint.keys.authority(Authority::Etcd).certificate)];
+        let mut files = vec![File::certificate(&authority, &self.blueprint.keys.authority(Ca::Etcd).certificate)];
         files.extend(["etcd/server", "etcd/peer", "etcd/healthcheck-client"].iter().flat_map(|name| self.pair(name)));
         let flags = flags! {
             "name": self.node.name,
@@ -84,7 +83,7 @@ impl Context<'_> {
     pub(crate) fn api_server(&self) -> Service {
         let keys = &self.blueprint.keys;
         let mut files = vec![
-            File::certificate(&pki("front-proxy-ca.crt"), &keys.authority(Authority::FrontProxy).certificate),
+            File::certificate(&pki("front-proxy-ca.crt"), &keys.authority(Ca::FrontProxy).certificate),
             File::secret(&pki("sa.key"), &keys.service_account_key),
             File::certificate(&pki("sa.pub"), &keys.service_account_public_key),
         ];
@@ -163,10 +162,7 @@ impl Context<'_> {
     pub(crate) fn controller_manager(&self) -> Service {
         let component = Component::ControllerManager;
         let mut defaults = self.api_client(component, "controller-manager", 10257);
-        defaults
-            .service
-            .files
-            .push(File::secret(&pki("ca.key"), &self.blueprint.keys.authority(Authority::Cluster).key));
+        defaults.service.files.push(File::secret(&pki("ca.key"), &self.blueprint.keys.authority(Ca::Cluster).key));
         defaults.flags.extend(flags! {
             "kubeconfig": "/etc/kubernetes/controller-manager.conf",
             "cluster-name": self.spec.name,
@@ -183,7 +179,7 @@ impl Context<'_> {
             "kube-api-burst": 400,
         });
         // The kubelets renew their own certificates through it, and each looks ahead by minutes.
-        let validity = Some(self.spec.certificate_validity).filter(|seconds| *seconds != Spec::USUAL_VALIDITY);
+        let validity = Some(self.spec.certificate_validity).filter(|seconds| *seconds != Spec::DEFAULT_VALIDITY);
         defaults.flags.extend(validity.map(|seconds| ("cluster-signing-duration", format!("{}s", seconds.max(3600)))));
         defaults.unit.description = "The Kubernetes controller manager";
         self.component(component, defaults)

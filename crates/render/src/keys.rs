@@ -33,7 +33,7 @@ pub const NODE_USER: &str = "seatrial:node:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Authority {
+pub enum Ca {
     Cluster,
     Etcd,
     FrontProxy,
@@ -51,7 +51,7 @@ pub struct Pair {
 /// What a certificate says.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
-    pub authority: Authority,
+    pub authority: Ca,
     name: String,
     group: Option<String>,
     /// The names and addresses that it serves under. With none, it is a client's only.
@@ -68,7 +68,7 @@ struct Leaf {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keyring {
-    authorities: BTreeMap<Authority, Pair>,
+    authorities: BTreeMap<Ca, Pair>,
     pub service_account_key: String,
     pub service_account_public_key: String,
     /// Encrypts Secrets in etcd. Base64.
@@ -85,7 +85,7 @@ pub struct Keyring {
 /// An authority, ready to sign.
 pub struct Signer(Issuer<'static, KeyPair>);
 
-impl Authority {
+impl Ca {
     pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
 
     /// Its files on a control plane, without `.crt` and `.key`.
@@ -159,9 +159,9 @@ impl Keyring {
         let service_accounts = KeyPair::generate()?;
         Ok(Self {
             authorities: BTreeMap::from([
-                (Authority::Cluster, authority("kubernetes")?),
-                (Authority::Etcd, authority("etcd-ca")?),
-                (Authority::FrontProxy, authority("front-proxy-ca")?),
+                (Ca::Cluster, authority("kubernetes")?),
+                (Ca::Etcd, authority("etcd-ca")?),
+                (Ca::FrontProxy, authority("front-proxy-ca")?),
             ]),
             service_account_key: service_accounts.serialize_pem(),
             service_account_public_key: service_accounts.public_key_pem(),
@@ -173,13 +173,13 @@ impl Keyring {
     /// What a worker may know of it, which is no key.
     #[must_use]
     pub fn public(&self) -> Self {
-        let authority = Pair { key: String::new(), ..self.authority(Authority::Cluster).clone() };
-        Self { authorities: [(Authority::Cluster, authority)].into(), renewals: self.renewals, ..Self::default() }
+        let authority = Pair { key: String::new(), ..self.authority(Ca::Cluster).clone() };
+        Self { authorities: [(Ca::Cluster, authority)].into(), renewals: self.renewals, ..Self::default() }
     }
 
     /// Fails if an authority is missing, or its key is not the one that its certificate was made for.
     pub fn verify(&self) -> Result<()> {
-        Authority::ALL.into_iter().try_for_each(|authority| self.signer(authority).map(drop))
+        Ca::ALL.into_iter().try_for_each(|authority| self.signer(authority).map(drop))
     }
 
     /// Whether both hold the keys of one cluster.
@@ -202,7 +202,7 @@ impl Keyring {
 
     /// Issues the nodes' certificates.
     pub fn provide(&mut self, spec: &Spec, layout: &Layout) -> Result<()> {
-        let signers = Authority::ALL.into_iter().map(|it| self.signer(it)).collect::<Result<Vec<_>>>()?;
+        let signers = Ca::ALL.into_iter().map(|it| self.signer(it)).collect::<Result<Vec<_>>>()?;
         self.issued.clear();
         for node in &layout.0 {
             for (name, request) in requests(spec, node) {
@@ -220,20 +220,20 @@ impl Keyring {
 
     /// The user's identity, renewed if it is due. Its rights come from a binding, so they can be taken away.
     pub fn admin(&mut self) -> Result<Pair> {
-        let kept = self.leaves.remove(ADMIN).filter(|leaf| !is_due(leaf.pair.expires, Spec::USUAL_VALIDITY));
-        let request = client(Authority::Cluster, "kubernetes-admin", Some(ADMIN_GROUP));
-        let leaf = kept.map_or_else(|| self.signer(Authority::Cluster)?.issue(request, Spec::USUAL_VALIDITY), Ok)?;
+        let kept = self.leaves.remove(ADMIN).filter(|leaf| !is_due(leaf.pair.expires, Spec::DEFAULT_VALIDITY));
+        let request = client(Ca::Cluster, "kubernetes-admin", Some(ADMIN_GROUP));
+        let leaf = kept.map_or_else(|| self.signer(Ca::Cluster)?.issue(request, Spec::DEFAULT_VALIDITY), Ok)?;
         self.leaves = [(ADMIN.into(), leaf.clone())].into();
         Ok(leaf.pair)
     }
 
     /// seatrial's own identity for one run. It needs no binding, and so can make the first one.
     pub fn installer(&self) -> Result<Pair> {
-        let request = client(Authority::Cluster, "seatrial", Some("system:masters"));
-        Ok(self.signer(Authority::Cluster)?.issue(request, Duration::days(7).whole_seconds())?.pair)
+        let request = client(Ca::Cluster, "seatrial", Some("system:masters"));
+        Ok(self.signer(Ca::Cluster)?.issue(request, Duration::days(7).whole_seconds())?.pair)
     }
 
-    pub fn authority(&self, authority: Authority) -> &Pair {
+    pub fn authority(&self, authority: Ca) -> &Pair {
         &self.authorities[&authority]
     }
 
@@ -251,7 +251,7 @@ impl Keyring {
         )
     }
 
-    fn signer(&self, authority: Authority) -> Result<Signer> {
+    fn signer(&self, authority: Ca) -> Result<Signer> {
         let signer = self.authorities.get(&authority).context("it is missing");
         let signer = signer.and_then(|pair| Signer::new(&pair.certificate, &pair.key));
         signer.with_context(|| format!("the authority of {}.crt", authority.stem()))
@@ -273,21 +273,21 @@ fn leaf_name(node: &str, name: &str) -> String {
     format!("{node}/{name}")
 }
 
-fn client(authority: Authority, name: &str, group: Option<&str>) -> Request {
+fn client(authority: Ca, name: &str, group: Option<&str>) -> Request {
     Request { authority, name: name.into(), group: group.map(Into::into), serves: Vec::new(), client: true }
 }
 
 /// The certificates that every node has, named as their files are. A worker can ask for no other.
 pub fn worker_requests(node: &str) -> Vec<(&'static str, Request)> {
     vec![
-        ("kubelet-client", client(Authority::Cluster, &format!("system:node:{node}"), Some("system:nodes"))),
-        ("seatrial/kube-proxy", client(Authority::Cluster, "system:kube-proxy", None)),
-        ("seatrial/volumes", client(Authority::Cluster, &format!("{NODE_USER}{node}"), Some(crate::storage::NODES))),
+        ("kubelet-client", client(Ca::Cluster, &format!("system:node:{node}"), Some("system:nodes"))),
+        ("seatrial/kube-proxy", client(Ca::Cluster, "system:kube-proxy", None)),
+        ("seatrial/volumes", client(Ca::Cluster, &format!("{NODE_USER}{node}"), Some(crate::storage::NODES))),
     ]
 }
 
 pub(crate) fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)> {
-    use Authority::{Cluster, Etcd, FrontProxy};
+    use Ca::{Cluster, Etcd, FrontProxy};
     let mut requests = worker_requests(&node.name);
     if node.role == Role::Worker {
         return requests;

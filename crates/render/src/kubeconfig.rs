@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use crate::keys::{Authority, Pair};
+use crate::keys::{Ca, Pair};
 use crate::paths::{self, API_PROXY_PORT};
 use crate::{Context, File, Keyring, yaml};
 
@@ -20,7 +20,7 @@ pub fn kubeconfig(keys: &Keyring, identity: &Pair, endpoints: &[Endpoint]) -> St
         "client-certificate-data": BASE64_STANDARD.encode(&identity.certificate),
         "client-key-data": BASE64_STANDARD.encode(&identity.key),
     });
-    with_user(&keys.authority(Authority::Cluster).certificate, &user, endpoints)
+    with_user(&keys.authority(Ca::Cluster).certificate, &user, endpoints)
 }
 
 /// The certificate and the endpoints of what [`kubeconfig`] has written.
@@ -62,7 +62,7 @@ impl Context<'_> {
     pub(crate) fn kubeconfig(&self, path: &str, identity: &str) -> [File; 3] {
         let (stem, [certificate, key]) = (paths::pki(identity), self.pair(identity));
         let user = json!({"client-certificate": format!("{stem}.crt"), "client-key": format!("{stem}.key")});
-        let authority = &self.blueprint.keys.authority(Authority::Cluster).certificate;
+        let authority = &self.blueprint.keys.authority(Ca::Cluster).certificate;
         [File::secret(path, with_user(authority, &user, &through_agent())), certificate, key]
     }
 }

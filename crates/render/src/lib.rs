@@ -22,14 +22,14 @@ mod toolkit;
 mod unit;
 mod worker;
 
-pub use agent::{AgentConfig, Balancer};
+pub use agent::{AgentConfig, ApiEndpoints};
 pub use control_plane::{DEFAULT_ISSUER, etcd_membership};
 pub use facts::Facts;
 pub use keys::Keyring;
 pub use kubeconfig::{Endpoint, kubeconfig, read_kubeconfig, token_kubeconfig};
 pub use layout::{Identity, Layout, Node, Placement, Role};
 pub use load_balancers::balancer_uid;
-pub use objects::{NodeMarks, STARTUP_TAINT, api_path, node_marks, node_object, objects, secret};
+pub use objects::{LabelsAndTaints, STARTUP_TAINT, api_path, labels_and_taints, node_object, objects, secret};
 use seatrial_base::{Arch, Artifact};
 use seatrial_check::Spec;
 pub use service::{File, Probe, Process, Service};

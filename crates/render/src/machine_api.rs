@@ -48,8 +48,8 @@ pub fn recipe_name(pool: &str) -> String {
 pub fn recipes(spec: &Spec) -> Vec<(String, Option<usize>)> {
     let mut recipes: Vec<_> =
         spec.pools.iter().enumerate().skip(1).map(|(at, it)| (recipe_name(&it.name), Some(at))).collect();
-    if recipes.iter().all(|(name, _)| name != ProviderSpec::USUAL_RECIPE) {
-        recipes.push((ProviderSpec::USUAL_RECIPE.into(), None));
+    if recipes.iter().all(|(name, _)| name != ProviderSpec::DEFAULT_USER_DATA_SECRET) {
+        recipes.push((ProviderSpec::DEFAULT_USER_DATA_SECRET.into(), None));
     }
     recipes
 }

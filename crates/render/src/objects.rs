@@ -19,12 +19,12 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The labels and taints that the file gives a node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct NodeMarks {
+pub struct LabelsAndTaints {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
 }
 
-pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
+pub fn labels_and_taints(spec: &Spec, node: &Node) -> LabelsAndTaints {
     let pool = node.pool_in(spec);
     let role = (format!("node-role.kubernetes.io/{}", node.role.name()), String::new());
     let mut taints = pool.taints.clone();
@@ -37,7 +37,7 @@ pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
     let is_taken = node.role == Role::ControlPlane && spec.cloud().is_some() && spec.has_workers();
     let excluded =
         is_taken.then(|| ("node.kubernetes.io/exclude-from-external-load-balancers".to_owned(), String::new()));
-    NodeMarks {
+    LabelsAndTaints {
         labels: [role].into_iter().chain(excluded).chain(placement).chain(pool.labels.clone()).collect(),
         taints,
     }
@@ -45,7 +45,7 @@ pub fn node_marks(spec: &Spec, node: &Node) -> NodeMarks {
 
 /// What seatrial sets on the Node that the kubelet registers.
 pub fn node_object(spec: &Spec, node: &Node) -> Value {
-    let NodeMarks { labels, taints } = node_marks(spec, node);
+    let LabelsAndTaints { labels, taints } = labels_and_taints(spec, node);
     let mut object = json!({
         "apiVersion": "v1",
         "kind": "Node",

@@ -44,7 +44,7 @@ pub const API_PORT: u16 = 6443;
 pub const API_PROXY_PORT: u16 = 7443;
 
 /// Where a cloud's control planes hand their programs to joining machines.
-pub const DEPOT_PORT: u16 = 7444;
+pub const ARTIFACT_SERVER_PORT: u16 = 7444;
 pub const METADATA_ADDRESS: &str = "169.254.169.254";
 
 pub fn program(artifact: seatrial_base::Artifact) -> String {

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use seatrial_base::{Failure, Stage, count, files};
 use seatrial_check::report::{self, Reported};
-use seatrial_cluster::{Context, Depth, Folder, Purpose, Review};
+use seatrial_cluster::{Context, Depth, Folder, Purpose, Validation};
 use seatrial_config::{Code, Severity, read_limited};
 
 use crate::args::{Check, CheckFormat};
@@ -20,24 +20,24 @@ const FIX_ROUNDS: usize = 5;
 pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<ExitCode> {
     let (mut files, mut findings, kubernetes) = (options.files, Vec::new(), options.chart.kube_version);
     if let Some(flags) = options.chart.into_values() {
-        findings = report::findings(&Review::of_chart(&flags, kubernetes, context).await?);
+        findings = report::findings(&Validation::of_chart(&flags, kubernetes, context).await?);
         context.progress.clear();
     } else if files.is_empty() {
         files.push(folder.config());
     }
     for file in &files {
-        let mut review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
+        let mut validation = validated(file, options.depth.into(), Purpose::Check, context).await?;
         let mut changes = BTreeMap::new();
         for _ in (0..FIX_ROUNDS).filter(|_| options.fix) {
-            if !fix(&review, &mut changes)? {
+            if !fix(&validation, &mut changes)? {
                 break;
             }
-            review = reviewed(file, options.depth.into(), Purpose::Check, context).await?;
+            validation = validated(file, options.depth.into(), Purpose::Check, context).await?;
         }
         for (name, number) in changes {
             context.progress.note(&format!("made {} in {name}", count(number, "change")));
         }
-        findings.extend(report::findings(&review.checked.document));
+        findings.extend(report::findings(&validation.checked.document));
     }
     match options.format {
         CheckFormat::Text => {
@@ -50,8 +50,8 @@ pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<E
 }
 
 /// Counts the changes by file, and returns whether there were any.
-fn fix(review: &Review, changes: &mut BTreeMap<String, usize>) -> Result<bool> {
-    let mut fixed = seatrial_check::fix::fixed_files(&review.checked.document);
+fn fix(validation: &Validation, changes: &mut BTreeMap<String, usize>) -> Result<bool> {
+    let mut fixed = seatrial_check::fix::fixed_files(&validation.checked.document);
     // Several sections may name one file. What the others ask of it comes up again in the next round.
     let mut seen = BTreeSet::new();
     fixed.retain(|file| Path::new(&file.source.name).canonicalize().map_or(true, |path| seen.insert(path)));
@@ -74,43 +74,43 @@ fn fix(review: &Review, changes: &mut BTreeMap<String, usize>) -> Result<bool> {
 }
 
 /// Findings that were made are worth more than the reason why no more could be.
-pub async fn reviewed(file: &Path, depth: Depth, purpose: Purpose, context: &Context) -> Result<Review> {
-    let mut review = Review::of_file(file, context)?;
-    let outcome = review.deepen(depth, purpose).await;
+pub async fn validated(file: &Path, depth: Depth, purpose: Purpose, context: &Context) -> Result<Validation> {
+    let mut validation = Validation::of_file(file, context)?;
+    let outcome = validation.validate(depth, purpose).await;
     context.progress.clear();
     match outcome {
-        Err(error) if !review.checked.document.has_errors() => return Err(error),
+        Err(error) if !validation.checked.document.has_errors() => return Err(error),
         Err(error) => context.progress.note(&format!("there may be more to find: {error:#}")),
         Ok(()) => {}
     }
-    if review.checked.document.is_full() {
+    if validation.checked.document.is_full() {
         context.progress.note("there are more findings than are shown");
     }
-    Ok(review)
+    Ok(validation)
 }
 
 /// The folder's review, with its warnings shown. Errors are shown too, and end the command.
-pub async fn passed(folder: &Folder, depth: Depth, purpose: Purpose, context: &Context) -> Result<Review> {
-    accepted(reviewed(&folder.config(), depth, purpose, context).await?)
+pub async fn passed(folder: &Folder, depth: Depth, purpose: Purpose, context: &Context) -> Result<Validation> {
+    accepted(validated(&folder.config(), depth, purpose, context).await?)
 }
 
-pub fn accepted(review: Review) -> Result<Review> {
+pub fn accepted(validation: Validation) -> Result<Validation> {
     let is_other_kind =
-        review.checked.input.is_none() && review.cluster.is_none() && !review.checked.document.has_errors();
+        validation.checked.input.is_none() && validation.cluster.is_none() && !validation.checked.document.has_errors();
     if is_other_kind {
         let failure = Failure::new(Stage::Configuration, "install-config.yaml holds Machines, not a cluster");
         return Err(failure.help("give them to `kubectl apply`").into());
     }
-    let findings = report::findings(&review.checked.document);
+    let findings = report::findings(&validation.checked.document);
     eprint(&report::text(&findings, console::colors_enabled_stderr()));
     if errors(&findings) > 0 {
         // A host that is away is no mistake in the file.
-        let all = review.checked.document.findings();
+        let all = validation.checked.document.findings();
         let is_file_sound = all.iter().all(|it| it.severity != Severity::Error || it.code == Code::HostUnreachable);
         let stage = if is_file_sound { Stage::Infrastructure } else { Stage::Configuration };
         return Err(Failure::new(stage, format!("nothing was changed: {}", summary(&findings))).into());
     }
-    Ok(review)
+    Ok(validation)
 }
 
 fn errors(findings: &[Reported]) -> usize {

@@ -119,7 +119,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
 /// The cluster, with the machines that it has now.
 pub async fn located(folder: &Folder, context: &Context) -> Result<Installed> {
     let mut installed = Installed::open(folder, context)?;
-    installed.look_around().await?;
+    installed.refresh().await?;
     Ok(installed)
 }
 

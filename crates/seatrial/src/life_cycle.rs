@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use seatrial_base::{count, files};
-use seatrial_cluster::{Approvals, Certificate, Certificates, Context, Folder, Installed, Restoration, Review, moment};
+use seatrial_cluster::{
+    Approvals, Certificate, Certificates, Context, Folder, Installed, Restoration, Validation, moment,
+};
 use seatrial_render::keys::now;
 
 use crate::check;
@@ -34,9 +36,9 @@ pub async fn restore(
     files::make_folder(&folder.0, 0o755)?;
     let _lock = folder.lock(true)?;
     restoration.begin(folder, context, approvals)?;
-    let review = restoration.review(folder, context).await?;
+    let validation = restoration.validation(folder, context).await?;
     context.progress.clear();
-    let cluster = check::accepted(review)?.cluster.context("the file describes no cluster that can be restored")?;
+    let cluster = check::accepted(validation)?.cluster.context("the file describes no cluster that can be restored")?;
     let result = restoration.carry_out(cluster, approvals).await?;
     Ok(format!("{result}\n`seatrial plan` shows how it differs from the file.\n"))
 }
@@ -79,7 +81,7 @@ pub fn warn_of_certificates(all: &Certificates, context: &Context) {
 
 pub async fn bundle(folder: &Folder, context: &Context, file: &Path) -> Result<String> {
     let _lock = folder.lock(false)?;
-    let bundled = check::accepted(Review::for_bundle(&folder.config(), context)?)?.write_bundle(file).await?;
+    let bundled = check::accepted(Validation::for_bundle(&folder.config(), context)?)?.write_bundle(file).await?;
     let images = match &bundled.images[..] {
         [] => "The cluster needs no image from a registry.".into(),
         images => {

@@ -30,8 +30,10 @@ fn main() -> ExitCode {
         // These enter namespaces, which only a process with one thread can.
         Command::Local(command) => seatrial_local::run(command).map(|()| ExitCode::SUCCESS),
         Command::TrialSandbox { programs } => seatrial_trial::sandbox::hold(&programs).map(|()| ExitCode::SUCCESS),
-        Command::Agent(command) => on_runtime(seatrial_agent::run(command, &seatrial_machines::Duties::default()), 1)
-            .map(|()| ExitCode::SUCCESS),
+        Command::Agent(command) => {
+            on_runtime(seatrial_agent::run(command, &seatrial_machines::Controllers::default()), 1)
+                .map(|()| ExitCode::SUCCESS)
+        }
         Command::Join => on_runtime(seatrial_machines::join(), 1).map(|()| ExitCode::SUCCESS),
         Command::User(command) => {
             let (source, secrets) = (args.artifacts.map(Into::into), display.secrets.clone());

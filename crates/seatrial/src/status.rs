@@ -21,13 +21,13 @@ pub async fn run(folder: &Folder, context: &Context) -> Result<String> {
 
     let mut help = "`seatrial apply` starts what is stopped and restores what was changed".to_owned();
     let drift = async {
-        let review = check::reviewed(&folder.config(), Depth::Live, Purpose::Inspect, context).await?;
-        let findings = report::findings(&review.checked.document);
+        let validation = check::validated(&folder.config(), Depth::Live, Purpose::Inspect, context).await?;
+        let findings = report::findings(&validation.checked.document);
         eprint(&report::text(&findings, console::colors_enabled_stderr()));
-        if review.checked.document.has_errors() {
+        if validation.checked.document.has_errors() {
             help = "mend the errors above first, since `seatrial apply` does not run until then".into();
         }
-        review.cluster.context("install-config.yaml has errors")?.plan().await
+        validation.cluster.context("install-config.yaml has errors")?.plan().await
     };
     match drift.await {
         Ok(plan) => {

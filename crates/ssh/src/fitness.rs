@@ -10,7 +10,7 @@ use seatrial_check::spec::{Login, Machine, Pool};
 use seatrial_check::{Component, Spec, is_node_name};
 use seatrial_config::model::NetworkType;
 use seatrial_config::{Code, Finding, Path};
-use seatrial_node::Reconnaissance;
+use seatrial_node::Preflight;
 use seatrial_render::{Identity, paths};
 
 use crate::report::Report;
@@ -41,8 +41,8 @@ struct Judge<'a> {
     findings: &'a mut Vec<Finding>,
 }
 
-pub(crate) fn judge(spec: &Spec, cluster_id: Option<&str>, hosts: &[Asked<'_>]) -> Reconnaissance {
-    let mut found = Reconnaissance::default();
+pub(crate) fn judge(spec: &Spec, cluster_id: Option<&str>, hosts: &[Asked<'_>]) -> Preflight {
+    let mut found = Preflight::default();
     let answered: Vec<_> = hosts.iter().filter_map(|host| Some((host, host.report.as_ref().ok()?))).collect();
     let is_ours =
         |owner: &seatrial_node::Owner| cluster_id.map_or(owner.cluster_name == spec.name, |id| owner.cluster_id == id);
@@ -98,7 +98,7 @@ pub(crate) fn judge(spec: &Spec, cluster_id: Option<&str>, hosts: &[Asked<'_>]) 
 }
 
 /// A route to another node's pods needs that node as a direct neighbour.
-fn neighbours(spec: &Spec, answered: &[(&Asked<'_>, &Report)], found: &mut Reconnaissance) {
+fn neighbours(spec: &Spec, answered: &[(&Asked<'_>, &Report)], found: &mut Preflight) {
     let address = |host: &Asked<'_>| found.identities.get(host.login)?.address;
     let direct: Vec<Vec<_>> =
         answered.iter().map(|(_, report)| report.routes().filter(|it| it.1).map(|it| it.0).collect()).collect();

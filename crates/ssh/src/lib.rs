@@ -17,8 +17,8 @@ use seatrial_base::Stage;
 use seatrial_check::Spec;
 use seatrial_check::spec::{Login, SshSettings};
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::{Found, Outline, Remover, Resource};
-use seatrial_node::{Artifacts, Platform, Prompt, Reconnaissance, Shell, machine_id};
+use seatrial_engine::{Found, Remover, Resource, ResourceMeta};
+use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell, machine_id};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
 use tokio::net::TcpStream;
 
@@ -73,7 +73,7 @@ impl Ssh {
 
 #[async_trait]
 impl Platform for Ssh {
-    async fn reconnoitre(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Reconnaissance> {
+    async fn preflight(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Preflight> {
         let mut asked = Vec::new();
         for (position, pool) in spec.pools.iter().enumerate() {
             for (machine, login) in pool.machines.iter().filter_map(|machine| Some((machine, machine.login.as_ref()?)))
@@ -92,17 +92,17 @@ impl Platform for Ssh {
 
     fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
         let nodes = &blueprint.layout.0;
-        let host = |(node, outline)| Arc::new(BorrowedHost(outline, self.connection_to(node))) as _;
-        nodes.iter().zip(self.traces(nodes)).map(host).collect()
+        let host = |(node, meta)| Arc::new(BorrowedHost(meta, self.connection_to(node))) as _;
+        nodes.iter().zip(self.implied_resources(nodes)).map(host).collect()
     }
 
-    fn traces(&self, nodes: &[Node]) -> Vec<Outline> {
-        let outline = |node: &Node| {
+    fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
+        let meta = |node: &Node| {
             let address = node.login.as_ref().map(|login| login.address.as_str()).unwrap_or_default();
-            Outline::new(machine_id(&node.name), &node.name, format!("host {address}"), Stage::Infrastructure)
+            ResourceMeta::new(machine_id(&node.name), &node.name, format!("host {address}"), Stage::Infrastructure)
                 .borrowed()
         };
-        nodes.iter().map(outline).collect()
+        nodes.iter().map(meta).collect()
     }
 
     fn shell(&self, node: &Node) -> Shell {
@@ -125,17 +125,17 @@ impl Platform for Ssh {
 
 #[async_trait]
 impl Remover for Ssh {
-    async fn delete(&self, outline: &Outline) -> Result<()> {
-        anyhow::bail!("{} is not seatrial's to delete", outline.id)
+    async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        anyhow::bail!("{} is not seatrial's to delete", meta.id)
     }
 }
 
 /// A host is the user's: seatrial can only see whether it answers.
-struct BorrowedHost(Outline, Arc<Connection>);
+struct BorrowedHost(ResourceMeta, Arc<Connection>);
 
 #[async_trait]
 impl Resource for BorrowedHost {
-    fn outline(&self) -> Outline {
+    fn meta(&self) -> ResourceMeta {
         self.0.clone()
     }
 

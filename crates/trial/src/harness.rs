@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use reqwest::{Certificate, Client, Identity};
 use seatrial_base::files;
 use seatrial_check::{Component, Spec};
-use seatrial_render::keys::{Authority, Pair};
+use seatrial_render::keys::{Ca, Pair};
 use seatrial_render::{Blueprint, Facts, Process, Service, etcd_membership, paths};
 use tokio::process::Child;
 
@@ -129,8 +129,8 @@ impl Harness {
     pub fn client(&self, port: u16) -> Result<Client> {
         let keys = &self.blueprint.keys;
         let (authority, Pair { certificate, key, .. }) = match port {
-            2379 => (Authority::Etcd, keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client").clone()),
-            _ => (Authority::Cluster, keys.installer()?),
+            2379 => (Ca::Etcd, keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client").clone()),
+            _ => (Ca::Cluster, keys.installer()?),
         };
         let trusted = Certificate::from_pem(keys.authority(authority).certificate.as_bytes())?;
         let identity = Identity::from_pem(format!("{certificate}{key}").as_bytes())?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_base::Stage;
-use seatrial_engine::{Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_node::api_id;
 use seatrial_render::{DEFAULT_CLASS, api_path, yaml};
 use serde_json::{Value, json};
@@ -64,15 +64,15 @@ pub(super) async fn retire(addons: &Addons, kept: Option<&str>) -> Result<()> {
 }
 
 impl ClassResource {
-    pub fn outline_of() -> Outline {
-        Outline::new(Id::new("storage", "default"), LANE, "default StorageClass", Stage::Install).within(api_id())
+    pub fn meta_of() -> ResourceMeta {
+        ResourceMeta::new(Id::new("storage", "default"), LANE, "default StorageClass", Stage::Install).parent(api_id())
     }
 }
 
 #[async_trait]
 impl Resource for ClassResource {
-    fn outline(&self) -> Outline {
-        Self::outline_of()
+    fn meta(&self) -> ResourceMeta {
+        Self::meta_of()
     }
 
     fn wanted(&self) -> Fields {

@@ -16,7 +16,7 @@ pub(crate) use preflight::{driver_in_use, preflight};
 pub(crate) use release::ReleaseResource;
 use seatrial_artifacts::Store;
 use seatrial_base::progress::Progress;
-use seatrial_engine::{Action, Id, Outline, Plan};
+use seatrial_engine::{Action, Id, Plan, ResourceMeta};
 use seatrial_helm::Helm;
 use serde_json::Value;
 
@@ -51,22 +51,22 @@ impl Addons {
     }
 
     /// What carries this folder's mark, should the ledger have lost it.
-    pub async fn traces(&self) -> Result<Vec<Outline>> {
+    pub async fn implied_resources(&self) -> Result<Vec<ResourceMeta>> {
         let records = self.api.list_metadata(&format!("/api/v1/secrets?{},owner%3Dhelm", self.selector())).await?;
         let release = |record: &Value| {
             let metadata = &record["metadata"];
-            Some(ReleaseResource::outline_of(metadata["namespace"].as_str()?, metadata["labels"]["name"].as_str()?))
+            Some(ReleaseResource::meta_of(metadata["namespace"].as_str()?, metadata["labels"]["name"].as_str()?))
         };
         let has_class = self.api.list(class::CLASSES).await?.iter().any(|class| self.owns(class));
-        Ok(records.iter().filter_map(release).chain(has_class.then(ClassResource::outline_of)).collect())
+        Ok(records.iter().filter_map(release).chain(has_class.then(ClassResource::meta_of)).collect())
     }
 
-    pub async fn delete(&self, outline: &Outline) -> Result<()> {
-        match outline.id.parts() {
+    pub async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        match meta.id.parts() {
             ("storage", _) => class::retire(self, None).await,
             (_, place) => match place.split_once('/') {
                 Some((namespace, name)) => release::uninstall(self, namespace, name).await,
-                None => bail!("{} is no add-on", outline.id),
+                None => bail!("{} is no add-on", meta.id),
             },
         }
     }

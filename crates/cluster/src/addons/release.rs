@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use seatrial_base::{Stage, Version, digest};
 use seatrial_check::Spec;
 use seatrial_check::addons::{Release, gpu};
-use seatrial_engine::{Change, Field, Fields, Found, Id, Outline, Resource};
+use seatrial_engine::{Change, Field, Fields, Found, Id, Resource, ResourceMeta};
 use seatrial_helm::{Capabilities, Chart, Manifest, manifests};
 use seatrial_node::api_id;
 use seatrial_render::yaml;
@@ -109,9 +109,11 @@ impl ReleaseResource {
         Ok(Self { shown: texts, kubernetes: spec.version, may_lose_data: false, addons, release, chart, values, needs })
     }
 
-    pub fn outline_of(namespace: &str, name: &str) -> Outline {
+    pub fn meta_of(namespace: &str, name: &str) -> ResourceMeta {
         let id = Id::new("release", &format!("{namespace}/{name}"));
-        Outline::new(id, LANE, format!("release {namespace}/{name}"), Stage::Install).within(api_id()).precious()
+        ResourceMeta::new(id, LANE, format!("release {namespace}/{name}"), Stage::Install)
+            .parent(api_id())
+            .requires_approval()
     }
 
     /// A label's value cannot hold the `+` of a version.
@@ -298,8 +300,8 @@ impl ReleaseResource {
 
 #[async_trait]
 impl Resource for ReleaseResource {
-    fn outline(&self) -> Outline {
-        Self::outline_of(&self.release.namespace, &self.release.name).needs(self.needs.iter().cloned())
+    fn meta(&self) -> ResourceMeta {
+        Self::meta_of(&self.release.namespace, &self.release.name).needs(self.needs.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {

@@ -35,7 +35,7 @@ impl IbmMachine {
 }
 
 impl ProviderSpec {
-    pub const USUAL_RECIPE: &str = "worker-user-data";
+    pub const DEFAULT_USER_DATA_SECRET: &str = "worker-user-data";
 
     pub fn zone(&self) -> &str {
         match self {
@@ -57,7 +57,7 @@ impl ProviderSpec {
             Self::Gcp(it) => &it.user_data_secret,
             Self::Ibm(it) => &it.user_data_secret,
         };
-        secret.as_ref().map_or(Self::USUAL_RECIPE, |secret| &secret.name)
+        secret.as_ref().map_or(Self::DEFAULT_USER_DATA_SECRET, |secret| &secret.name)
     }
 }
 

@@ -407,7 +407,7 @@ fn after_a_kill_at_any_stage_destroy_cleans_up() {
     let project = Project::new(LOCAL);
     for (step, loses_state) in [
         ("folder and cgroups", false),
-        ("way out", false),
+        ("egress", false),
         (": machine", true),
         ("copy of containerd", false),
         ("cluster: API", true),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Project, block_on};
 
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Writer {
     stop: Arc<AtomicBool>,
@@ -51,7 +51,7 @@ async fn write(config: &Value, stop: &AtomicBool) -> (Vec<String>, Duration) {
     let identity = [decode(&user["client-certificate-data"]), decode(&user["client-key-data"])].concat();
     let authority =
         reqwest::Certificate::from_pem(&decode(&clusters[0]["cluster"]["certificate-authority-data"])).unwrap();
-    let client = reqwest::Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only([authority]);
+    let client = reqwest::Client::builder().no_proxy().timeout(TIMEOUT).tls_certs_only([authority]);
     let client = client.identity(reqwest::Identity::from_pem(&identity).unwrap()).build().unwrap();
 
     let (mut acknowledged, mut longest, mut last, mut current) = (Vec::new(), Duration::ZERO, Instant::now(), 0);

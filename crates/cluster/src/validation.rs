@@ -48,7 +48,7 @@ impl Purpose {
     }
 }
 
-pub struct Review {
+pub struct Validation {
     pub checked: Checked,
     /// The cluster, if the review went as deep as that and found no error.
     pub cluster: Option<Cluster>,
@@ -60,7 +60,7 @@ pub struct Review {
     store: Option<Arc<Store>>,
 }
 
-impl Review {
+impl Validation {
     pub fn of_file(file: &FilePath, context: &Context) -> Result<Self> {
         Self::with(file, Options::default(), context)
     }
@@ -143,7 +143,7 @@ impl Review {
         self.checked.sound_part(&[]).filter(|_| !self.checked.document.has_doubts(&Path::of("platform")))
     }
 
-    pub async fn deepen(&mut self, depth: Depth, purpose: Purpose) -> Result<()> {
+    pub async fn validate(&mut self, depth: Depth, purpose: Purpose) -> Result<()> {
         let contact = if depth == Depth::Live { self.contact().await? } else { None };
         let served = match &contact {
             Some(contact) => contact.api.api_versions().await?,
@@ -160,7 +160,8 @@ impl Review {
             if let Some(cluster) = self.cluster.as_mut().filter(has_api) {
                 let addons = cluster.addons().await?;
                 // The only API server may be restarting, which must not turn an upgrade away.
-                let is_upgrade = cluster.state.fixed.version().is_some_and(|version| version != cluster.spec.version);
+                let is_upgrade =
+                    cluster.state.immutable.version().is_some_and(|version| version != cluster.spec.version);
                 let timeout = Duration::from_secs(if is_upgrade && purpose.changes() { 10 } else { 0 });
                 cluster.was_api_asked = until(timeout, || addons.api.choose()).await.is_ok();
                 if cluster.was_api_asked {
@@ -183,7 +184,7 @@ impl Review {
             let store = self.store(&spec)?;
             tried = seatrial_trial::run(&mut self.checked, served, &store, &*self.context.progress).await?;
             if purpose != Purpose::Restore {
-                self.try_waypoints().await?;
+                self.try_intermediate_versions().await?;
             }
         }
         // Only now, as the trial leaves out a setting that has an error, and would try the old release.
@@ -205,14 +206,14 @@ impl Review {
     }
 
     /// Holds the trial on each release that an upgrade would pass through.
-    async fn try_waypoints(&mut self) -> Result<()> {
+    async fn try_intermediate_versions(&mut self) -> Result<()> {
         let Some(cluster) = &mut self.cluster else { return Ok(()) };
-        for release in cluster.releases_on_the_way() {
+        for release in cluster.versions_on_the_way() {
             let mut step = Self::of_release(&self.file, release, &self.context)?;
             if let Some(spec) = step.checked.sound_part(&[]) {
                 let store = step.store(&spec)?;
                 seatrial_trial::run(&mut step.checked, Default::default(), &store, &*self.context.progress).await?;
-                cluster.waypoints.push((spec, store));
+                cluster.intermediate_versions.push((spec, store));
             }
             let errors = step
                 .checked

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use seatrial_base::{digest, files};
-use seatrial_render::paths::{DEPOT_PORT, STORE};
+use seatrial_render::paths::{ARTIFACT_SERVER_PORT, STORE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 const TRANSFER: Duration = Duration::from_secs(300);
 
 pub(crate) async fn serve() -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, DEPOT_PORT)).await?;
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, ARTIFACT_SERVER_PORT)).await?;
     loop {
         let (mut client, _) = listener.accept().await?;
         tokio::spawn(timeout(TRANSFER, async move {
@@ -36,7 +36,7 @@ pub(crate) async fn fetch(servers: &[Ipv4Addr], sha256: &str) -> Result<()> {
     let path = Path::new(STORE).join(sha256);
     let is_whole = || digest::of_file(&path).is_ok_and(|found| found == sha256);
     let from = async |server: Ipv4Addr| {
-        let mut stream = timeout(Duration::from_secs(5), TcpStream::connect((server, DEPOT_PORT))).await??;
+        let mut stream = timeout(Duration::from_secs(5), TcpStream::connect((server, ARTIFACT_SERVER_PORT))).await??;
         stream.write_all(format!("{sha256}\n").as_bytes()).await?;
         let mut content = Vec::new();
         timeout(TRANSFER, stream.read_to_end(&mut content)).await??;

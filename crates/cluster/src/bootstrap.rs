@@ -8,38 +8,41 @@ use async_trait::async_trait;
 use http::Method;
 use seatrial_api::{Api, LONG, Payload, until};
 use seatrial_base::Stage;
-use seatrial_engine::{Found, Id, Outline, Resource};
+use seatrial_engine::{Found, Id, Resource, ResourceMeta};
 use seatrial_node::{Staging, api_id, installation_id, service_id};
 use seatrial_render::{Blueprint, Node};
 
 use crate::Cluster;
-use crate::graph::{DEED, MANAGERS, URGENT};
+use crate::graph::{MANAGERS, TASK, URGENT};
 use crate::objects::LANE;
 
-pub(crate) struct Founding {
+pub(crate) struct Bootstrap {
     /// The first control plane.
-    founder: String,
+    first_control_plane: String,
     pub steps: Vec<Arc<dyn Resource>>,
 }
 
-impl Founding {
+impl Bootstrap {
     /// `None` once an API server has been ready.
     pub fn plan(cluster: &Cluster, api: &Arc<Api>, Blueprint { layout, .. }: &Blueprint) -> Option<Self> {
         let has_served = |node: &Node| cluster.ledger.was_applied(&service_id(&node.name, "kube-apiserver"));
         let is_new = !cluster.ledger.was_applied(&api_id()) && !layout.control_planes().any(has_served);
-        let founder = layout.control_planes().next().filter(|_| is_new)?.name.clone();
-        let mut steps = vec![Arc::new(FirstAnswer { api: api.clone(), founder: founder.clone() }) as _];
+        let first_control_plane = layout.control_planes().next().filter(|_| is_new)?.name.clone();
+        let mut steps =
+            vec![Arc::new(FirstAnswer { api: api.clone(), first_control_plane: first_control_plane.clone() }) as _];
         if layout.control_planes().count() > 1 {
-            steps.push(Arc::new(HeadStart { api: api.clone(), founder: founder.clone() }) as _);
+            steps
+                .push(Arc::new(WaitForLeaders { api: api.clone(), first_control_plane: first_control_plane.clone() })
+                    as _);
         }
-        Some(Self { founder, steps })
+        Some(Self { first_control_plane, steps })
     }
 
     /// What a service waits for in place of the API.
     pub fn gate(&self, node: &str, service: &str) -> Option<Id> {
         match service {
             "kubelet" => Some(FirstAnswer::id()),
-            _ => (MANAGERS.contains(&service) && node != self.founder).then(HeadStart::id),
+            _ => (MANAGERS.contains(&service) && node != self.first_control_plane).then(WaitForLeaders::id),
         }
     }
 }
@@ -47,23 +50,23 @@ impl Founding {
 /// A new API server serves for over a second before it has made its RBAC roles. A kubelet needs none.
 struct FirstAnswer {
     api: Arc<Api>,
-    founder: String,
+    first_control_plane: String,
 }
 
 impl FirstAnswer {
     fn id() -> Id {
-        Id::new(DEED, "first-answer")
+        Id::new(TASK, "first-answer")
     }
 }
 
 #[async_trait]
 impl Resource for FirstAnswer {
     /// It runs beside the first API server's start, and so ends with that server's log if that fails.
-    fn outline(&self) -> Outline {
-        Outline::new(Self::id(), LANE, "first answer of the API", Stage::Bootstrap)
-            .within(installation_id(&self.founder))
-            .needs(URGENT.map(|service| Staging::id(&self.founder, service)))
-            .needs(["seatrial-agent", "etcd"].map(|service| service_id(&self.founder, service)))
+    fn meta(&self) -> ResourceMeta {
+        ResourceMeta::new(Self::id(), LANE, "first answer of the API", Stage::Bootstrap)
+            .parent(installation_id(&self.first_control_plane))
+            .needs(URGENT.map(|service| Staging::id(&self.first_control_plane, service)))
+            .needs(["seatrial-agent", "etcd"].map(|service| service_id(&self.first_control_plane, service)))
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -77,25 +80,25 @@ impl Resource for FirstAnswer {
 }
 
 /// Only one controller manager and one scheduler work. Their standbys start later, while the cluster waits for DNS.
-struct HeadStart {
+struct WaitForLeaders {
     api: Arc<Api>,
-    founder: String,
+    first_control_plane: String,
 }
 
-impl HeadStart {
+impl WaitForLeaders {
     const LONGEST: Duration = Duration::from_secs(5);
 
     fn id() -> Id {
-        Id::new(DEED, "head-start")
+        Id::new(TASK, "head-start")
     }
 }
 
 #[async_trait]
-impl Resource for HeadStart {
-    fn outline(&self) -> Outline {
-        Outline::new(Self::id(), LANE, "first controllers", Stage::Install)
-            .within(api_id())
-            .needs(MANAGERS.map(|service| service_id(&self.founder, service)))
+impl Resource for WaitForLeaders {
+    fn meta(&self) -> ResourceMeta {
+        ResourceMeta::new(Self::id(), LANE, "first controllers", Stage::Install)
+            .parent(api_id())
+            .needs(MANAGERS.map(|service| service_id(&self.first_control_plane, service)))
     }
 
     async fn observe(&self) -> Result<Found> {

@@ -1,4 +1,4 @@
-//! What a new worker installs. `apply` keeps one recipe per pool in a Secret, where only a joining machine may read it.
+//! What a new worker installs. `apply` keeps that in one user-data Secret per pool, which only a joining machine may read.
 
 use anyhow::Result;
 use seatrial_api::Api;
@@ -16,7 +16,7 @@ const KEY: &str = "userData";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Recipe {
+pub(crate) struct WorkerConfig {
     /// With one pool, and nothing that only a control plane may know.
     pub spec: Spec,
     pub keys: Keyring,
@@ -24,7 +24,7 @@ pub(crate) struct Recipe {
     pub artifacts: Vec<(Artifact, Stored)>,
 }
 
-impl Recipe {
+impl WorkerConfig {
     pub async fn read(api: &Api, name: &str) -> Result<Self> {
         // The parser's own message could quote a secret.
         serde_json::from_slice(&crate::secret(api, name, KEY).await?)
@@ -57,7 +57,7 @@ pub fn recipes(blueprint: &Blueprint, artifacts: &Artifacts) -> Result<Vec<Value
             max_unavailable: 1,
             hardware: None,
         };
-        let recipe = Recipe {
+        let recipe = WorkerConfig {
             spec: Spec { pools: vec![pool], ..spec.clone() },
             keys: blueprint.keys.public(),
             control_planes: blueprint.layout.control_planes().cloned().collect(),

@@ -17,19 +17,19 @@ use crate::saved::{FORMAT, State, parse};
 
 const FILE: &str = "/var/lib/seatrial/cluster.json";
 
-const VISIT: &str = r#"
+const READ_STATE: &str = r#"
 [ -e "$1" ] || exit 0
 cat "$1"
 [ ! -e "$2" ] || cat "$2""#;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Replica {
+pub(crate) struct RemoteState {
     #[serde(flatten)]
     pub state: State,
     pub ledger: Entries,
 }
 
-impl Replica {
+impl RemoteState {
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
         parse(bytes, path, FORMAT)
     }
@@ -37,21 +37,21 @@ impl Replica {
 
 /// What the control planes said.
 #[derive(Default)]
-pub(crate) struct Visit {
-    pub newest: Option<Replica>,
+pub(crate) struct ControlPlaneStatus {
+    pub newest: Option<RemoteState>,
     /// Those that are known to have no data in etcd, or to be learners still.
-    pub newcomers: HashSet<String>,
+    pub uninitialized: HashSet<String>,
     /// Those that run, and could not be asked or locked.
     pub unreachable: Vec<(String, Failure)>,
     /// Those that are this cluster's, and answered.
-    pub holders: Vec<Node>,
+    pub reachable: Vec<Node>,
     /// Whether any holds a part of the cluster that its keys went into.
     pub is_alive: bool,
     /// The cluster is ours to change for as long as these are kept.
     locks: HashMap<String, Child>,
 }
 
-impl Visit {
+impl ControlPlaneStatus {
     /// Asks every control plane that answers. Locks that are held stay.
     pub async fn ask(&mut self, platform: &dyn Platform, nodes: &[Node], cluster_id: &str, lock: bool) -> Result<()> {
         let mut locks = std::mem::take(&mut self.locks);
@@ -64,17 +64,19 @@ impl Visit {
                 Power::Running => {}
             }
             let held = if lock && !locks.contains_key(&node.name) { Some(shell.lock().await?) } else { None };
-            let (answer, disk) = tokio::try_join!(shell.run(VISIT, &[paths::OWNER, FILE]), Disk::ask(&shell))?;
+            let (answer, disk) = tokio::try_join!(shell.run(READ_STATE, &[paths::OWNER, FILE]), Disk::ask(&shell))?;
             anyhow::Ok(Some((held, answer, disk)))
         };
         let answers = join_all(nodes.iter().map(ask)).await;
-        let mut visit = Self { locks, ..Self::default() };
+        let mut control_plane_status = Self { locks, ..Self::default() };
         for (node, outcome) in nodes.iter().zip(answers) {
             let (held, answer, disk) = match outcome {
                 Ok(Some(said)) => said,
                 Ok(None) => continue,
                 Err(error) => {
-                    visit.unreachable.push((node.name.clone(), Failure::from_error(&error, Stage::Infrastructure)));
+                    control_plane_status
+                        .unreachable
+                        .push((node.name.clone(), Failure::from_error(&error, Stage::Infrastructure)));
                     continue;
                 }
             };
@@ -85,25 +87,29 @@ impl Visit {
                         format!("another seatrial command is changing this cluster, and holds {}", node.name),
                     )
                 };
-                visit.locks.insert(node.name.clone(), held.ok_or_else(|| busy().help("wait for it to end"))?);
+                control_plane_status
+                    .locks
+                    .insert(node.name.clone(), held.ok_or_else(|| busy().help("wait for it to end"))?);
             }
             let mut lines = answer.splitn(2, '\n');
             let is_ours = lines.next().and_then(Owner::parse).is_some_and(|owner| owner.cluster_id == cluster_id);
-            visit.is_alive |= is_ours && (disk.has_membership || disk.has_data);
+            control_plane_status.is_alive |= is_ours && (disk.has_membership || disk.has_data);
             if !disk.has_data || disk.is_learner {
-                visit.newcomers.insert(node.name.clone());
+                control_plane_status.uninitialized.insert(node.name.clone());
             }
             if !is_ours {
                 continue;
             }
-            visit.holders.push(node.clone());
+            control_plane_status.reachable.push(node.clone());
             if let Some(text) = lines.next().filter(|text| !text.is_empty()) {
-                let replica = Replica::parse(text.as_bytes(), Path::new(&format!("{FILE} on {}", node.name)))?;
-                visit.newest =
-                    [visit.newest.take(), Some(replica)].into_iter().flatten().max_by_key(|it| it.state.rank());
+                let remote_state = RemoteState::parse(text.as_bytes(), Path::new(&format!("{FILE} on {}", node.name)))?;
+                control_plane_status.newest = [control_plane_status.newest.take(), Some(remote_state)]
+                    .into_iter()
+                    .flatten()
+                    .max_by_key(|it| it.state.rank());
             }
         }
-        *self = visit;
+        *self = control_plane_status;
         Ok(())
     }
 
@@ -118,8 +124,8 @@ impl Visit {
     }
 }
 
-pub(crate) async fn publish(platform: &dyn Platform, nodes: &[Node], replica: &Replica) -> Result<()> {
-    let text = serde_json::to_vec(replica)?;
+pub(crate) async fn publish(platform: &dyn Platform, nodes: &[Node], remote_state: &RemoteState) -> Result<()> {
+    let text = serde_json::to_vec(remote_state)?;
     on_majority(nodes, async |node| platform.shell(node).write(FILE, &text).await)
         .await
         .context("cannot copy the state")

@@ -17,9 +17,9 @@ const ENCRYPTION: &str = "kubernetes.apiServer.args.encryption-provider-config";
 
 /// Values by their path in the file. Empty until the first apply.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fixed(BTreeMap<String, String>);
+pub(crate) struct ImmutableFields(BTreeMap<String, String>);
 
-impl Fixed {
+impl ImmutableFields {
     pub fn of(spec: &Spec) -> Self {
         if !spec.platform.has_nodes() {
             return Self::default();
