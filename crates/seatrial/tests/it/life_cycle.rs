@@ -284,6 +284,9 @@ fn a_cluster_from_a_bundle_survives_reboots_and_keeps_its_secrets() {
     }
 }
 
+/// The fixtures have fixed cluster ids, so two tests at once would find each other's machines.
+static FIXED_IDS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 fn fixture(name: &str) -> Project {
     let project = Project::new("");
     Outcome::of(std::process::Command::new("cp").arg("-r").arg(format!("{FIXTURES}/{name}/.")).arg(project.path("")))
@@ -294,6 +297,7 @@ fn fixture(name: &str) -> Project {
 #[test]
 fn every_released_folder_opens_and_a_newer_or_damaged_one_is_refused() {
     let _turn = isolate();
+    let _ids = FIXED_IDS.blocking_lock();
     for (name, expiry) in [("folder-2", "2036-12-29"), ("folder-3", "2036-12-30")] {
         let project = fixture(name);
         assert_has(&project.ok("certs"), &["front-proxy-ca", expiry]);
@@ -313,6 +317,7 @@ fn every_released_folder_opens_and_a_newer_or_damaged_one_is_refused() {
 #[test]
 fn every_released_backup_is_restored_and_a_bad_one_is_refused() {
     let _turn = isolate();
+    let _ids = FIXED_IDS.blocking_lock();
     let backup = std::fs::read(format!("{FIXTURES}/format-1.tar.gz")).unwrap();
     let project = Project::new("");
     std::fs::remove_file(project.path("install-config.yaml")).unwrap();
