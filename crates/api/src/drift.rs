@@ -185,15 +185,15 @@ fn put_back_items(live: &mut Vec<Value>, wanted: &[Value], owners: &Owners<'_>, 
     };
     let mut matches: Vec<Option<&Value>> = vec![None; live.len()];
     let mut unmatched: Vec<_> = wanted.iter().enumerate().collect();
-    let is_unedited = |_: usize, _: usize, item: &Value, wanted: &Value| corrected(item, wanted) == *item;
-    let has_its_name =
-        |_: usize, _: usize, item: &Value, wanted: &Value| !item["name"].is_null() && item["name"] == wanted["name"];
-    let has_its_place =
-        |at: usize, place: usize, item: &Value, wanted: &Value| at == place && item["name"] == wanted["name"];
-    let rules: [&dyn Fn(usize, usize, &Value, &Value) -> bool; 3] = [&is_unedited, &has_its_name, &has_its_place];
-    for is_match in rules {
+    // An item is known by being unedited, or else by its name, or else by its place.
+    for round in 0..3 {
         unmatched.retain(|(place, wanted)| {
-            let found = (0..live.len()).find(|at| matches[*at].is_none() && is_match(*at, *place, &live[*at], wanted));
+            let is_match = |at: usize| match round {
+                0 => corrected(&live[at], wanted) == live[at],
+                1 => live[at]["name"] == wanted["name"] && !wanted["name"].is_null(),
+                _ => live[at]["name"] == wanted["name"] && at == *place,
+            };
+            let found = (0..live.len()).find(|at| matches[*at].is_none() && is_match(*at));
             found.inspect(|at| matches[*at] = Some(wanted)).is_none()
         });
     }

@@ -73,7 +73,7 @@ async fn pods_start(graph: &Graph, probe: &Probe) -> Result<()> {
     let task = probe.progress.begin(LANE, "a new pod starts on each node", None);
     let pod_starts =
         async |machine: &Machine| probe.any_pod_starts(&machine.node.name, &machine.shell, PROBE_TIMEOUT).await;
-    on_each(&graph.machines, |machine| pod_starts(machine)).await.map(|()| task.finish())
+    on_each(&graph.machines, pod_starts).await.map(|()| task.finish())
 }
 
 async fn control_plane_works(graph: &Graph, probe: &Probe) -> Result<()> {
