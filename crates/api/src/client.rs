@@ -11,7 +11,7 @@ use futures::future::select_ok;
 use http::{Method, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use seatrial_base::{Failure, Stage, one_of};
+use seatrial_base::{ExitCode, Failure, one_of};
 use seatrial_check::spec::KubeconfigContext;
 use seatrial_helm::discovery;
 use serde_json::Value;
@@ -91,7 +91,7 @@ impl Api {
 
     /// Its current context never counts, as that changes with whatever the user did last.
     pub async fn of_user(access: &KubeconfigContext) -> Result<Self> {
-        let failure = |what: &str| Failure::new(Stage::Configuration, format!("{} {what}", access.file.display()));
+        let failure = |what: &str| Failure::new(ExitCode::Configuration, format!("{} {what}", access.file.display()));
         let file = Kubeconfig::read_from(&access.file).map_err(|_| failure("is not a kubeconfig that can be read"))?;
         let names: Vec<_> = file.contexts.iter().map(|context| &context.name).collect();
         let choose = || format!("set `platform.existing.context` to {}", one_of(&names));

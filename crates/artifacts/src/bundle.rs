@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use seatrial_base::{Failure, Stage, digest, files};
+use seatrial_base::{ExitCode, Failure, digest, files};
 use serde::{Deserialize, Serialize};
 
 use crate::lock::Pin;
@@ -93,13 +93,13 @@ impl Bundle {
     }
 
     pub fn lacks(&self, what: &str) -> Failure {
-        Failure::new(Stage::Configuration, format!("the bundle {} lacks {what}", self.path.display())).help(
+        Failure::new(ExitCode::Configuration, format!("the bundle {} lacks {what}", self.path.display())).help(
             "run `seatrial bundle` again where there is a network, with this install-config.yaml and seatrial.lock",
         )
     }
 }
 
 fn unusable(path: &Path, error: &anyhow::Error) -> anyhow::Error {
-    let failure = Failure::new(Stage::Configuration, format!("cannot use the bundle {}: {error:#}", path.display()));
+    let failure = Failure::new(ExitCode::Configuration, format!("cannot use the bundle {}: {error:#}", path.display()));
     failure.help("copy it again, or make it anew with `seatrial bundle`").into()
 }

@@ -1,7 +1,7 @@
 //! Debian's archive, through mmdebstrap: it knows the mirrors, and has apt check their signatures.
 
 use anyhow::{Context, Result};
-use seatrial_base::{Arch, Failure, Stage, process};
+use seatrial_base::{Arch, ExitCode, Failure, process};
 use tokio::process::Command;
 
 use crate::download::{Downloader, network_failure};
@@ -18,7 +18,7 @@ const RESTORE_SOURCES: &str = r#"--customize-hook=mv "$1/etc/apt/sources.list.re
 pub fn mmdebstrap(wrapper: &[&str], arch: Arch, mirror: Option<&str>) -> Result<Command> {
     if process::find("mmdebstrap").is_none() {
         let failure = Failure::new(
-            Stage::Infrastructure,
+            ExitCode::Infrastructure,
             "Debian's packages are fetched with mmdebstrap, which is not installed",
         );
         return Err(failure.help("run `sudo apt-get install mmdebstrap debian-archive-keyring`").into());

@@ -11,10 +11,10 @@ use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Client, StatusCode};
 use seatrial_base::digest::Hashing;
 use seatrial_base::progress::Progress;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 
 pub(crate) fn network_failure(message: String) -> Failure {
-    Failure::new(Stage::Infrastructure, message)
+    Failure::new(ExitCode::Infrastructure, message)
         .help("check the network and its proxy; without either, set `artifacts.mirror` or `artifacts.bundle`")
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use seatrial_base::{Arch, Failure, Stage, Version, files};
+use seatrial_base::{Arch, ExitCode, Failure, Version, files};
 use seatrial_config::model::ArtifactSource;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ impl Lock {
             format: u32,
         }
         let Some(bytes) = files::read(path)? else { return Ok(None) };
-        let failure = |why: String| Failure::new(Stage::Configuration, format!("{}: {why}", path.display()));
+        let failure = |why: String| Failure::new(ExitCode::Configuration, format!("{}: {why}", path.display()));
         let damaged =
             |why: String| failure(why).help("restore it from git, or remove it to pin the source's current files");
         if serde_saphyr::from_slice::<Format>(&bytes).is_ok_and(|file| file.format > FORMAT) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, anyhow};
 use futures::future::{BoxFuture, try_join_all};
 use seatrial_base::progress::Progress;
-use seatrial_base::{Arch, Artifact, Failure, Stage, Version};
+use seatrial_base::{Arch, Artifact, ExitCode, Failure, Version};
 use seatrial_config::model::ArtifactSource;
 use tokio::sync::OnceCell;
 
@@ -117,7 +117,7 @@ impl Store {
                 }
             };
             let found = cell.get_or_try_init(find).await;
-            Ok(found.map_err(|error| Failure::from_error(&error, Stage::Infrastructure))?.clone())
+            Ok(found.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?.clone())
         })
     }
 
@@ -219,7 +219,7 @@ impl Store {
         } else {
             format!("choose {}", seatrial_base::one_of(near))
         };
-        Failure::new(Stage::Configuration, message).help(help)
+        Failure::new(ExitCode::Configuration, message).help(help)
     }
 
     async fn address(&self, package: &Package, pin: &Pin) -> Result<String> {
@@ -229,8 +229,10 @@ impl Store {
             return Ok(url);
         }
         let gone = || {
-            let failure =
-                Failure::new(Stage::Infrastructure, "the source has no file with the SHA-256 that seatrial.lock pins");
+            let failure = Failure::new(
+                ExitCode::Infrastructure,
+                "the source has no file with the SHA-256 that seatrial.lock pins",
+            );
             failure
                 .help(format!("remove the entry for {} from seatrial.lock to take the source's current one", pin.name))
         };

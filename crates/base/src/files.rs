@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Failure, Stage};
+use crate::{ExitCode, Failure};
 
 /// Replaces `path` in one step, durably.
 pub fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
@@ -108,14 +108,14 @@ pub fn restore_owner(path: &Path, old: &fs::Metadata) -> io::Result<()> {
 pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce() -> bool) -> Result<(), Failure> {
     if path == Path::new("-") || path.metadata().is_ok_and(|found| !found.is_file()) {
         let message = format!("`{}` is no regular file, and this is never written to standard output", path.display());
-        return Err(Failure::new(Stage::Usage, message).help("name a file"));
+        return Err(Failure::new(ExitCode::Usage, message).help("name a file"));
     }
     if let Err(error) = tempfile::tempfile_in(parent(path)) {
-        return Err(Failure::new(Stage::Usage, format!("cannot write {}: {error}", path.display()))
+        return Err(Failure::new(ExitCode::Usage, format!("cannot write {}: {error}", path.display()))
             .help("name a file in a folder that exists and that you may write to"));
     }
     if path.metadata().is_ok_and(|found| found.len() > 0) && !is_of_kind() {
-        return Err(Failure::new(Stage::Usage, format!("{} exists, and is no {kind}", path.display()))
+        return Err(Failure::new(ExitCode::Usage, format!("{} exists, and is no {kind}", path.display()))
             .help("choose another name"));
     }
     Ok(())

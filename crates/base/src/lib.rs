@@ -5,12 +5,17 @@ pub mod digest;
 mod failure;
 pub mod files;
 pub mod mounts;
+mod observed;
 pub mod process;
 pub mod progress;
+pub mod retry;
+mod unit;
 mod version;
 
 pub use artifact::{Arch, Artifact};
-pub use failure::{Failure, Stage};
+pub use failure::{ExitCode, Failure, find_cause};
+pub use observed::Observed;
+pub use unit::Unit;
 pub use version::Version;
 
 /// A regular expression that stands in our own source.

@@ -1,8 +1,8 @@
 //! What long work tells the display.
 
 pub trait Progress: Send + Sync {
-    /// Starts a piece of work. `lane` is the machine or area it belongs to; a download gives its size.
-    fn begin(&self, lane: &str, title: &str, bytes: Option<u64>) -> Box<dyn Task>;
+    /// Starts a piece of work. `group` is the machine or area under which it is shown; a download gives its size.
+    fn begin(&self, group: &str, title: &str, bytes: Option<u64>) -> Box<dyn Task>;
 
     /// Something the user should read.
     fn note(&self, message: &str);

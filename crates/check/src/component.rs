@@ -1,4 +1,4 @@
-use seatrial_base::Artifact;
+use seatrial_base::{Artifact, Unit};
 use seatrial_config::Path;
 use seatrial_config::model::{FreeMap, Kubernetes, Process};
 
@@ -34,6 +34,18 @@ impl Component {
             Self::Containerd => Artifact::Containerd,
             Self::Kubelet => Artifact::Kubelet,
             Self::KubeProxy => Artifact::KubeProxy,
+        }
+    }
+
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Etcd => Unit::Etcd,
+            Self::ApiServer => Unit::ApiServer,
+            Self::ControllerManager => Unit::ControllerManager,
+            Self::Scheduler => Unit::Scheduler,
+            Self::Containerd => Unit::Containerd,
+            Self::Kubelet => Unit::Kubelet,
+            Self::KubeProxy => Unit::KubeProxy,
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::spec::{Login, SshSettings};
 use seatrial_node::{Host, Power, Session};
 use seatrial_ssh::Connection;
@@ -88,7 +88,7 @@ impl SshTunnel {
                 "with `publish: Internal`, this computer must reach the machines' network from within `allowedCIDRs`"
             }
         };
-        connection.socket().await.map_err(|error| Failure::from_error(&error, Stage::Infrastructure).help(help))?;
+        connection.socket().await.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure).help(help))?;
         Ok(Opened { connection, _files: [key, known] })
     }
 }

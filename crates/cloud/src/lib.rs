@@ -23,14 +23,14 @@ use ipnet::Ipv4Net;
 pub use keys::SshKeys;
 pub use marks::{InstanceTags, Purpose};
 pub use platform::CloudPlatform;
-pub use resources::{ExternalResource, LANE, instance_meta, route_meta};
-use seatrial_base::{Failure, Stage};
+pub use resources::{ExternalResource, instance_meta, route_meta};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
 use seatrial_check::cloud::Cloud;
 use seatrial_check::spec::Pool;
 use seatrial_config::model::ProviderSpec;
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::{Entries, Id, Resource, ResourceMeta};
+use seatrial_engine::{Entries, Resource, ResourceId, ResourceMeta};
 use seatrial_render::Placement;
 use serde_json::Value;
 
@@ -142,7 +142,7 @@ pub trait InfrastructureProvider: Compute {
     ) -> Vec<Arc<dyn Resource>>;
 
     /// Those of its resources that an instance needs.
-    fn needs(&self, spec: &ProviderSpec, purpose: Purpose) -> Vec<Id>;
+    fn needs(&self, spec: &ProviderSpec, purpose: Purpose) -> Vec<ResourceId>;
 
     fn is_routed(&self, instance: &Instance) -> bool;
 
@@ -216,7 +216,7 @@ where
 }
 
 pub fn in_the_way(what: &str) -> anyhow::Error {
-    let failure = Failure::new(Stage::Infrastructure, format!("{what} exists, but was not made for this cluster"));
+    let failure = Failure::new(ExitCode::Infrastructure, format!("{what} exists, but was not made for this cluster"));
     failure.help("seatrial takes nothing over: rename or remove it").into()
 }
 

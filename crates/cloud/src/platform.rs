@@ -6,9 +6,10 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::progress::Progress;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
 use seatrial_config::{Code, Finding, Path};
+use seatrial_engine::ResourceId;
 use seatrial_engine::{Entries, Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell};
 use seatrial_render::{Blueprint, Endpoint, Facts, Keyring, Layout, Node, paths};
@@ -188,14 +189,15 @@ impl Platform for CloudPlatform {
             .provider
             .look(&self.ledger)
             .await
-            .map_err(|error| Failure::from_error(&error, Stage::Infrastructure))?;
+            .map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?;
         *locked(&self.instances) = found.into_iter().map(|instance| (instance.name.clone(), instance)).collect();
         Ok(())
     }
 
     async fn preflight(&self, spec: &Spec, _: Option<&str>) -> Result<Preflight> {
         let findings = self.judge(spec).await.unwrap_or_else(|error| {
-            let Failure { message, help, .. } = Failure::from_error(&error, Stage::Infrastructure);
+            let failure = Failure::from_error(error, ExitCode::Infrastructure);
+            let (message, help) = (failure.message(), failure.help);
             let help = help.unwrap_or("check the credentials, the region and `serviceEndpoints`".into());
             vec![
                 Finding::error(Code::CloudAccess, &Path::of("platform").key(spec.platform.name()), message, help)
@@ -258,7 +260,7 @@ impl Platform for CloudPlatform {
         for names in [Vec::from_iter(bastion), names] {
             let all: Vec<_> = names.into_iter().map(prepare).collect();
             let outcome = stream::iter(all).buffer_unordered(PARALLEL_LOGINS).try_collect::<()>().await;
-            outcome.map_err(|error| Failure::from_error(&error, Stage::Infrastructure))?;
+            outcome.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?;
         }
         Ok(())
     }
@@ -348,19 +350,19 @@ impl Platform for CloudPlatform {
 #[async_trait]
 impl Remover for CloudPlatform {
     async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
-        match meta.id.parts() {
-            ("machine", name) => {
+        match &meta.id {
+            ResourceId::Machine(name) => {
                 if let Some(instance) = self.instance(name) {
                     self.provider.terminate(&instance).await?;
                     locked(&self.instances).remove(name);
                 }
                 Ok(())
             }
-            ("route", pods) => {
-                let pods = pods.parse()?;
+            &ResourceId::Route(pods) => {
                 // The controller may have given a departed node's subnet to a Machine of the user's.
-                let is_taken =
-                    locked(&self.instances).values().any(|it| it.marks.pod_subnet == pods && it.name != meta.lane);
+                let is_taken = locked(&self.instances)
+                    .values()
+                    .any(|it| it.marks.pod_subnet == pods && Some(&*it.name) != meta.node());
                 if is_taken { Ok(()) } else { self.provider.unroute(pods).await }
             }
             _ => {

@@ -5,23 +5,31 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
-use seatrial_base::Stage;
-use seatrial_engine::{Change, Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_base::ExitCode;
+use seatrial_engine::Scope;
+use seatrial_engine::{Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_node::machine_id;
 
 use crate::{CloudPlatform, LaunchRequest, Purpose, State};
 
-/// Where all that belongs to no machine is shown.
-pub const LANE: &str = "cloud";
 const SETTINGS: &str = "settings";
 
 pub fn instance_meta(name: &str) -> ResourceMeta {
-    ResourceMeta::new(machine_id(name), name, "instance and its boot disk", Stage::Infrastructure)
+    ResourceMeta::new(
+        machine_id(name),
+        Scope::Node(name.into()),
+        "instance and its boot disk",
+        ExitCode::Infrastructure,
+    )
 }
 
-/// `node` is only where it is shown.
 pub fn route_meta(node: &str, pods: Ipv4Net) -> ResourceMeta {
-    ResourceMeta::new(Id::new("route", &pods.to_string()), node, format!("route to {pods}"), Stage::Infrastructure)
+    ResourceMeta::new(
+        ResourceId::Route(pods),
+        Scope::Node(node.into()),
+        format!("route to {pods}"),
+        ExitCode::Infrastructure,
+    )
 }
 
 /// Something of the user's that the cluster stands on. The live check has seen that it is there.

@@ -7,14 +7,16 @@ use anyhow::Result;
 use seatrial_api::drain::node_path;
 use seatrial_api::{Api, until};
 use seatrial_artifacts::Store;
-use seatrial_base::{Arch, Artifact, Failure, Stage};
+use seatrial_base::Unit;
+use seatrial_base::{Arch, Artifact, ExitCode, Failure};
 use seatrial_check::{Spec, spec};
+use seatrial_engine::ResourceId;
 use seatrial_engine::{Action, Ledger, Plan, Resource};
-use seatrial_node::{Platform, Power, api_id, service_id};
+use seatrial_node::{Platform, Power, unit_id};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 
 use crate::addons::Addons;
-use crate::graph::{Graph, TASK, on_each};
+use crate::graph::{Graph, is_task, on_each};
 use crate::guard::Guard;
 use crate::immutable::ImmutableFields;
 use crate::node_object::NodeObject;
@@ -64,7 +66,7 @@ impl Cluster {
 
     /// Whether seatrial built it, and its API has answered once.
     pub(crate) fn is_established(&self) -> bool {
-        self.is_ours() && self.ledger.was_applied(&api_id())
+        self.is_ours() && self.ledger.was_applied(&ResourceId::Api)
     }
 
     pub(crate) async fn addons(&self) -> Result<Arc<Addons>> {
@@ -222,8 +224,9 @@ impl Cluster {
             // Their pods must stay reachable until they are drained, so the others keep their routes for one more round.
             let (graph, mut plan) = self.planned(leaving.clone()).await?;
             // What the next round's machines still stand on must stay too.
-            plan.changes
-                .retain(|it| is_last || !it.action.removes() || leaving.iter().any(|node| node.name == it.lane));
+            plan.changes.retain(|it| {
+                is_last || !it.action.removes() || leaving.iter().any(|node| Some(&*node.name) == it.node())
+            });
             self.carry_out(&graph, &plan, after, approvals).await?;
             (self.state.layout, prepared) = (self.layout.clone(), None);
             self.control_plane_status.uninitialized.clear();
@@ -243,12 +246,12 @@ impl Cluster {
         if !self.platform.decides_addresses() {
             let message =
                 format!("the `{}` platform has no infrastructure of its own to create", self.spec.platform.name());
-            return Err(Failure::new(Stage::Usage, message).help("run `seatrial create cluster`").into());
+            return Err(Failure::new(ExitCode::Usage, message).help("run `seatrial create cluster`").into());
         }
         let is_new = |node: &Node| self.state.layout.node(&node.name).is_none();
         if self.reached().is_some() && !self.leaving().is_empty() && self.layout.0.iter().any(is_new) {
             let failure =
-                Failure::new(Stage::Usage, "the file replaces machines, which only `apply` does, one at a time");
+                Failure::new(ExitCode::Usage, "the file replaces machines, which only `apply` does, one at a time");
             return Err(failure.help("run `seatrial apply`, or leave that change out for now").into());
         }
         self.require_current_folder(supersede)?;
@@ -257,7 +260,7 @@ impl Cluster {
         {
             // This may be the very change that opens the way to them.
             let note = "so it is not known whether another copy of this folder has changed the cluster";
-            self.context.progress.note(&format!("{}; {note}", failure.message));
+            self.context.progress.note(&format!("{}; {note}", failure.message()));
         }
         self.provision().await?;
         Ok(self.layout.0.len())
@@ -302,14 +305,14 @@ impl Cluster {
         let is_absent = |node: &Node| self.platform.shell(node).0.power().is_ok_and(|power| power == Power::Absent);
         let absent: Vec<_> =
             self.leaving().into_iter().filter(|node| node.placement.is_some() && is_absent(node)).collect();
-        if absent.is_empty() || !self.ledger.was_applied(&api_id()) {
+        if absent.is_empty() || !self.ledger.was_applied(&ResourceId::Api) {
             return Ok(());
         }
         let api = self.addons().await?.api.clone();
         for node in absent.iter().filter(|node| node.role == seatrial_render::Role::Worker) {
             if api.choose().await.is_ok() && api.get(&node_path(&node.name)).await?.is_none() {
                 self.state.layout.0.retain(|known| known.name != node.name);
-                self.ledger.retain(|meta| meta.lane != node.name);
+                self.ledger.retain(|meta| meta.node() != Some(&node.name));
             }
         }
         Ok(())
@@ -323,7 +326,8 @@ impl Cluster {
         let running = graph.machines.iter().filter(|it| it.shell.0.power().is_ok_and(|power| power == Power::Running));
         let running: Vec<_> = running.map(|machine| machine.node.name.clone()).collect();
         if !running.is_empty() {
-            let resources = graph.with_needs(|it| it.id.parts().0 == "staged" && running.contains(&it.lane));
+            let resources =
+                graph.with_needs(|it| matches!(&it.id, ResourceId::Artifacts(node, _) if running.contains(node)));
             let mut plan = seatrial_engine::observe(&resources, &self.ledger).await?;
             plan.changes.retain(|change| matches!(change.action, Action::Create | Action::Update));
             let staged = Layout(self.layout.0.iter().filter(|node| running.contains(&node.name)).cloned().collect());
@@ -331,10 +335,10 @@ impl Cluster {
             self.save()?;
             seatrial_engine::apply(&resources, &plan, &self.ledger, &*self.context.progress).await?;
             self.ledger.compact()?;
-            let is_bare = |node: &str| !self.ledger.was_applied(&service_id(node, "containerd"));
+            let is_bare = |node: &str| !self.ledger.was_applied(&unit_id(node, Unit::Containerd));
             let bare = graph.machines.iter().filter(|it| running.contains(&it.node.name) && is_bare(&it.node.name));
             let unpacked = on_each(bare, seatrial_node::preload_images).await;
-            unpacked.map_err(|error| Failure::from_error(&error, Stage::Infrastructure))?;
+            unpacked.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?;
         }
         Ok(running.len())
     }
@@ -352,7 +356,7 @@ impl Cluster {
         blueprint.keys.provide(&blueprint.spec, &blueprint.layout)?;
         let wanted = blueprint.artifacts().into_iter().chain([(Artifact::Kubectl, Arch::NATIVE)]);
         let artifacts = self.store.describe_all(wanted).await?;
-        self.ledger.retain(|meta| meta.id.parts().0 != TASK);
+        self.ledger.retain(|meta| !is_task(&meta.id));
         crate::removal::assume_implied_resources(&self.ledger, &*self.platform, &self.leaving());
         // A kubelet registers its Node before the ledger has it.
         let has_begun = |node: &&Node| self.ledger.was_applied(&seatrial_node::installation_id(&node.name));
@@ -411,7 +415,7 @@ impl Cluster {
         }
         // A volume may have come since the plan was approved.
         let mut going = self.leaving();
-        going.retain(|node| plan.removals().any(|change| change.lane == node.name));
+        going.retain(|node| plan.removals().any(|change| change.node() == Some(&node.name)));
         let volumes = self.volumes_on(&graph.api, &going).await?;
         volumes.require_consent(approvals)?;
         let removal = Removal {
@@ -428,7 +432,7 @@ impl Cluster {
     }
 
     pub(crate) async fn finish(&mut self) -> Result<()> {
-        self.ledger.retain(|meta| meta.id.parts().0 != TASK);
+        self.ledger.retain(|meta| !is_task(&meta.id));
         self.state.applying = false;
         if self.state.uid.is_none() && self.is_established() && !self.state.restoring {
             let api = self.addons().await?.api.clone();

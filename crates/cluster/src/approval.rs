@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 use seatrial_api::Api;
-use seatrial_base::{Failure, Stage, count};
+use seatrial_base::Unit;
+use seatrial_base::{ExitCode, Failure, count};
 use seatrial_engine::Plan;
-use seatrial_node::{etcd, service_id};
+use seatrial_engine::ResourceId;
+use seatrial_node::{etcd, unit_id};
 use seatrial_render::Node;
 
 use crate::addons::driver_in_use;
@@ -28,9 +30,9 @@ impl Approvals {
     pub(crate) fn confirm(&self, context: &Context, question: &str) -> Result<()> {
         match self.yes.then_some(true).or_else(|| context.prompt.confirm(question)) {
             Some(true) => Ok(()),
-            Some(false) => Err(Failure::new(Stage::Interrupted, "nothing was changed").into()),
+            Some(false) => Err(Failure::new(ExitCode::Interrupted, "nothing was changed").into()),
             None => Err(Failure::new(
-                Stage::Usage,
+                ExitCode::Usage,
                 format!("this needs approval, and there is no terminal to ask on: {question}"),
             )
             .help("pass --yes")
@@ -45,7 +47,7 @@ impl Cluster {
         if is_behind && !supersede {
             let message = "the cluster was changed from another copy of this folder, and this would undo that";
             let help = "fetch that copy's install-config.yaml and metadata.json, or pass --supersede to apply this file anyway";
-            return Err(Failure::new(Stage::Other, message).help(help));
+            return Err(Failure::new(ExitCode::Other, message).help(help));
         }
         Ok(())
     }
@@ -55,14 +57,16 @@ impl Cluster {
         self.control_plane_status.require_answers(&self.layout)?;
         if self.control_plane_status.newest.as_ref().is_some_and(|copy| copy.state.generation > self.state.generation) {
             let message = "a control plane that could not be asked at first has a newer copy of the cluster's state";
-            return Err(Failure::new(Stage::Other, message).help("run this command again, which starts from that copy"));
+            return Err(
+                Failure::new(ExitCode::Other, message).help("run this command again, which starts from that copy")
+            );
         }
         Ok(())
     }
 
     /// Each restart of etcd asks again. This spares a change that would stop halfway.
     pub(crate) async fn require_quorum(&self, graph: &Graph, plan: &Plan) -> Result<(), Failure> {
-        let change = |node: &Node| plan.changes.iter().find(|change| change.id == service_id(&node.name, "etcd"));
+        let change = |node: &Node| plan.changes.iter().find(|change| change.id == unit_id(&node.name, Unit::Etcd));
         let restarts = |node: &Node| change(node).is_some_and(|change| change.effect.is_some());
         if !self.layout.control_planes().any(restarts) {
             return Ok(());
@@ -80,7 +84,7 @@ impl Cluster {
             return Ok(());
         }
         let failure = etcd::cut_off(&cut_off.join(" and "));
-        Err(Failure { message: format!("nothing was changed: {}", failure.message), ..failure })
+        Err(failure.context("nothing was changed"))
     }
 
     /// Fails if a removal would lose data, pass over a hook, or take a driver that is in use. It needs the API.
@@ -100,7 +104,7 @@ impl Cluster {
         if !self.was_api_asked
             && let Some(finding) = driver_in_use(&graph.addons, &self.spec).await?
         {
-            return Err(Failure::new(Stage::Configuration, finding.message).help(finding.help).into());
+            return Err(Failure::new(ExitCode::Configuration, finding.message).help(finding.help).into());
         }
         graph.addons.forbid_planned_losses(plan, approvals).await
     }
@@ -113,7 +117,7 @@ impl Cluster {
     }
 
     pub(crate) fn approve(&self, plan: &Plan, approvals: &Approvals) -> Result<()> {
-        let releases = plan.removals().filter(|change| change.id.parts().0 == "release").count();
+        let releases = plan.removals().filter(|change| matches!(change.id, ResourceId::Release { .. })).count();
         let counts =
             [(self.leaving().len(), "node"), (releases, "release")].into_iter().filter(|(number, _)| *number > 0);
         let counts: Vec<_> = counts.map(|(number, noun)| count(number, noun)).collect();

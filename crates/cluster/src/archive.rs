@@ -11,7 +11,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use seatrial_base::digest::{self, Hashing};
-use seatrial_base::{Failure, Stage, files, process};
+use seatrial_base::{ExitCode, Failure, files, process};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::CONFIG;
@@ -54,7 +54,7 @@ pub(crate) type Recipient = Box<dyn age::Recipient>;
 pub(crate) fn recipients(keys: &[String]) -> Result<Vec<Recipient>, Failure> {
     // What was given may be the secret key by mistake, so it is not quoted.
     let failure = |_| {
-        Failure::new(Stage::Usage, "a --recipient is not an age public key")
+        Failure::new(ExitCode::Usage, "a --recipient is not an age public key")
             .help("give the line of `age-keygen` that starts with age1")
     };
     let parse = |key: &String| match key.parse::<age::x25519::Recipient>() {
@@ -138,7 +138,7 @@ impl Backup {
             Some(false) => "holds a backup of another cluster",
             None => "holds a backup that does not tell which cluster it is of",
         };
-        let failure = Failure::new(Stage::Usage, format!("{} {what}, and is not replaced", path.display()));
+        let failure = Failure::new(ExitCode::Usage, format!("{} {what}, and is not replaced", path.display()));
         Err(failure.help("choose another name, or move that file away"))
     }
 
@@ -188,7 +188,7 @@ impl Backup {
 
     /// `path` is what messages call the file.
     pub fn read_from(file: io::Result<File>, path: &Path, identity: Option<&Path>) -> Result<Self> {
-        let usage = |message: String| Failure::new(Stage::Usage, message);
+        let usage = |message: String| Failure::new(ExitCode::Usage, message);
         let opened = file.map(BufReader::new).and_then(|mut file| Ok((file.fill_buf()?.to_vec(), file)));
         let (start, file) = opened.map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
         let plain: Box<dyn Read> = match identity {
@@ -215,7 +215,7 @@ impl Backup {
         };
         Self::unpack(plain, path).map_err(|error| match error.is::<Failure>() {
             true => error,
-            false => Failure::new(Stage::Other, format!("{} is damaged: {error:#}", path.display()))
+            false => Failure::new(ExitCode::Other, format!("{} is damaged: {error:#}", path.display()))
                 .help("use another backup")
                 .into(),
         })

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, anyhow};
 use futures::future::join_all;
 use seatrial_artifacts::Store;
-use seatrial_base::{Arch, Artifact, Failure, Stage, Version, digest, files, process};
+use seatrial_base::{Arch, Artifact, ExitCode, Failure, Version, digest, files, process};
 use seatrial_check::Spec;
 use seatrial_node::{Platform, etcd};
 use seatrial_render::{Node, etcd_membership, keys};
@@ -58,7 +58,7 @@ impl Installed {
         files::require_replaceable(path, "backup", || archive::is_backup(path))?;
         self.catch_up(false).await?;
         if let Some(damage) = &self.ledger_damage {
-            return Err(Failure::new(Stage::Other, damage).help(LEDGER_HELP).into());
+            return Err(Failure::new(ExitCode::Other, damage).help(LEDGER_HELP).into());
         }
         let state =
             self.state.clone().context("the cluster's keys are lost, and no control plane has a copy to give")?;
@@ -84,7 +84,7 @@ pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()>
         backup_store::put(&**platform, &control_plane_status.reachable, &name, &take(source).await?.0).await
     };
     let outcome = outcome.await.context("cannot take the backup");
-    outcome.map_err(|error| Failure::from_error(&error, Stage::Other).help(UPGRADE_HELP))?;
+    outcome.map_err(|error| Failure::from_error(error, ExitCode::Other).help(UPGRADE_HELP))?;
     context
         .progress
         .note(&format!("the control planes keep the cluster as it is now: `seatrial restore {name}` leads back"));
@@ -119,7 +119,7 @@ async fn snapshot(source: &Source<'_>) -> Result<File> {
         }
     }
     Ok(outcome.map_err(|error| {
-        Failure::from_error(&error, Stage::NotStable).help("`seatrial status` shows etcd's members")
+        Failure::from_error(error, ExitCode::NotStable).help("`seatrial status` shows etcd's members")
     })?)
 }
 

@@ -5,7 +5,7 @@ use std::io::Seek;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use seatrial_base::{Failure, Stage, one_of};
+use seatrial_base::{ExitCode, Failure, one_of};
 use seatrial_node::Platform;
 use seatrial_render::{Node, paths};
 
@@ -52,5 +52,5 @@ pub(crate) async fn get(installed: &mut Installed, name: &str) -> Result<Backup>
         true => "name a file from `seatrial backup`".into(),
         false => format!("name a file from `seatrial backup`, or {}", one_of(&names)),
     };
-    Err(Failure::new(Stage::Usage, message).help(help).into())
+    Err(Failure::new(ExitCode::Usage, message).help(help).into())
 }

@@ -7,14 +7,15 @@ use anyhow::Result;
 use async_trait::async_trait;
 use http::Method;
 use seatrial_api::{Api, LONG, Payload, until};
-use seatrial_base::Stage;
-use seatrial_engine::{Found, Id, Resource, ResourceMeta};
-use seatrial_node::{Staging, api_id, installation_id, service_id};
+use seatrial_base::ExitCode;
+use seatrial_base::Unit;
+use seatrial_engine::Scope;
+use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
+use seatrial_node::{Staging, installation_id, unit_id};
 use seatrial_render::{Blueprint, Node};
 
 use crate::Cluster;
 use crate::graph::{MANAGERS, TASK, URGENT};
-use crate::objects::LANE;
 
 pub(crate) struct Bootstrap {
     /// The first control plane.
@@ -25,8 +26,8 @@ pub(crate) struct Bootstrap {
 impl Bootstrap {
     /// `None` once an API server has been ready.
     pub fn plan(cluster: &Cluster, api: &Arc<Api>, Blueprint { layout, .. }: &Blueprint) -> Option<Self> {
-        let has_served = |node: &Node| cluster.ledger.was_applied(&service_id(&node.name, "kube-apiserver"));
-        let is_new = !cluster.ledger.was_applied(&api_id()) && !layout.control_planes().any(has_served);
+        let has_served = |node: &Node| cluster.ledger.was_applied(&unit_id(&node.name, Unit::ApiServer));
+        let is_new = !cluster.ledger.was_applied(&ResourceId::Api) && !layout.control_planes().any(has_served);
         let first_control_plane = layout.control_planes().next().filter(|_| is_new)?.name.clone();
         let mut steps =
             vec![Arc::new(FirstAnswer { api: api.clone(), first_control_plane: first_control_plane.clone() }) as _];
@@ -39,9 +40,9 @@ impl Bootstrap {
     }
 
     /// What a service waits for in place of the API.
-    pub fn gate(&self, node: &str, service: &str) -> Option<Id> {
+    pub fn gate(&self, node: &str, service: Unit) -> Option<ResourceId> {
         match service {
-            "kubelet" => Some(FirstAnswer::id()),
+            Unit::Kubelet => Some(FirstAnswer::id()),
             _ => (MANAGERS.contains(&service) && node != self.first_control_plane).then(WaitForLeaders::id),
         }
     }
@@ -54,8 +55,8 @@ struct FirstAnswer {
 }
 
 impl FirstAnswer {
-    fn id() -> Id {
-        Id::new(TASK, "first-answer")
+    fn id() -> ResourceId {
+        ResourceId::platform(TASK, "first-answer")
     }
 }
 
@@ -63,10 +64,10 @@ impl FirstAnswer {
 impl Resource for FirstAnswer {
     /// It runs beside the first API server's start, and so ends with that server's log if that fails.
     fn meta(&self) -> ResourceMeta {
-        ResourceMeta::new(Self::id(), LANE, "first answer of the API", Stage::Bootstrap)
+        ResourceMeta::new(Self::id(), Scope::Cluster, "first answer of the API", ExitCode::Bootstrap)
             .parent(installation_id(&self.first_control_plane))
             .needs(URGENT.map(|service| Staging::id(&self.first_control_plane, service)))
-            .needs(["seatrial-agent", "etcd"].map(|service| service_id(&self.first_control_plane, service)))
+            .needs([Unit::Agent, Unit::Etcd].map(|service| unit_id(&self.first_control_plane, service)))
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -88,17 +89,17 @@ struct WaitForLeaders {
 impl WaitForLeaders {
     const LONGEST: Duration = Duration::from_secs(5);
 
-    fn id() -> Id {
-        Id::new(TASK, "head-start")
+    fn id() -> ResourceId {
+        ResourceId::platform(TASK, "head-start")
     }
 }
 
 #[async_trait]
 impl Resource for WaitForLeaders {
     fn meta(&self) -> ResourceMeta {
-        ResourceMeta::new(Self::id(), LANE, "first controllers", Stage::Install)
-            .parent(api_id())
-            .needs(MANAGERS.map(|service| service_id(&self.first_control_plane, service)))
+        ResourceMeta::new(Self::id(), Scope::Cluster, "first controllers", ExitCode::Install)
+            .parent(ResourceId::Api)
+            .needs(MANAGERS.map(|service| unit_id(&self.first_control_plane, service)))
     }
 
     async fn observe(&self) -> Result<Found> {

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use seatrial_base::{Failure, Stage};
-use seatrial_engine::{Action, Change, Id, Ownership, Plan};
-use seatrial_node::{Power, api_id};
+use seatrial_base::{ExitCode, Failure};
+use seatrial_engine::{Action, Change, Ownership, Plan, ResourceId};
+use seatrial_node::Power;
 use seatrial_render::Node;
 
 use crate::addons::Addons;
@@ -36,7 +36,7 @@ fn require_same_name(installed: &Installed) -> Result<(), Failure> {
             let help = format!(
                 "to destroy `{recorded}`, set `metadata.name` back; to start `{name}` from this file, put it into an empty folder"
             );
-            Err(Failure::new(Stage::Configuration, message).help(help))
+            Err(Failure::new(ExitCode::Configuration, message).help(help))
         }
         _ => Ok(()),
     }
@@ -46,7 +46,7 @@ async fn find_volumes(installed: &Installed, control_plane_status: &ControlPlane
     let Installed { metadata, state, platform, ledger, layout, .. } = installed;
     // A cluster whose API has never answered has no volumes. A ledger that is lost, or behind, does not tell.
     let generation = state.as_ref().map_or(0, |state| state.generation);
-    let has_served = ledger.entries().contains_key(&api_id());
+    let has_served = ledger.entries().contains_key(&ResourceId::Api);
     let is_ledger_current = state.is_some() && generation >= metadata.generation && !ledger.entries().is_empty();
     let was_never_up = !has_served && (is_ledger_current || metadata.generation == 0);
     if !installed.is_ours() || was_never_up && control_plane_status.reachable.is_empty() {
@@ -90,7 +90,7 @@ impl Destruction {
             progress.note(&format!("{damage}; only what can be found without it is removed"));
         }
         for (node, failure) in control_plane_status.unreachable.iter().filter(|_| installed.metadata.generation > 0) {
-            progress.note(&format!("{node} is not locked against other commands: {}", failure.message));
+            progress.note(&format!("{node} is not locked against other commands: {}", failure.message()));
         }
         let volumes = find_volumes(&installed, &control_plane_status).await?;
         let ledger = &installed.ledger;
@@ -116,7 +116,7 @@ impl Destruction {
     }
 
     /// Adds what the platform finds to the ledger, and returns what of that is to be deleted.
-    async fn take_stock(installed: &Installed, approvals: &Approvals) -> Result<Vec<Id>> {
+    async fn take_stock(installed: &Installed, approvals: &Approvals) -> Result<Vec<ResourceId>> {
         let found = installed.platform.owned_resources(approvals.delete_volumes).await?;
         let (made, kept): (Vec<_>, Vec<_>) = found.iter().partition(|meta| meta.ownership == Ownership::Made);
         // What lives in something that stays, stays with it.
@@ -154,14 +154,12 @@ impl Destruction {
     /// `usual` ends a line that has no reason of its own.
     fn lines(&self, action: Action, usual: &str) -> Vec<String> {
         let entries = self.installed.ledger.entries();
-        let is_listed = |it: &&Change| it.action == action && (self.addons.is_none() || it.id != api_id());
-        let line = |change: &Change| match (
-            change.id.parts().0,
-            entries.get(&change.id).and_then(|it| it.meta.reason.as_ref()),
-        ) {
-            ("api", _) => "cluster: every Kubernetes object".into(),
-            (_, Some(reason)) => format!("{}: {}, as {reason}", change.lane, change.title),
-            (_, None) => format!("{}: {}{usual}", change.lane, change.title),
+        let is_listed = |it: &&Change| it.action == action && (self.addons.is_none() || it.id != ResourceId::Api);
+        let line = |change: &Change| match (&change.id, entries.get(&change.id).and_then(|it| it.meta.reason.as_ref()))
+        {
+            (ResourceId::Api, _) => "cluster: every Kubernetes object".into(),
+            (_, Some(reason)) => format!("{}: {}, as {reason}", change.scope, change.title),
+            (_, None) => format!("{}: {}{usual}", change.scope, change.title),
         };
         self.plan.changes.iter().filter(is_listed).map(line).collect()
     }

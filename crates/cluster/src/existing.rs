@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use seatrial_base::{Failure, Stage, Version};
+use seatrial_base::{ExitCode, Failure, Version};
 use seatrial_check::spec::KubeconfigContext;
 use seatrial_check::{ExistingCluster, Spec};
 use seatrial_config::model::CloudProvider;
@@ -34,12 +34,12 @@ impl Contact {
     pub async fn make(access: &KubeconfigContext, known: Option<&str>) -> Result<Self> {
         let api = Api::of_user(access).await?;
         api.choose().await.map_err(|error| {
-            Failure::from_error(&error, Stage::Infrastructure).help("check that kubectl reaches it with this context")
+            Failure::from_error(error, ExitCode::Infrastructure).help("check that kubectl reaches it with this context")
         })?;
         let uid = api.cluster_uid().await?;
         if known.is_some_and(|known| known != uid) {
             let failure = Failure::new(
-                Stage::Configuration,
+                ExitCode::Configuration,
                 "the kubeconfig leads to another cluster than the one this folder was applied to",
             );
             return Err(failure.help("point it back, or use a new folder for the new cluster").into());

@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use seatrial_base::{Failure, Stage, files};
+use seatrial_base::{ExitCode, Failure, files};
 use seatrial_engine::Ledger;
 
 use crate::saved::{PRIVATE_METADATA, STATE};
@@ -71,13 +71,13 @@ impl Folder {
     /// Keeps other commands out until the result is dropped or the process dies. Commands that only look can share it.
     pub fn lock(&self, exclusive: bool) -> Result<File> {
         let folder = File::open(&self.0).map_err(|error| {
-            Failure::new(Stage::Configuration, format!("cannot open {}: {error}", self.0.display()))
+            Failure::new(ExitCode::Configuration, format!("cannot open {}: {error}", self.0.display()))
                 .help("name the cluster's folder with --dir")
         })?;
         match if exclusive { folder.try_lock() } else { folder.try_lock_shared() } {
             Ok(()) => Ok(folder),
             Err(TryLockError::WouldBlock) => {
-                let failure = Failure::new(Stage::Other, format!("another seatrial command is running in {self}"));
+                let failure = Failure::new(ExitCode::Other, format!("another seatrial command is running in {self}"));
                 Err(failure.help("wait for it to end").into())
             }
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the folder"),
@@ -129,7 +129,7 @@ impl Folder {
 
     pub(crate) fn read_kubeconfig(&self) -> Result<String> {
         let missing = || {
-            let failure = Failure::new(Stage::Other, format!("{} is missing", self.kubeconfig().display()));
+            let failure = Failure::new(ExitCode::Other, format!("{} is missing", self.kubeconfig().display()));
             failure.help("`seatrial apply` makes the cluster and writes it; --dir names the cluster's folder")
         };
         Ok(String::from_utf8(files::read(&self.kubeconfig())?.ok_or_else(missing)?)?)

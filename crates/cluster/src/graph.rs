@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::Unit;
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
-use seatrial_engine::{Id, Resource, ResourceMeta};
+use seatrial_engine::{Resource, ResourceId, ResourceMeta};
 use seatrial_node::etcd::{Alarms, EtcdMember, EtcdPromotion, JoinMode, Quorum};
-use seatrial_node::{Artifacts, Installation, Machine, ServiceResource, Staging, api_id, service_id};
+use seatrial_node::{Artifacts, Installation, Machine, Staging, UnitResource, unit_id};
 use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 
 use crate::Cluster;
@@ -26,25 +27,29 @@ use seatrial_api::Api;
 pub(crate) const TASK: &str = "deed";
 
 /// What a control plane needs for the API to answer.
-pub(crate) const URGENT: [&str; 3] = ["seatrial-agent", "etcd", "kube-apiserver"];
+pub(crate) const URGENT: [Unit; 3] = [Unit::Agent, Unit::Etcd, Unit::ApiServer];
 
 /// These elect a leader among the control planes.
-pub(crate) const MANAGERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
+pub(crate) const MANAGERS: [Unit; 2] = [Unit::ControllerManager, Unit::Scheduler];
 
 pub(crate) const PARALLEL_MACHINES: usize = 32;
 
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
     pub machines: Vec<Arc<Machine>>,
-    pub services: HashMap<Id, Arc<ServiceResource>>,
+    pub units: HashMap<ResourceId, Arc<UnitResource>>,
     /// Every control plane, with those that join and leave.
     pub quorum: Quorum,
     pub api: Arc<Api>,
     pub addons: Arc<Addons>,
 }
 
-pub(crate) fn alarms_id() -> Id {
-    Id::new(TASK, "etcd-alarms")
+pub(crate) fn is_task(id: &ResourceId) -> bool {
+    id.as_platform().is_some_and(|(kind, _)| kind == TASK)
+}
+
+pub(crate) fn alarms_id() -> ResourceId {
+    ResourceId::platform(TASK, "etcd-alarms")
 }
 
 impl Graph {
@@ -68,7 +73,7 @@ impl Graph {
         };
         let machines = layout.0.iter().map(machine).collect();
         let quorum = Quorum(everyone.control_planes().map(|node| (node.clone(), platform.shell(node))).collect());
-        let mut graph = Self { resources, machines, services: HashMap::new(), quorum, api, addons };
+        let mut graph = Self { resources, machines, units: HashMap::new(), quorum, api, addons };
         if !spec.platform.has_nodes() {
             graph.add(ApiGate { api: graph.api.clone(), servers: Vec::new(), is_established: true, is_borrowed: true });
             return graph.with_addons(cluster, spec).await;
@@ -79,7 +84,7 @@ impl Graph {
         for machine in graph.machines.clone() {
             graph.add_node(cluster, &machine, &rollout, bootstrap.as_ref(), joiners.contains(&machine.node.name));
             let name = &machine.node.name;
-            let kubelet = (!rollout.drains_for(name, "kubelet")).then(|| service_id(name, "kubelet"));
+            let kubelet = (!rollout.drains_for(name, Unit::Kubelet)).then(|| unit_id(name, Unit::Kubelet));
             let last = cluster.state.last.as_ref().map(|last| &last.spec);
             graph.add(NodeObject::new(graph.api.clone(), machine.clone(), spec, last, kubelet));
         }
@@ -102,8 +107,11 @@ impl Graph {
             self.add(ClassResource { addons: self.addons.clone(), body: storage_class(class) });
         }
         let ids = self.resources.iter().map(|resource| resource.meta().id);
-        let mut needs: Vec<_> =
-            ids.filter(|id| matches!(id.parts().0, "service" | "object" | "storage" | TASK)).collect();
+        let mut needs: Vec<_> = ids
+            .filter(|id| {
+                matches!(id, ResourceId::Unit(..) | ResourceId::Object(_) | ResourceId::StorageClass) || is_task(id)
+            })
+            .collect();
         for release in &cluster.spec.releases {
             let mut resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
             resource.may_lose_data = cluster.may_lose_data;
@@ -123,7 +131,7 @@ impl Graph {
         let joins = |node: &Node| is_established && cluster.control_plane_status.uninitialized.contains(&node.name);
         let quorum = Quorum(self.quorum.0.iter().filter(|(node, _)| !joins(node)).cloned().collect());
         if quorum.0.is_empty() {
-            let failure = Failure::new(Stage::Infrastructure, "no control plane has the cluster's data any more");
+            let failure = Failure::new(ExitCode::Infrastructure, "no control plane has the cluster's data any more");
             let help = format!("{RESTORE_HELP}. While an etcd still runs, `seatrial backup` can save what it holds");
             return Err(failure.help(help).into());
         }
@@ -134,7 +142,7 @@ impl Graph {
             let names: Vec<_> = lost.iter().map(|node| node.name.as_str()).collect();
             let message = format!("etcd has lost its data on {}, and with that its quorum", names.join(" and "));
             let help = "`seatrial backup` saves what the remaining members hold; then run `seatrial restore` with that";
-            return Err(Failure::new(Stage::Infrastructure, message).help(help).into());
+            return Err(Failure::new(ExitCode::Infrastructure, message).help(help).into());
         }
         let staying: Vec<_> = cluster.layout.control_planes().cloned().collect();
         let leaving: Vec<_> = quorum.0.iter().filter(|(node, _)| !staying.contains(node)).cloned().collect();
@@ -156,7 +164,7 @@ impl Graph {
             self.add(EtcdPromotion { node: node.clone(), shell, quorum: joins(node).then(|| quorum.clone()) });
         }
         let members = Quorum(quorum.0.into_iter().filter(|(node, _)| staying.contains(node)).collect());
-        let servers: Vec<_> = members.0.iter().map(|(node, _)| service_id(&node.name, "kube-apiserver")).collect();
+        let servers: Vec<_> = members.0.iter().map(|(node, _)| unit_id(&node.name, Unit::ApiServer)).collect();
         if is_established && !members.0.is_empty() {
             self.add(Alarms { id: alarms_id(), quorum: members });
         }
@@ -174,21 +182,21 @@ impl Graph {
     ) {
         let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
         self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
-        for (index, service) in machine.services().iter().enumerate() {
+        for (index, service) in machine.units().iter().enumerate() {
             let mut needs = match bootstrap.and_then(|it| it.gate(name, service.name)) {
                 Some(gate) => vec![gate],
                 None => {
-                    let node = (service.name == "kube-proxy").then(|| NodeObject::id(name));
-                    service.needs_api.then(api_id).into_iter().chain(node).collect()
+                    let node = (service.name == Unit::KubeProxy).then(|| NodeObject::id(name));
+                    service.needs_api.then_some(ResourceId::Api).into_iter().chain(node).collect()
                 }
             };
             needs.extend(rollout.needs(name, service.name));
             needs.extend(match service.name {
-                "etcd" => Some(EtcdMember::id(name)),
+                Unit::Etcd => Some(EtcdMember::id(name)),
                 // A learner serves no client.
-                "kube-apiserver" if joins => Some(EtcdPromotion::id(name)),
+                Unit::ApiServer if joins => Some(EtcdPromotion::id(name)),
                 // It cannot start while etcd refuses writes.
-                "kube-apiserver" if cluster.is_established() => Some(alarms_id()),
+                Unit::ApiServer if cluster.is_established() => Some(alarms_id()),
                 _ => None,
             });
             if !service.artifacts.is_empty() {
@@ -201,8 +209,8 @@ impl Graph {
                 self.add(Staging { machine: machine.clone(), store: cluster.store.clone(), service: index, after });
             }
             let is_drained = rollout.drains_for(name, service.name);
-            let resource = Arc::new(ServiceResource { machine: machine.clone(), service: index, needs, is_drained });
-            self.services.insert(service_id(name, service.name), resource.clone());
+            let resource = Arc::new(UnitResource { machine: machine.clone(), service: index, needs, is_drained });
+            self.units.insert(unit_id(name, service.name), resource.clone());
             self.resources.push(resource);
         }
     }
@@ -210,7 +218,7 @@ impl Graph {
     /// Some of the resources, and all that they need.
     pub fn with_needs(&self, is_chosen: impl Fn(&ResourceMeta) -> bool) -> Vec<Arc<dyn Resource>> {
         let metas: Vec<_> = self.resources.iter().map(|resource| resource.meta()).collect();
-        let by_id: HashMap<&Id, _> = metas.iter().map(|meta| (&meta.id, meta)).collect();
+        let by_id: HashMap<&ResourceId, _> = metas.iter().map(|meta| (&meta.id, meta)).collect();
         let mut open: Vec<_> = metas.iter().filter(|it| is_chosen(it)).map(|it| &it.id).collect();
         let mut needed = std::collections::HashSet::new();
         while let Some(id) = open.pop() {
@@ -232,7 +240,7 @@ pub(crate) async fn on_each<'g, F: Future<Output = Result<()>>>(
 }
 
 /// A control plane's drain comes before the loss of its vote.
-pub(crate) fn before_node_object(node: &Node) -> Vec<Id> {
+pub(crate) fn before_node_object(node: &Node) -> Vec<ResourceId> {
     let vote = (node.role == Role::ControlPlane).then(|| EtcdPromotion::id(&node.name));
     vote.into_iter().chain([seatrial_node::installation_id(&node.name)]).collect()
 }

@@ -11,14 +11,17 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use seatrial_api::{SHORT, until};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::Unit;
+use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::{Fields, Found, Plan, Resource, ResourceMeta};
 use seatrial_node::etcd::Quorum;
-use seatrial_node::{Machine, ServiceResource};
+use seatrial_node::{Machine, UnitResource};
 use tokio::sync::OnceCell;
 
 use crate::graph::{Graph, MANAGERS};
 use crate::probe::Probe;
+
+const ROLLBACK_HELP: &str = "take the change out of install-config.yaml, or mend it";
 
 const BEFORE: Duration = Duration::from_secs(30);
 const AFTER: Duration = Duration::from_secs(60);
@@ -27,8 +30,8 @@ const DNS_BACKOFF: Duration = Duration::from_secs(60);
 /// A member that has just restarted may still be catching up.
 const QUORUM: Duration = Duration::from_secs(30);
 
-const CONTROL_PLANE: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
-const NODE: [&str; 6] = ["seatrial-agent", "cni", "containerd", "seatrial-images", "kubelet", "kube-proxy"];
+const CONTROL_PLANE: [Unit; 4] = [Unit::Etcd, Unit::ApiServer, Unit::ControllerManager, Unit::Scheduler];
+const NODE: [Unit; 6] = [Unit::Agent, Unit::Cni, Unit::Containerd, Unit::Images, Unit::Kubelet, Unit::KubeProxy];
 
 pub(crate) struct Guard {
     quorum: Quorum,
@@ -39,7 +42,7 @@ pub(crate) struct Guard {
     control_plane: OnceCell<Baseline>,
     /// A standby shows its faults only once it leads, so these stay held until all of their kind have changed.
     /// So does a node's unit that was down, since a pod can start only once all of them run again.
-    held: Mutex<Vec<Arc<ServiceResource>>>,
+    held: Mutex<Vec<Arc<UnitResource>>>,
 }
 
 /// How a service was found before its change.
@@ -54,7 +57,7 @@ enum Case {
 /// Held changes that stand or fall together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
-    Manager(&'static str),
+    Manager(Unit),
     Node(String),
 }
 
@@ -83,11 +86,11 @@ impl Guard {
         let changes: HashMap<_, _> = plan.changes.iter().map(|change| (&change.id, change)).collect();
         let wrap = |resource: &Arc<dyn Resource>| {
             let id = resource.meta().id;
-            let Some((service, change)) = graph.services.get(&id).zip(changes.get(&id)) else {
+            let Some((service, change)) = graph.units.get(&id).zip(changes.get(&id)) else {
                 return resource.clone();
             };
             let case = if service.is_disruptive(change) {
-                if ServiceResource::was_left_unfinished(change) { Case::Unfinished } else { Case::Running }
+                if UnitResource::was_left_unfinished(change) { Case::Unfinished } else { Case::Running }
             } else if service.needs_restart(change) && self.probe.is_some() && NODE.contains(&service.service().name) {
                 Case::Down
             } else {
@@ -98,7 +101,7 @@ impl Guard {
         resources.iter().map(wrap).collect()
     }
 
-    async fn restart(&self, resource: &Arc<ServiceResource>, case: Case) -> Result<()> {
+    async fn restart(&self, resource: &Arc<UnitResource>, case: Case) -> Result<()> {
         if case == Case::Down {
             if resource.install(true).await? {
                 self.held().push(resource.clone());
@@ -138,8 +141,8 @@ impl Guard {
         Ok(())
     }
 
-    async fn require_quorum(&self, resource: &ServiceResource) -> Result<()> {
-        if resource.service().name != "etcd" {
+    async fn require_quorum(&self, resource: &UnitResource) -> Result<()> {
+        if resource.service().name != Unit::Etcd {
             return Ok(());
         }
         until(QUORUM, || self.quorum.require_safe_restart(&resource.machine.node)).await
@@ -159,10 +162,10 @@ impl Guard {
             groups.entry(group).or_default().push(resource);
         }
         let controls = self.control_plane.get().is_some_and(|before| before.controls);
-        let settle = async |(group, resources): (Group, Vec<Arc<ServiceResource>>)| {
+        let settle = async |(group, resources): (Group, Vec<Arc<UnitResource>>)| {
             let outcome = match group {
                 Group::Node(node) => probe.any_pod_starts(&node, &resources[0].machine.shell, AFTER).await,
-                Group::Manager("kube-controller-manager") if controls => probe.controllers_work(AFTER).await,
+                Group::Manager(Unit::ControllerManager) if controls => probe.controllers_work(AFTER).await,
                 Group::Manager(_) => Ok(()),
             };
             match outcome {
@@ -173,17 +176,18 @@ impl Guard {
         join_all(groups.into_iter().map(settle)).await.into_iter().collect()
     }
 
-    fn held(&self) -> std::sync::MutexGuard<'_, Vec<Arc<ServiceResource>>> {
+    fn held(&self) -> std::sync::MutexGuard<'_, Vec<Arc<UnitResource>>> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-async fn roll_back(cause: anyhow::Error, resources: impl IntoIterator<Item = Arc<ServiceResource>>) -> anyhow::Error {
-    let mut failure = Failure::from_error(&cause, Stage::Install);
+async fn roll_back(cause: anyhow::Error, resources: impl IntoIterator<Item = Arc<UnitResource>>) -> anyhow::Error {
+    let mut failure = Failure::from_error(cause, ExitCode::Install);
+    let mut message = failure.message();
     for resource in resources {
-        failure.message += &format!("\n{}: {}", resource.machine.node.name, resource.roll_back().await);
+        message += &format!("\n{}: {}", resource.machine.node.name, resource.roll_back().await);
     }
-    failure.help.get_or_insert("take the change out of install-config.yaml, or mend it".into());
+    failure = Failure::new(failure.exit_code, message).help(failure.help.unwrap_or(ROLLBACK_HELP.into()));
     failure.into()
 }
 
@@ -233,7 +237,7 @@ impl Baseline {
                 until(Duration::from_secs(15), check).await.context("the tokens of running pods are not accepted");
             let help =
                 "keep the issuer and the audience of those tokens among `service-account-issuer` and `api-audiences`";
-            outcome.map_err(|error| Failure::from_error(&error, Stage::Install).help(help))?;
+            outcome.map_err(|error| Failure::from_error(error, ExitCode::Install).help(help))?;
         }
         let schedules = async { if self.schedules { probe.pod_is_scheduled(AFTER).await } else { Ok(()) } };
         let resolves =
@@ -245,7 +249,7 @@ impl Baseline {
 
 struct Guarded {
     guard: Arc<Guard>,
-    service: Arc<ServiceResource>,
+    service: Arc<UnitResource>,
     case: Case,
 }
 

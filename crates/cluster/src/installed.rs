@@ -9,7 +9,7 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_api::Api;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
-use seatrial_base::{Arch, Artifact, Failure, Stage, one_of};
+use seatrial_base::{Arch, Artifact, ExitCode, Failure, one_of};
 use seatrial_check::cloud::Vendor;
 use seatrial_check::{Checked, Spec, spec};
 use seatrial_engine::Ledger;
@@ -74,7 +74,7 @@ fn fill_in_access(metadata: &mut Metadata, spec: Option<&Spec>, state: Option<&S
             let message =
                 "the way to the machines holds secrets, so only install-config.yaml has it, and that has errors";
             let help = "set the variables and files that it names; `seatrial check --depth file` shows what is missing";
-            return Err(Failure::new(Stage::Configuration, message).help(help).into());
+            return Err(Failure::new(ExitCode::Configuration, message).help(help).into());
         }
     }
     Ok(())
@@ -222,7 +222,7 @@ impl Installed {
 
     pub fn open(folder: &Folder, context: &Context) -> Result<Self> {
         let none = || {
-            let failure = Failure::new(Stage::Other, format!("no cluster was made from {folder}"));
+            let failure = Failure::new(ExitCode::Other, format!("no cluster was made from {folder}"));
             failure.help("run `seatrial create cluster`, or name the cluster's folder with --dir").into()
         };
         Self::find(folder, context)?.ok_or_else(none)
@@ -237,8 +237,9 @@ impl Installed {
     }
 
     pub(crate) fn require_nodes(&self) -> Result<(), Failure> {
-        let failure =
-            || Failure::new(Stage::Usage, "this needs nodes that seatrial has set up, and the platform is `existing`");
+        let failure = || {
+            Failure::new(ExitCode::Usage, "this needs nodes that seatrial has set up, and the platform is `existing`")
+        };
         self.is_ours().then_some(()).ok_or_else(failure)
     }
 
@@ -294,7 +295,7 @@ impl Installed {
         self.platform.require_access(true)?;
         let open = || {
             File::open(archive)
-                .map_err(|error| Failure::new(Stage::Usage, format!("cannot read {}: {error}", archive.display())))
+                .map_err(|error| Failure::new(ExitCode::Usage, format!("cannot read {}: {error}", archive.display())))
         };
         let import = async |node: &seatrial_render::Node| {
             let (file, task) = (open()?, self.context.progress.begin(&node.name, "import the image", None));
@@ -306,7 +307,7 @@ impl Installed {
                 .await
                 .with_context(|| node.name.clone())?;
             if said.trim().is_empty() {
-                let failure = Failure::new(Stage::Usage, "the archive names no image, so no pod could ask for it");
+                let failure = Failure::new(ExitCode::Usage, "the archive names no image, so no pod could ask for it");
                 return Err(failure.help("save it by name and tag, as in `docker save app:1 -o app.tar`").into());
             }
             task.finish();
@@ -324,7 +325,7 @@ impl Installed {
         let machines = self.machines();
         let names = || one_of(machines.0.iter().map(|node| &node.name));
         let node = machines.node(node).ok_or_else(|| {
-            Failure::new(Stage::Usage, format!("there is no node `{node}`")).help(format!("choose {}", names()))
+            Failure::new(ExitCode::Usage, format!("there is no node `{node}`")).help(format!("choose {}", names()))
         })?;
         let script = format!(r#"PATH="$PATH:{}"; exec "$@""#, paths::BIN);
         Ok(self

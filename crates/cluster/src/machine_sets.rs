@@ -5,22 +5,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_api::{Api, SHORT, items, name_of, until};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
-use seatrial_node::api_id;
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::machine_api::{SET_LABEL, is_of_a_pool, list_path, owner_reference, recipes, without_blanks};
 use seatrial_render::{Node, api_path, yaml};
 use serde_json::{Value, json};
-
-use crate::objects::LANE;
 
 pub(crate) struct MachineSet {
     pub api: Arc<Api>,
     pub body: Value,
     pub machines: Vec<Value>,
     /// The definitions, and what the controller needs before it sees a set.
-    pub needs: Vec<Id>,
+    pub needs: Vec<ResourceId>,
 }
 
 fn fields(set: &Value, machines: &[Value]) -> Fields {
@@ -51,7 +49,7 @@ pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[Node
         anyhow::Ok(items(&listed["items"]).cloned().collect::<Vec<_>>())
     };
     let refuse = |message: String, help: &str| {
-        Err(Failure::new(Stage::Other, format!("nothing was changed: {message}")).help(help).into())
+        Err(Failure::new(ExitCode::Other, format!("nothing was changed: {message}")).help(help).into())
     };
     for machine in list("machines").await?.iter().filter(|it| leaving.iter().any(|node| node.name == name_of(it))) {
         let hooks = &machine["spec"]["lifecycleHooks"];
@@ -78,8 +76,6 @@ async fn withdraw(api: &Api, machine: &Value) -> Result<()> {
 }
 
 impl MachineSet {
-    pub const KIND: &str = "machineset";
-
     pub async fn remove(api: &Api, name: &str) -> Result<()> {
         for machine in members(api, name).await? {
             withdraw(api, &machine).await?;
@@ -131,8 +127,13 @@ impl MachineSet {
 impl Resource for MachineSet {
     fn meta(&self) -> ResourceMeta {
         let name = name_of(&self.body);
-        let meta = ResourceMeta::new(Id::new(Self::KIND, name), LANE, format!("MachineSet {name}"), Stage::Install);
-        meta.parent(api_id()).needs(self.needs.iter().cloned())
+        let meta = ResourceMeta::new(
+            ResourceId::MachineSet(name.into()),
+            Scope::Cluster,
+            format!("MachineSet {name}"),
+            ExitCode::Install,
+        );
+        meta.parent(ResourceId::Api).needs(self.needs.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use seatrial_base::progress::Progress;
-use seatrial_base::{Failure, Stage, digest, files, mounts};
+use seatrial_base::{ExitCode, Failure, digest, files, mounts};
 use seatrial_check::Spec;
 use seatrial_render::{Blueprint, Facts, Keyring, Layout, node_object, objects, storage_class, yaml};
 
@@ -19,7 +19,7 @@ const LEFT_OUT: &str = "# Left out: this file holds a key, a certificate or a se
 pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) -> Result<usize> {
     let root = folder.0.join("manifests");
     if let Some(foreign) = foreign_file(&root)? {
-        let failure = Failure::new(Stage::Other, format!("{} was added or edited by hand", foreign.display()));
+        let failure = Failure::new(ExitCode::Other, format!("{} was added or edited by hand", foreign.display()));
         return Err(failure.help("move it away; to change the cluster, change install-config.yaml").into());
     }
     let mut keys = Keyring::generate()?;
@@ -43,7 +43,7 @@ pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) 
     }
     for node in nodes {
         let mut programs = String::new();
-        for service in blueprint.services(node, facts) {
+        for service in blueprint.units(node, facts) {
             programs.extend(service.artifacts.iter().map(|(_, path)| format!("{path}\n")));
             texts.extend(
                 service

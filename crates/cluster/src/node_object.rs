@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_api::drain::{DRAINING, node_path};
 use seatrial_api::{Api, LONG, items, refusal, until};
-use seatrial_base::Stage;
+use seatrial_base::ExitCode;
 use seatrial_check::Spec;
 use seatrial_config::model::{Taint, TaintEffect};
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
-use seatrial_node::{Machine, api_id};
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
+use seatrial_node::Machine;
 use seatrial_render::{LabelsAndTaints, Node, STARTUP_TAINT, labels_and_taints};
 use serde_json::{Map, Value, json};
 
@@ -25,25 +26,31 @@ pub(crate) struct NodeObject {
     marks: LabelsAndTaints,
     /// Those of the last apply, for a Node that the Machine controller has set up since.
     former: LabelsAndTaints,
-    kubelet: Option<Id>,
+    kubelet: Option<ResourceId>,
 }
 
 impl NodeObject {
     /// `kubelet` is the service to wait for, unless that waits for this Node's drain.
-    pub fn new(api: Arc<Api>, machine: Arc<Machine>, spec: &Spec, last: Option<&Spec>, kubelet: Option<Id>) -> Self {
+    pub fn new(
+        api: Arc<Api>,
+        machine: Arc<Machine>,
+        spec: &Spec,
+        last: Option<&Spec>,
+        kubelet: Option<ResourceId>,
+    ) -> Self {
         let node = &machine.node;
         let last = last.filter(|last| last.pools.iter().any(|pool| pool.name == node.pool));
         let former = last.map(|last| labels_and_taints(last, node)).unwrap_or_default();
         Self { api, marks: labels_and_taints(spec, node), former, machine, kubelet }
     }
 
-    pub fn id(name: &str) -> Id {
-        Id::new("node", name)
+    pub fn id(name: &str) -> ResourceId {
+        ResourceId::Node(name.into())
     }
 
     pub fn meta_of(node: &Node) -> ResourceMeta {
-        let meta = ResourceMeta::new(Self::id(&node.name), &node.name, "Node", Stage::Install);
-        meta.parent(api_id()).needs(crate::graph::before_node_object(node)).requires_approval()
+        let meta = ResourceMeta::new(Self::id(&node.name), Scope::Node(node.name.clone()), "Node", ExitCode::Install);
+        meta.parent(ResourceId::Api).needs(crate::graph::before_node_object(node)).requires_approval()
     }
 
     /// The marks that are or were ours.

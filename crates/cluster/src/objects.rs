@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use seatrial_base::Stage;
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
-use seatrial_node::api_id;
+use seatrial_base::ExitCode;
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{api_path, yaml};
 use serde_json::Value;
 
 use seatrial_api::drift::{self, Installer};
 use seatrial_api::{Api, Payload, name_of};
 
-pub(crate) const LANE: &str = "cluster";
 /// Holds the digest of the object as it was applied, which tells a change of ours from an edit.
 const DIGEST: &str = "seatrial/digest";
 const FIELD: &str = "object";
@@ -21,7 +20,7 @@ const FIELD: &str = "object";
 /// That the API answers this computer.
 pub(crate) struct ApiGate {
     pub api: Arc<Api>,
-    pub servers: Vec<Id>,
+    pub servers: Vec<ResourceId>,
     pub is_established: bool,
     /// Someone else's cluster.
     pub is_borrowed: bool,
@@ -30,7 +29,8 @@ pub(crate) struct ApiGate {
 #[async_trait]
 impl Resource for ApiGate {
     fn meta(&self) -> ResourceMeta {
-        let meta = ResourceMeta::new(api_id(), LANE, "API", Stage::Bootstrap).needs(self.servers.iter().cloned());
+        let meta = ResourceMeta::new(ResourceId::Api, Scope::Cluster, "API", ExitCode::Bootstrap)
+            .needs(self.servers.iter().cloned());
         if self.is_borrowed { meta.borrowed() } else { meta }
     }
 
@@ -61,8 +61,8 @@ impl Object {
         Self { api, body }
     }
 
-    pub fn id(body: &Value) -> Id {
-        Id::new("object", &api_path(body)[1..])
+    pub fn id(body: &Value) -> ResourceId {
+        ResourceId::Object(api_path(body)[1..].into())
     }
 
     /// A request that is cut off can leave a Service's address taken, and the server's own repair takes minutes.
@@ -89,8 +89,10 @@ impl Resource for Object {
     fn meta(&self) -> ResourceMeta {
         let title = format!("{} {}", self.body["kind"].as_str().unwrap_or_default(), name_of(&self.body));
         let namespace = self.body["metadata"]["namespace"].as_str().filter(|name| *name != "kube-system");
-        let namespace = namespace.map(|name| Id::new("object", &format!("api/v1/namespaces/{name}")));
-        ResourceMeta::new(Self::id(&self.body), LANE, title, Stage::Install).parent(api_id()).needs(namespace)
+        let namespace = namespace.map(|name| ResourceId::Object(format!("api/v1/namespaces/{name}")));
+        ResourceMeta::new(Self::id(&self.body), Scope::Cluster, title, ExitCode::Install)
+            .parent(ResourceId::Api)
+            .needs(namespace)
     }
 
     fn wanted(&self) -> Fields {

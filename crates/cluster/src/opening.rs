@@ -1,12 +1,12 @@
 //! Asks the hosts, and brings together what the folder and the control planes remember.
 
 use anyhow::Result;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
 use seatrial_check::spec::{self, Machine, Pool};
 use seatrial_config::{Code, Path};
 use seatrial_engine::Ledger;
-use seatrial_node::api_id;
+use seatrial_engine::ResourceId;
 use seatrial_render::{Identity, Layout, Node};
 
 use crate::existing::Contact;
@@ -77,7 +77,7 @@ impl Validation {
                 .lay_out(&spec, known, false)
                 .transpose()
                 .unwrap_or_else(|| Layout::plan(&spec, known, identify));
-            layout.map_err(|error| Failure::from_error(&error, Stage::Configuration))
+            layout.map_err(|error| Failure::from_error(error, ExitCode::Configuration))
         };
         let known = with_found(&saved_state.as_ref().map(|state| state.layout.clone()).unwrap_or_default());
         let control_planes: Vec<_> = lay_out(&known)?.with_leaving(&known).control_planes().cloned().collect();
@@ -149,7 +149,7 @@ impl Validation {
         let layout = lay_out(&state.layout)?;
         let mut violations = state.immutable.violations(&spec, purpose);
         if !has_errors && state.generation > 0 {
-            let is_established = ledger.was_applied(&api_id()) || purpose == Purpose::Restore;
+            let is_established = ledger.was_applied(&ResourceId::Api) || purpose == Purpose::Restore;
             violations.extend(layout_violations(&spec, &before, &layout, is_established, purpose));
         }
         violations.into_iter().for_each(|finding| self.checked.document.report(finding));
@@ -204,5 +204,5 @@ pub(crate) fn remembered(known: &Layout, pool: &Pool, machine: &Machine) -> Iden
 }
 
 fn lost(message: &str, help: &str) -> Failure {
-    Failure::new(Stage::Other, message).help(help)
+    Failure::new(ExitCode::Other, message).help(help)
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use seatrial_api::{Api, LONG, Payload, SHORT, is_ready, items, name_of, until};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
 use seatrial_config::model::NetworkType;
+use seatrial_engine::Scope;
 use seatrial_node::Machine;
 use serde_json::Value;
 
 use crate::graph::{Graph, on_each};
-use crate::objects::LANE;
 use crate::probe::{DNS_PODS, Probe, Refused, describe_pod};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -29,12 +29,16 @@ pub(crate) enum After {
 pub(crate) async fn wait(graph: &Graph, spec: &Spec, probe: &Probe, after: After) -> Result<()> {
     let (has_network, progress) = (spec.networking.network_type != NetworkType::None, &*probe.progress);
     let stages = async {
-        let task = progress.begin(LANE, if has_network { "nodes take pods" } else { "nodes have joined" }, None);
+        let task = progress.begin(
+            Scope::Cluster.as_str(),
+            if has_network { "nodes take pods" } else { "nodes have joined" },
+            None,
+        );
         until(LONG, || nodes_take_pods(graph, has_network)).await?;
         task.finish();
         let answers = async {
             let title = if has_network { "kubelets and DNS answer" } else { "kubelets answer" };
-            let task = progress.begin(LANE, title, None);
+            let task = progress.begin(Scope::Cluster.as_str(), title, None);
             on_each(&graph.machines, |machine| node_answers(machine, spec, &graph.api, has_network)).await?;
             task.finish();
             anyhow::Ok(())
@@ -50,8 +54,8 @@ pub(crate) async fn wait(graph: &Graph, spec: &Spec, probe: &Probe, after: After
         probe.clean_up().await
     };
     tokio::select! {
-        outcome = stages => outcome.map_err(|error| Failure::from_error(&error, Stage::NotStable))?,
-        error = a_unit_keeps_dying(|| on_each(&graph.machines, Machine::watch_units)) => Err(Failure::from_error(&error, Stage::Install))?,
+        outcome = stages => outcome.map_err(|error| Failure::from_error(error, ExitCode::NotStable))?,
+        error = a_unit_keeps_dying(|| on_each(&graph.machines, Machine::watch_units)) => Err(Failure::from_error(error, ExitCode::Install))?,
     }
     if !has_network {
         progress
@@ -65,19 +69,20 @@ async fn node_answers(machine: &Machine, spec: &Spec, api: &Api, has_network: bo
     let help = "the agent on a control plane approves its certificate: see `journalctl -u seatrial-agent` there";
     let answer = until(LONG, || api.once(Method::GET, &kubelet, Payload::Nothing)).await;
     let answer = answer.context("the API cannot reach its kubelet");
-    answer.map_err(|error| Failure::from_error(&error, Stage::NotStable).help(help))?;
+    answer.map_err(|error| Failure::from_error(error, ExitCode::NotStable).help(help))?;
     if has_network { dns_answers(machine, spec, api).await } else { Ok(()) }
 }
 
 async fn pods_start(graph: &Graph, probe: &Probe) -> Result<()> {
-    let task = probe.progress.begin(LANE, "a new pod starts on each node", None);
+    let task = probe.progress.begin(Scope::Cluster.as_str(), "a new pod starts on each node", None);
     let pod_starts =
         async |machine: &Machine| probe.any_pod_starts(&machine.node.name, &machine.shell, PROBE_TIMEOUT).await;
     on_each(&graph.machines, pod_starts).await.map(|()| task.finish())
 }
 
 async fn control_plane_works(graph: &Graph, probe: &Probe) -> Result<()> {
-    let task = probe.progress.begin(LANE, "a new pod is scheduled, and a new Service resolves", None);
+    let task =
+        probe.progress.begin(Scope::Cluster.as_str(), "a new pod is scheduled, and a new Service resolves", None);
     let outcomes = tokio::join!(
         probe.pod_is_scheduled(PROBE_TIMEOUT),
         probe.service_resolves(&graph.machines[0], PROBE_TIMEOUT),

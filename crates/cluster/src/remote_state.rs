@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::Entries;
 use seatrial_node::etcd::Disk;
 use seatrial_node::{Owner, Platform, Power};
@@ -76,14 +76,14 @@ impl ControlPlaneStatus {
                 Err(error) => {
                     control_plane_status
                         .unreachable
-                        .push((node.name.clone(), Failure::from_error(&error, Stage::Infrastructure)));
+                        .push((node.name.clone(), Failure::from_error(error, ExitCode::Infrastructure)));
                     continue;
                 }
             };
             if let Some(held) = held {
                 let busy = || {
                     Failure::new(
-                        Stage::Other,
+                        ExitCode::Other,
                         format!("another seatrial command is changing this cluster, and holds {}", node.name),
                     )
                 };
@@ -116,9 +116,7 @@ impl ControlPlaneStatus {
     /// Fails if one of `layout`'s control planes could not be asked. It may hold a newer state, or another command's lock.
     pub fn require_answers(&self, layout: &Layout) -> Result<(), Failure> {
         match self.unreachable.iter().find(|(name, _)| layout.node(name).is_some()) {
-            Some((name, failure)) => {
-                Err(Failure { message: format!("{name}: {}", failure.message), ..failure.clone() })
-            }
+            Some((name, failure)) => Err(failure.clone().context(name)),
             None => Ok(()),
         }
     }

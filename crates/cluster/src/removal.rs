@@ -8,16 +8,16 @@ use seatrial_agent::protocol::Wipe;
 use seatrial_api::drain::{Cause, drain, node_path};
 use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
-use seatrial_base::{Arch, Failure, Stage};
+use seatrial_base::{Arch, ExitCode, Failure};
+use seatrial_engine::ResourceId;
 use seatrial_engine::{Ledger, Remover, ResourceMeta};
 use seatrial_node::etcd::Quorum;
-use seatrial_node::{Installation, Platform, ServiceResource, api_id};
+use seatrial_node::{Installation, Platform, UnitResource};
 use seatrial_render::{Layout, Node};
 use tokio::sync::OnceCell;
 
 use crate::Approvals;
 use crate::addons::Addons;
-use crate::graph::TASK;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::volumes::Volumes;
@@ -43,8 +43,9 @@ pub(crate) fn assume_implied_resources(ledger: &Ledger, platform: &dyn Platform,
         let installations = nodes.iter().map(|node| Installation::meta_of(&node.name));
         let implied_resources = platform.implied_resources(nodes);
         // The controller may have made the node, and its pods must stay reachable until it is drained.
-        for node in nodes.iter().filter(|node| node.placement.is_some() && ledger.was_applied(&api_id())) {
-            let own = implied_resources.iter().filter(|meta| meta.lane == node.name).map(|meta| meta.id.clone());
+        for node in nodes.iter().filter(|node| node.placement.is_some() && ledger.was_applied(&ResourceId::Api)) {
+            let own =
+                implied_resources.iter().filter(|meta| meta.node() == Some(&node.name)).map(|meta| meta.id.clone());
             ledger.revise(NodeObject::meta_of(node).needs(own));
         }
         implied_resources.into_iter().chain(installations).for_each(|meta| ledger.assume(meta));
@@ -58,7 +59,7 @@ fn is_called(node: &Node, word: &str) -> bool {
 pub(crate) fn check_forgotten(forget: &[String], leaving: &[Node]) -> Result<(), Failure> {
     match forget.iter().find(|word| !leaving.iter().any(|node| node.login.is_some() && is_called(node, word))) {
         Some(word) => {
-            Err(Failure::new(Stage::Usage, format!("`{word}` is not among the hosts that are being removed"))
+            Err(Failure::new(ExitCode::Usage, format!("`{word}` is not among the hosts that are being removed"))
                 .help("give its node name or its address"))
         }
         None => Ok(()),
@@ -78,7 +79,7 @@ impl Removal<'_> {
         let outcome =
             Installation::remove(&self.platform.shell(node), self.cluster_id, name, agent.as_ref(), &request).await;
         let staying = outcome.map_err(|error| {
-            let failure = Failure::from_error(&error, Stage::Infrastructure);
+            let failure = Failure::from_error(error, ExitCode::Infrastructure);
             let first = failure.help.clone().unwrap_or("run this again once it answers".into());
             failure.help(format!(
                 "{first}. Until then it stays in the ledger; pass `--forget {name}` to leave it as it is"
@@ -94,44 +95,50 @@ impl Removal<'_> {
 #[async_trait]
 impl Remover for Removal<'_> {
     async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
-        let node = || self.layout.node(&meta.lane).with_context(|| format!("the node {} is unknown", meta.lane));
+        let node = |name: &str| self.layout.node(name).with_context(|| format!("the node {name} is unknown"));
         let addons = || self.addons.context("the API is not at hand");
         let api = || addons().map(|addons| &*addons.api);
-        match meta.id.parts() {
-            ("installation", _)
-                if self.approvals.forget.iter().any(|word| node().is_ok_and(|node| is_called(node, word))) =>
-            {
-                Ok(())
+        match &meta.id {
+            ResourceId::Installation(name) => {
+                let node = node(name)?;
+                if self.approvals.forget.iter().any(|word| is_called(node, word)) {
+                    return Ok(());
+                }
+                self.clean_host(node).await
             }
-            ("installation", _) => self.clean_host(node()?).await,
-            ("service", _) => ServiceResource::remove(&self.platform.shell(node()?), &meta.title).await,
-            ("node", _) if self.addons.is_none() => Ok(()),
-            ("node", name) => {
+            ResourceId::Unit(name, unit) => UnitResource::remove(&self.platform.shell(node(name)?), *unit).await,
+            ResourceId::Node(_) if self.addons.is_none() => Ok(()),
+            ResourceId::Node(name) => {
                 let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node back in the file";
                 let drained = drain(api()?, name, Cause::Removal, self.progress).await;
-                drained.map_err(|error| Failure::from_error(&error, Stage::Install).help(help))?;
+                drained.map_err(|error| Failure::from_error(error, ExitCode::Install).help(help))?;
                 api()?.delete(&node_path(name)).await
             }
-            (MachineSet::KIND, name) => MachineSet::remove(api()?, name).await,
-            ("object", path) => api()?.delete(&format!("/{path}")).await,
-            ("storage" | "release", _) => {
+            ResourceId::MachineSet(name) => MachineSet::remove(api()?, name).await,
+            ResourceId::Object(path) => api()?.delete(&format!("/{path}")).await,
+            ResourceId::StorageClass | ResourceId::Release { .. } => {
                 if !self.approvals.delete_volumes {
                     addons()?.forbid_losses(&meta.id).await?;
                 }
                 addons()?.delete(meta).await
             }
-            ("etcd-vote", name) => {
+            ResourceId::EtcdPromotion(name) => {
                 // A member is known by its address, which a control plane that stays may have by now.
-                let address = node()?.address;
-                if self.layout.control_planes().find(|it| it.address == address).is_some_and(|it| it.name != name) {
+                let node = node(name)?;
+                let first_at_address = self.layout.control_planes().find(|other| other.address == node.address);
+                if first_at_address.is_some_and(|other| other.name != *name) {
                     return Ok(());
                 }
                 let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
-                Quorum(members.collect()).remove(node()?).await
+                Quorum(members.collect()).remove(node).await
             }
-            // The API goes with the control planes' data, and a copy with the service that replaces it.
-            ("api" | "staged" | TASK, _) => Ok(()),
-            _ => self.platform.delete(meta).await,
+            // These go with the control planes' data.
+            ResourceId::Api | ResourceId::EtcdMember(_) | ResourceId::EtcdAlarms => Ok(()),
+            // The agent deletes the binaries that no unit uses any more.
+            ResourceId::Artifacts(..) => Ok(()),
+            ResourceId::Platform { .. } | ResourceId::Machine(_) | ResourceId::Route(_) => {
+                self.platform.delete(meta).await
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Getting a cluster's API to answer, before anything is changed that needs the API to be done safely.
 
 use anyhow::Result;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::Plan;
-use seatrial_node::{Power, api_id, machine_id};
+use seatrial_engine::ResourceId;
+use seatrial_node::{Power, machine_id};
 
 use crate::Cluster;
 use crate::graph::alarms_id;
@@ -11,7 +12,7 @@ use crate::guard::Guard;
 
 /// Whether the API did not answer when this was planned, or could not store anything.
 pub(crate) fn is_needed(cluster: &Cluster, plan: &Plan) -> bool {
-    let ids = [api_id(), alarms_id()];
+    let ids = [ResourceId::Api, alarms_id()];
     cluster.is_established() && (!cluster.was_api_asked || plan.changes.iter().any(|change| ids.contains(&change.id)))
 }
 
@@ -31,7 +32,7 @@ impl Cluster {
     /// Applies only what the API needs.
     pub(crate) async fn repair_api(&mut self) -> Result<()> {
         let graph = self.graph(self.leaving()).await?;
-        let resources = graph.with_needs(|meta| meta.id == api_id());
+        let resources = graph.with_needs(|meta| meta.id == ResourceId::Api);
         let plan = seatrial_engine::observe(&resources, &self.ledger).await?;
         let guarded = Guard::new(&graph, None).around(&resources, &graph, &plan);
         seatrial_engine::apply(&guarded, &plan, &self.ledger, &*self.context.progress).await?;
@@ -46,6 +47,6 @@ impl Cluster {
         }
         let message =
             "nothing was changed: the API does not answer, so the upgrade cannot be checked and no node can be drained";
-        Err(Failure::new(Stage::NotStable, message).help(crate::backup::UPGRADE_HELP))
+        Err(Failure::new(ExitCode::NotStable, message).help(crate::backup::UPGRADE_HELP))
     }
 }

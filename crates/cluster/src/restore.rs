@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
 use seatrial_api::drain::node_path;
-use seatrial_base::{Failure, Stage, count, files, mounts};
+use seatrial_base::{ExitCode, Failure, count, files, mounts};
 use seatrial_check::Spec;
 use seatrial_check::spec::Platform;
 use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
+use seatrial_engine::ResourceId;
 use seatrial_node::Power;
 use seatrial_render::{Node, Role, paths};
 
@@ -58,7 +59,7 @@ async fn require_consent(cluster: &Cluster, approvals: &Approvals) -> Result<()>
             let message =
                 format!("the control plane {} is not in the file, and may hold the data of volumes", node.name);
             let help = "make `controlPlane` in install-config.yaml as it was last applied, or pass --delete-volumes";
-            return Err(Failure::new(Stage::Other, message).help(help).into());
+            return Err(Failure::new(ExitCode::Other, message).help(help).into());
         }
     }
     Ok(())
@@ -80,7 +81,7 @@ async fn rejoin(cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
         let old = old_control_planes(cluster);
         let is_old = |name: &str| old.iter().any(|node| node.name == name);
         let (graph, mut plan) = cluster.planned(cluster.leaving()).await?;
-        plan.changes.retain(|change| !change.action.removes() || is_old(&change.lane));
+        plan.changes.retain(|change| !change.action.removes() || change.node().is_some_and(is_old));
         cluster.carry_out(&graph, &plan, After::Change, approvals).await?;
         cluster.state.layout.0.retain(|node| !is_old(&node.name));
         if old.is_empty() {
@@ -111,7 +112,7 @@ impl Restoration {
         if let Some(own) = own.as_ref().filter(|own| own.cluster_id != theirs.cluster_id) {
             let message =
                 format!("the backup is of the cluster {}, and this folder is {}'s", theirs.cluster_id, own.cluster_id);
-            return Err(Failure::new(Stage::Usage, message)
+            return Err(Failure::new(ExitCode::Usage, message)
                 .help("name that cluster's folder, or an empty one, with --dir")
                 .into());
         }
@@ -210,7 +211,11 @@ impl Restoration {
             "the backup's data is in place, and the API serves it; mend the cause, and go on with `seatrial apply`";
         let outcome = outcome.and(cluster.finish().await);
         if let Err(error) = outcome {
-            return Err(if is_served { Failure::from_error(&error, Stage::Install).help(help).into() } else { error });
+            return Err(if is_served {
+                Failure::from_error(error, ExitCode::Install).help(help).into()
+            } else {
+                error
+            });
         }
         let control_planes = count(cluster.layout.control_planes().count(), "control plane");
         Ok(format!("The cluster {} is as it was at {}, on {control_planes}.", cluster.name(), moment(self.0.taken)))
@@ -223,7 +228,9 @@ impl Restoration {
         let members: Vec<_> = cluster.layout.control_planes().cloned().collect();
         let is_member = |name: &str| members.iter().any(|node| node.name == name);
         let graph = cluster.graph(Vec::new()).await?;
-        cluster.build(&graph.with_needs(|it| it.id.parts().0 == "installation" && is_member(&it.lane))).await?;
+        cluster
+            .build(&graph.with_needs(|it| matches!(&it.id, ResourceId::Installation(node) if is_member(node))))
+            .await?;
 
         cluster.state.restoring = true;
         cluster.state.uid.clone_from(&self.0.remote_state.state.uid);
@@ -240,7 +247,7 @@ impl Restoration {
         }
 
         let graph = cluster.graph(cluster.leaving()).await?;
-        cluster.build(&graph.with_needs(|it| it.id == seatrial_node::api_id())).await?;
+        cluster.build(&graph.with_needs(|it| it.id == ResourceId::Api)).await?;
         // No kubelet will ever answer for a node that has gone since.
         let gone = self.0.remote_state.state.layout.with_leaving(&cluster.state.layout);
         let is_gone = |node: &&Node| {

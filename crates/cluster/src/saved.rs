@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use seatrial_api::Api;
-use seatrial_base::{Failure, Stage, Version, digest, files};
+use seatrial_base::{ExitCode, Failure, Version, digest, files};
 use seatrial_check::Spec;
 use seatrial_check::cloud::Cloud;
 use seatrial_check::spec::{KubeconfigContext, SshSettings};
@@ -241,7 +241,7 @@ impl State {
             Some(uid) if uid != found => {
                 let message =
                     format!("etcd does not hold this cluster's data: kube-system has the UID {found}, not {uid}");
-                Err(Failure::new(Stage::Infrastructure, message).help(RESTORE_HELP))
+                Err(Failure::new(ExitCode::Infrastructure, message).help(RESTORE_HELP))
             }
             _ => Ok(()),
         }
@@ -267,7 +267,7 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32)
     }
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     if serde_json::from_slice::<Format>(bytes).is_ok_and(|file| file.format > newest) {
-        return Err(Failure::new(Stage::Other, format!("a newer seatrial wrote {}", path.display()))
+        return Err(Failure::new(ExitCode::Other, format!("a newer seatrial wrote {}", path.display()))
             .help("upgrade seatrial")
             .into());
     }
@@ -277,5 +277,5 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32)
 
 fn damaged(path: &Path, reason: &str) -> Failure {
     let help = "restore metadata.json from git; a `state` folder that is moved away is recovered from a control plane or a backup";
-    Failure::new(Stage::Other, format!("{} is damaged: {reason}", path.display())).help(help)
+    Failure::new(ExitCode::Other, format!("{} is damaged: {reason}", path.display())).help(help)
 }

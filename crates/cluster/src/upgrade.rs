@@ -10,12 +10,14 @@ use http::Method;
 use regex::Regex;
 use seatrial_api::drain::{self, Cause, node_path};
 use seatrial_api::{Api, LONG, Payload, is_ready, name_of, until};
+use seatrial_base::Unit;
 use seatrial_base::progress::Progress;
-use seatrial_base::{Failure, Stage, Version};
+use seatrial_base::{ExitCode, Failure, Version};
 use seatrial_check::releases_between;
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::{Found, Id, Resource, ResourceMeta};
-use seatrial_node::service_id;
+use seatrial_engine::Scope;
+use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
+use seatrial_node::unit_id;
 use seatrial_render::{Layout, Role};
 use serde_json::Value;
 
@@ -26,7 +28,7 @@ use crate::node_object::NodeObject;
 /// How many minors a kubelet may be behind the API servers.
 const SKEW: u32 = 3;
 /// What a drained node restarts.
-const ON_DRAINED: [&str; 3] = ["containerd", "kubelet", "kube-proxy"];
+const ON_DRAINED: [Unit; 3] = [Unit::Containerd, Unit::Kubelet, Unit::KubeProxy];
 
 fn kubelet_version(node: &Value) -> Option<Version> {
     node["status"]["nodeInfo"]["kubeletVersion"].as_str()?.split(['-', '+']).next()?.parse().ok()
@@ -119,7 +121,7 @@ fn removed_apis(metrics: &str, target: Version) -> BTreeSet<(String, u32)> {
 /// The order of one upgrade: every API server, then their peers, then node after node.
 #[derive(Default)]
 pub(crate) struct Rollout {
-    api_servers: Vec<Id>,
+    api_servers: Vec<ResourceId>,
     drained: HashSet<String>,
     pub steps: Vec<Arc<dyn Resource>>,
 }
@@ -130,8 +132,8 @@ impl Rollout {
         if cluster.reached().is_none_or(|reached| reached == version) {
             return Ok(Self::default());
         }
-        let of_control_planes = |name| cluster.layout.control_planes().map(move |node| service_id(&node.name, name));
-        let mut rollout = Self { api_servers: of_control_planes("kube-apiserver").collect(), ..Self::default() };
+        let of_control_planes = |name| cluster.layout.control_planes().map(move |node| unit_id(&node.name, name));
+        let mut rollout = Self { api_servers: of_control_planes(Unit::ApiServer).collect(), ..Self::default() };
         // A lone node's pods have nowhere to go.
         if nodes.len() > 1 && api.choose().await.is_err() {
             // No node is known to be upgraded already.
@@ -158,7 +160,7 @@ impl Rollout {
                     before.map_or(start.clone(), |before| vec![before]).into_iter().chain([NodeObject::id(&node.name)]);
                 rollout.steps.extend([
                     step(false, needs.collect()),
-                    step(true, ON_DRAINED.map(|it| service_id(&node.name, it)).into()),
+                    step(true, ON_DRAINED.map(|it| unit_id(&node.name, it)).into()),
                 ]);
             }
             start.extend(
@@ -168,13 +170,13 @@ impl Rollout {
         Ok(rollout)
     }
 
-    pub fn drains_for(&self, node: &str, service: &str) -> bool {
+    pub fn drains_for(&self, node: &str, service: Unit) -> bool {
         self.drained.contains(node) && ON_DRAINED.contains(&service)
     }
 
     /// Nothing may be newer than an API server that it can reach.
-    pub fn needs(&self, node: &str, service: &str) -> Vec<Id> {
-        let waits = MANAGERS.contains(&service) || matches!(service, "kubelet" | "kube-proxy");
+    pub fn needs(&self, node: &str, service: Unit) -> Vec<ResourceId> {
+        let waits = MANAGERS.contains(&service) || matches!(service, Unit::Kubelet | Unit::KubeProxy);
         let drain = self.drains_for(node, service).then(|| Step::id(node, false));
         self.api_servers.iter().filter(|_| waits).cloned().chain(drain).collect()
     }
@@ -187,12 +189,12 @@ pub(crate) struct Step {
     node: String,
     version: Version,
     is_return: bool,
-    needs: Vec<Id>,
+    needs: Vec<ResourceId>,
 }
 
 impl Step {
-    fn id(node: &str, is_return: bool) -> Id {
-        Id::new(TASK, &format!("{node}/{}", if is_return { "return" } else { "drain" }))
+    fn id(node: &str, is_return: bool) -> ResourceId {
+        ResourceId::platform(TASK, &format!("{node}/{}", if is_return { "return" } else { "drain" }))
     }
 }
 
@@ -200,8 +202,13 @@ impl Step {
 impl Resource for Step {
     fn meta(&self) -> ResourceMeta {
         let title = if self.is_return { format!("back in service on {}", self.version) } else { "drain".into() };
-        ResourceMeta::new(Self::id(&self.node, self.is_return), &self.node, title, Stage::Install)
-            .needs(self.needs.iter().cloned())
+        ResourceMeta::new(
+            Self::id(&self.node, self.is_return),
+            Scope::Node(self.node.clone()),
+            title,
+            ExitCode::Install,
+        )
+        .needs(self.needs.iter().cloned())
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -222,6 +229,6 @@ impl Resource for Step {
             false => drain::drain(&self.api, &self.node, Cause::Upgrade, &*self.progress).await,
         };
         let help = "the node stays cordoned, and the cluster works as it is; mend the cause and apply again to go on";
-        Ok(outcome.map_err(|error| Failure::from_error(&error, Stage::Install).help(help))?)
+        Ok(outcome.map_err(|error| Failure::from_error(error, ExitCode::Install).help(help))?)
     }
 }

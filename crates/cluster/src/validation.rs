@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use seatrial_api::until;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
-use seatrial_base::{Failure, Stage, Version};
+use seatrial_base::{ExitCode, Failure, Version};
 use seatrial_check::{Checked, Options, Spec, spec};
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_engine::Ledger;
+use seatrial_engine::ResourceId;
 use seatrial_helm::{Helm, ValueFlags, release_from_flags};
-use seatrial_node::api_id;
 use seatrial_render::Layout;
 
 use crate::addons::preflight;
@@ -107,7 +107,7 @@ impl Validation {
         let text = format!("apiVersion: v1\nmetadata: {{name: trial}}\nplatform: {{local: {{}}}}\n{version}");
         let plain = Checked::text("trial", text.into(), Options { source: context.source, ..Options::default() });
         let unsupported = || {
-            Failure::new(Stage::Usage, "the source lacks this release of Kubernetes")
+            Failure::new(ExitCode::Usage, "the source lacks this release of Kubernetes")
                 .help("choose 1.31 or later; for the newest, pass `--artifacts upstream`")
         };
         let store = new_store(&plain.spec().ok_or_else(unsupported)?, None, context)?;
@@ -155,8 +155,9 @@ impl Validation {
             && let Some(spec) = self.sound_platform()
         {
             self.cluster = self.open(spec, contact, purpose).await?;
-            let has_api =
-                |it: &&mut Cluster| purpose != Purpose::Restore && (!it.is_ours() || it.ledger.was_applied(&api_id()));
+            let has_api = |it: &&mut Cluster| {
+                purpose != Purpose::Restore && (!it.is_ours() || it.ledger.was_applied(&ResourceId::Api))
+            };
             if let Some(cluster) = self.cluster.as_mut().filter(has_api) {
                 let addons = cluster.addons().await?;
                 // The only API server may be restarting, which must not turn an upgrade away.

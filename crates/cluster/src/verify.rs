@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
-use seatrial_base::{Artifact, Failure, Stage, count, digest};
+use seatrial_base::{Artifact, ExitCode, Failure, count, digest};
 use seatrial_render::{DEFAULT_CLASS, api_path, paths};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
@@ -36,7 +36,7 @@ pub async fn verify(cluster: &Installed, passed: impl Fn(&str)) -> Result<()> {
         let outcome = test.run(passed).await;
         outcome.and(test.clean_up().await)
     };
-    Ok(outcome.await.map_err(|error| Failure::from_error(&error, Stage::NotStable))?)
+    Ok(outcome.await.map_err(|error| Failure::from_error(error, ExitCode::NotStable))?)
 }
 
 impl Test {

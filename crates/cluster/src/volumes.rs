@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use seatrial_agent::protocol::DATA_FOLDERS;
 use seatrial_api::volumes::{Location, location, may_be_on};
 use seatrial_api::{Api, name_of};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_node::{Platform, Power};
 use seatrial_render::{Node, VOLUME_NODE, VOLUME_PENDING, paths};
 use serde_json::{Value, json};
@@ -193,7 +193,8 @@ impl Volumes {
             ),
             _ => return Ok(()),
         };
-        Err(Failure::new(Stage::Other, message).help(format!("{first}; or pass --delete-volumes to give the data up")))
+        Err(Failure::new(ExitCode::Other, message)
+            .help(format!("{first}; or pass --delete-volumes to give the data up")))
     }
 
     /// This cluster's folders that hold data, though no volume names them.

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use seatrial_base::{Failure, Stage, one_of};
+use seatrial_base::{ExitCode, Failure, one_of};
 use serde_json::{Map, Value, json};
 
 use crate::nearest::suggest;
@@ -99,7 +99,7 @@ fn explain_field(mut field: &Field, heading: &str, names: &[&str], topic: &str) 
                     suggest(name, known.clone().chain(codes), format!("the fields here are {}", one_of(known))),
                 ),
             };
-            Failure::new(Stage::Usage, format!("`{path}` {message}")).help(help)
+            Failure::new(ExitCode::Usage, format!("`{path}` {message}")).help(help)
         })?;
     }
     let mut text = format!("{heading}\n\nRESOURCE: <{}>\n{}", type_name(&field.shape), details(field, "  "));

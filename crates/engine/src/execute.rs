@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use petgraph::graph::{DiGraph, NodeIndex};
 use seatrial_base::progress::Progress;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 
 use crate::plan::{change, containers};
 use crate::schedule::{self, Concurrency, OnFailure};
-use crate::{Action, Id, Ledger, Observed, Ownership, Plan, Remover, Resource, ResourceMeta};
+use crate::{Action, Ledger, Observed, Ownership, Plan, Remover, Resource, ResourceId, ResourceMeta};
 
 /// Makes, starts and updates. The first failure stops it.
 pub async fn apply(
@@ -47,7 +47,7 @@ pub async fn apply(
         }
         if action.is_some() {
             ledger.intend(meta)?;
-            let task = progress.begin(&meta.lane, &meta.title, None);
+            let task = progress.begin(meta.scope.as_str(), &meta.title, None);
             resource.apply().await?;
             task.finish();
         }
@@ -62,7 +62,7 @@ pub async fn remove(plan: &Plan, remover: &dyn Remover, ledger: &Ledger, progres
     let metas: Vec<_> = plan.removals().filter_map(|change| Some(entries.get(&change.id)?.meta.clone())).collect();
     let positions = positions(&metas);
     // The removal that takes each entry with it.
-    let taken_by = |id: &Id| {
+    let taken_by = |id: &ResourceId| {
         let mut outer = containers(&entries.get(id)?.meta, &entries).filter_map(|outer| positions.get(outer));
         positions.get(id).or_else(|| outer.find(|step| metas[step.index()].ownership == Ownership::Made)).copied()
     };
@@ -83,7 +83,7 @@ pub async fn remove(plan: &Plan, remover: &dyn Remover, ledger: &Ledger, progres
     let step = async |at: usize| {
         let meta = &metas[at];
         if meta.ownership == Ownership::Made {
-            let task = progress.begin(&meta.lane, &format!("remove {}", meta.title), None);
+            let task = progress.begin(meta.scope.as_str(), &format!("remove {}", meta.title), None);
             remover.delete(meta).await?;
             task.finish();
         }
@@ -94,18 +94,42 @@ pub async fn remove(plan: &Plan, remover: &dyn Remover, ledger: &Ledger, progres
     combine(schedule::run(&graph, OnFailure::GoOn, |at| blamed(&metas[at], step(at))).await)
 }
 
-fn positions(metas: &[ResourceMeta]) -> HashMap<&Id, NodeIndex> {
+fn positions(metas: &[ResourceMeta]) -> HashMap<&ResourceId, NodeIndex> {
     metas.iter().enumerate().map(|(at, meta)| (&meta.id, NodeIndex::new(at))).collect()
 }
 
 async fn blamed(meta: &ResourceMeta, work: impl Future<Output = Result<()>>) -> Result<()> {
-    let outcome = work.await.with_context(|| format!("{}: {}", meta.lane, meta.title));
-    Ok(outcome.map_err(|error| Failure::from_error(&error, meta.stage))?)
+    let outcome = work.await.with_context(|| format!("{}: {}", meta.scope, meta.title));
+    Ok(outcome.map_err(|error| Failure::from_error(error, meta.exit_code))?)
 }
 
-fn combine(errors: Vec<anyhow::Error>) -> Result<()> {
-    let failures = errors.iter().map(|error| Failure::from_error(error, Stage::Other));
-    let joined =
-        failures.reduce(|first, next| Failure { message: format!("{}\n{}", first.message, next.message), ..first });
-    joined.map_or(Ok(()), |failure| Err(failure.into()))
+/// Steps that ran side by side can fail together. Each keeps its own message and help.
+#[derive(Debug)]
+struct Failures(Vec<Failure>);
+
+impl std::fmt::Display for Failures {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let messages: Vec<_> = self.0.iter().map(Failure::message).collect();
+        f.write_str(&messages.join("\n"))
+    }
+}
+
+impl std::error::Error for Failures {}
+
+/// The first error gives the exit code.
+pub fn combine(mut errors: Vec<anyhow::Error>) -> Result<()> {
+    if errors.len() <= 1 {
+        return errors.pop().map_or(Ok(()), Err);
+    }
+    let failures: Vec<_> = errors.into_iter().map(|error| Failure::from_error(error, ExitCode::Other)).collect();
+    let mut helps: Vec<String> = Vec::new();
+    for help in failures.iter().filter_map(|failure| failure.help.clone()) {
+        if !helps.contains(&help) {
+            helps.push(help);
+        }
+    }
+    let exit_code = failures[0].exit_code;
+    let mut combined = Failure::from_error(Failures(failures).into(), exit_code);
+    combined.help = (!helps.is_empty()).then(|| helps.join("\n"));
+    Err(combined.into())
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use seatrial_base::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fields, Id, Ownership, ResourceMeta};
+use crate::{Fields, Ownership, ResourceId, ResourceMeta};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -19,13 +19,13 @@ pub struct Entry {
     pub applied: Option<Fields>,
 }
 
-pub type Entries = BTreeMap<Id, Entry>;
+pub type Entries = BTreeMap<ResourceId, Entry>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Event {
     Set(Entry),
-    Gone(Id),
+    Gone(ResourceId),
 }
 
 pub struct Ledger {
@@ -56,7 +56,7 @@ impl Ledger {
         self.lock().clone()
     }
 
-    pub fn was_applied(&self, id: &Id) -> bool {
+    pub fn was_applied(&self, id: &ResourceId) -> bool {
         self.lock().get(id).is_some_and(|entry| entry.applied.is_some())
     }
 
@@ -96,7 +96,8 @@ impl Ledger {
             return Ok(());
         }
         // What lives in something of ours goes with that, so a power cut may take its line without causing a leak.
-        let is_ours = |id: &Id| self.lock().get(id).is_some_and(|entry| entry.meta.ownership == Ownership::Made);
+        let is_ours =
+            |id: &ResourceId| self.lock().get(id).is_some_and(|entry| entry.meta.ownership == Ownership::Made);
         let is_covered = meta.parent.as_ref().is_some_and(is_ours);
         self.append(Event::Set(Entry { meta: meta.clone(), applied: None }), !is_covered)
     }
@@ -108,7 +109,7 @@ impl Ledger {
         if known.as_ref() == Some(&entry) { Ok(()) } else { self.append(Event::Set(entry), false) }
     }
 
-    pub fn forget(&self, id: &Id) -> Result<()> {
+    pub fn forget(&self, id: &ResourceId) -> Result<()> {
         self.append(Event::Gone(id.clone()), false)
     }
 

@@ -4,17 +4,19 @@
 //! [`Resource`] can be applied again after a crash, so the same command always goes on.
 
 mod execute;
+mod id;
 mod ledger;
 mod observe;
 mod plan;
 mod resource;
 mod schedule;
 
-pub use execute::{apply, remove};
+pub use execute::{apply, combine, remove};
+pub use id::{ResourceId, Scope};
 pub use ledger::{Entries, Entry, Ledger};
 pub use observe::observe;
 pub use plan::{Action, Change, Difference, Observed, Plan, plan};
-pub use resource::{Field, Fields, Found, Id, Ownership, Remover, Resource, ResourceMeta};
+pub use resource::{Field, Fields, Found, Ownership, Remover, Resource, ResourceMeta};
 
 #[cfg(test)]
 mod tests;

@@ -6,12 +6,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::Failure;
 
 use crate::schedule::PARALLEL;
-use crate::{Action, Found, Id, Ledger, Observed, Plan, Resource};
+use crate::{Action, Found, Ledger, Observed, Plan, Resource, ResourceId};
 
 /// Looks at every resource, from the outside in, and plans. It changes nothing.
 pub async fn observe(resources: &[Arc<dyn Resource>], ledger: &Ledger) -> Result<Plan> {
     let metas: Vec<_> = resources.iter().map(|resource| resource.meta()).collect();
-    let mut seen: HashMap<&Id, Option<Found>> = HashMap::new();
+    let mut seen: HashMap<&ResourceId, Option<Found>> = HashMap::new();
     while seen.len() < resources.len() {
         let is_next = |at: &usize| {
             !seen.contains_key(&metas[*at].id) && metas[*at].parent.as_ref().is_none_or(|it| seen.contains_key(it))
@@ -20,8 +20,9 @@ pub async fn observe(resources: &[Arc<dyn Resource>], ledger: &Ledger) -> Result
             let meta = &metas[at];
             let found = match meta.parent.as_ref().map(|container| &seen[container]) {
                 None | Some(Some(Found::Present(_))) => {
-                    let found = resources[at].observe().await.with_context(|| format!("{}: {}", meta.lane, meta.title));
-                    Some(found.map_err(|error| Failure::from_error(&error, meta.stage))?)
+                    let found =
+                        resources[at].observe().await.with_context(|| format!("{}: {}", meta.scope, meta.title));
+                    Some(found.map_err(|error| Failure::from_error(error, meta.exit_code))?)
                 }
                 Some(Some(Found::Absent)) => Some(Found::Absent),
                 Some(Some(Found::Stopped | Found::Unknown) | None) => None,

@@ -1,10 +1,11 @@
 //! From what is wanted, what was found and what was last applied, to a list of changes. Pure.
 
+use crate::Scope;
 use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::{Entries, Fields, Found, Id, Ownership, ResourceMeta};
+use crate::{Entries, Fields, Found, Ownership, ResourceId, ResourceMeta};
 
 /// A wanted resource and what was seen of it.
 #[derive(Clone, Debug)]
@@ -30,10 +31,10 @@ pub enum Action {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Change {
-    pub id: Id,
+    pub id: ResourceId,
     pub action: Action,
     #[serde(rename = "place")]
-    pub lane: String,
+    pub scope: Scope,
     pub title: String,
     #[serde(rename = "needsApproval")]
     pub needs_approval: bool,
@@ -73,10 +74,17 @@ impl Plan {
 }
 
 impl Change {
+    pub fn node(&self) -> Option<&str> {
+        match &self.scope {
+            Scope::Node(name) => Some(name),
+            _ => self.id.node(),
+        }
+    }
+
     fn new(meta: &ResourceMeta, action: Action, differences: Vec<Difference>) -> Self {
-        let ResourceMeta { id, lane, title, .. } = meta.clone();
+        let ResourceMeta { id, scope, title, .. } = meta.clone();
         let needs_approval = action == Action::Delete && meta.requires_approval;
-        Self { id, action, lane, title, needs_approval, effect: None, differences }
+        Self { id, action, scope, title, needs_approval, effect: None, differences }
     }
 }
 
@@ -85,7 +93,7 @@ pub fn plan(observed: &[Observed], ledger: &Entries) -> Plan {
     let mut changes: Vec<_> = observed.iter().filter_map(|observed| change(observed, ledger)).collect();
     let wanted: HashSet<_> = observed.iter().map(|observed| &observed.meta.id).collect();
     let is_deleted =
-        |id: &Id| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.meta.ownership == Ownership::Made);
+        |id: &ResourceId| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.meta.ownership == Ownership::Made);
     for meta in ledger.values().map(|entry| &entry.meta).filter(|meta| !wanted.contains(&meta.id)) {
         if !containers(meta, ledger).any(is_deleted) {
             let action = if meta.ownership == Ownership::Made { Action::Delete } else { Action::Release };
@@ -96,7 +104,7 @@ pub fn plan(observed: &[Observed], ledger: &Entries) -> Plan {
 }
 
 /// What a resource lives in, from the inside out.
-pub(crate) fn containers<'l>(meta: &'l ResourceMeta, ledger: &'l Entries) -> impl Iterator<Item = &'l Id> {
+pub(crate) fn containers<'l>(meta: &'l ResourceMeta, ledger: &'l Entries) -> impl Iterator<Item = &'l ResourceId> {
     std::iter::successors(meta.parent.as_ref(), |id| ledger.get(id)?.meta.parent.as_ref()).take(ledger.len())
 }
 

@@ -1,33 +1,11 @@
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use seatrial_base::{Stage, digest};
+use seatrial_base::{ExitCode, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::Change;
-
-/// `kind/name`, the same from one run to the next.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Id(String);
-
-impl Id {
-    pub fn new(kind: &str, name: &str) -> Self {
-        Self(format!("{kind}/{name}"))
-    }
-
-    /// The kind and the name.
-    pub fn parts(&self) -> (&str, &str) {
-        self.0.split_once('/').unwrap_or_default()
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+use crate::{Change, ResourceId, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,18 +18,20 @@ pub enum Ownership {
 /// A resource's place in the graph. The ledger keeps it, so it must be enough to delete the resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResourceMeta {
-    pub id: Id,
-    /// The machine or area under which it is shown.
-    pub lane: String,
+    pub id: ResourceId,
+    #[serde(rename = "lane")]
+    pub scope: Scope,
+    /// It is only ever shown.
     pub title: String,
     /// These are made before it and deleted after it.
-    pub needs: Vec<Id>,
+    pub needs: Vec<ResourceId>,
     /// What it lives in: it is needed, must run for this to be seen, and takes this with it when deleted.
     #[serde(rename = "within")]
-    pub parent: Option<Id>,
+    pub parent: Option<ResourceId>,
     pub ownership: Ownership,
-    /// The exit code if it fails.
-    pub stage: Stage,
+    /// The command exits with this if the resource fails.
+    #[serde(rename = "stage")]
+    pub exit_code: ExitCode,
     /// Deleting it takes the user's approval, and happens while nothing else does.
     #[serde(rename = "precious")]
     pub requires_approval: bool,
@@ -64,30 +44,36 @@ pub struct ResourceMeta {
 }
 
 impl ResourceMeta {
-    pub fn new(id: Id, lane: &str, title: impl Into<String>, stage: Stage) -> Self {
-        let (lane, title) = (lane.into(), title.into());
-        let (needs, parent, handle, reason) = Default::default();
+    pub fn new(id: ResourceId, scope: Scope, title: impl Into<String>, exit_code: ExitCode) -> Self {
         Self {
             id,
-            lane,
-            title,
-            needs,
-            parent,
+            scope,
+            title: title.into(),
+            needs: Vec::new(),
+            parent: None,
             ownership: Ownership::Made,
-            stage,
+            exit_code,
             requires_approval: false,
-            handle,
-            reason,
+            handle: None,
+            reason: None,
+        }
+    }
+
+    /// The node that it belongs to. The id counts first, since a node may be called `cluster`.
+    pub fn node(&self) -> Option<&str> {
+        match &self.scope {
+            Scope::Node(name) => Some(name),
+            _ => self.id.node(),
         }
     }
 
     #[must_use]
-    pub fn parent(self, parent: Id) -> Self {
+    pub fn parent(self, parent: ResourceId) -> Self {
         Self { parent: Some(parent), ..self }
     }
 
     #[must_use]
-    pub fn needs(mut self, others: impl IntoIterator<Item = Id>) -> Self {
+    pub fn needs(mut self, others: impl IntoIterator<Item = ResourceId>) -> Self {
         self.needs.extend(others);
         self
     }
@@ -107,7 +93,7 @@ impl ResourceMeta {
         Self { reason: Some(reason.into()), ..self }
     }
 
-    pub fn prerequisites(&self) -> impl Iterator<Item = &Id> {
+    pub fn prerequisites(&self) -> impl Iterator<Item = &ResourceId> {
         self.needs.iter().chain(&self.parent)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use proptest::prelude::*;
-use seatrial_base::Stage;
+use seatrial_base::ExitCode;
 use seatrial_base::progress::Silent;
 
 use crate::*;
@@ -64,7 +64,7 @@ impl Resource for Thing {
         let name = &self.meta.title;
         let existed = self.world.lock().unwrap().things.contains_key(name);
         let others = operate(&self.world, format!("+{name}"), |world| {
-            assert!(self.meta.prerequisites().all(|id| world.things.contains_key(id.parts().1)));
+            assert!(self.meta.prerequisites().all(|id| world.things.contains_key(id.as_platform().unwrap().1)));
             world.things.insert(name.clone(), self.value.clone());
         });
         let others = others.await?;
@@ -89,8 +89,9 @@ impl Remover for Shared {
 
 /// `a.b` lives in `a`.
 fn thing(world: &Shared, name: &str, value: &str, needs: &[&str]) -> Arc<dyn Resource> {
-    let id = |name: &str| Id::new("thing", name);
-    let mut meta = ResourceMeta::new(id(name), "test", name, Stage::Install).needs(needs.iter().map(|name| id(name)));
+    let id = |name: &str| ResourceId::platform("thing", name);
+    let mut meta =
+        ResourceMeta::new(id(name), Scope::Cluster, name, ExitCode::Install).needs(needs.iter().map(|name| id(name)));
     meta.parent = name.rsplit_once('.').map(|(outer, _)| id(outer));
     let meta = if name == "borrowed" { meta.borrowed() } else { meta };
     Arc::new(Thing { world: world.clone(), meta, value: value.into() })
@@ -118,7 +119,7 @@ fn a_failed_update_reaches_no_second_resource() {
     converge(&world, &folder, &all("old")).unwrap();
     world.lock().unwrap().broken = Some("+b".into());
     let error = converge(&world, &folder, &all("new")).unwrap_err();
-    assert_eq!(error.downcast_ref::<seatrial_base::Failure>().unwrap().stage, Stage::Install);
+    assert_eq!(error.downcast_ref::<seatrial_base::Failure>().unwrap().exit_code, ExitCode::Install);
     assert_eq!(world.lock().unwrap().things.values().collect::<Vec<_>>(), ["new", "old", "old"]);
 }
 

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use google_cloud_iam_admin_v1::model::ServiceAccount;
 use google_cloud_iam_v1::model::{Binding, GetPolicyOptions, Policy};
-use seatrial_base::Stage;
+use seatrial_base::ExitCode;
 use seatrial_check::Spec;
-use seatrial_cloud::{LANE, in_the_way, locked, retry};
-use seatrial_engine::{Found, Id, Resource, ResourceMeta};
+use seatrial_cloud::{in_the_way, locked, retry};
+use seatrial_engine::Scope;
+use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
 
 use crate::Gcp;
 use crate::error::{RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
@@ -30,12 +31,12 @@ pub(crate) enum PolicyTarget {
     Account(String),
 }
 
-pub(crate) fn account_id(email: &str) -> Id {
-    Id::new("gcp-account", email)
+pub(crate) fn account_id(email: &str) -> ResourceId {
+    ResourceId::platform("gcp-account", email)
 }
 
 fn account_outline(email: &str) -> ResourceMeta {
-    ResourceMeta::new(account_id(email), LANE, format!("service account {email}"), Stage::Infrastructure)
+    ResourceMeta::new(account_id(email), Scope::Cloud, format!("service account {email}"), ExitCode::Infrastructure)
 }
 
 /// Returns the accounts that the pools run as, with the control planes' first.
@@ -200,7 +201,8 @@ impl Gcp {
             needs.push(account_id(name));
         }
         let title = format!("control planes' roles on {title}");
-        ResourceMeta::new(Id::new("gcp-grant", name), LANE, title, Stage::Infrastructure).needs(needs)
+        ResourceMeta::new(ResourceId::platform("gcp-grant", name), Scope::Cloud, title, ExitCode::Infrastructure)
+            .needs(needs)
     }
 
     /// Returns the accounts that have the cluster's tag, and the roles that the control planes' account holds.
@@ -225,11 +227,11 @@ impl Gcp {
         with_retries(delete).await
     }
 
-    pub(crate) async fn delete_identity(&self, id: &Id) -> Result<()> {
-        let outcome = match id.parts() {
-            ("gcp-grant", "project") => self.set_roles(&PolicyTarget::Project, &[]).await,
-            ("gcp-grant", email) => self.set_roles(&PolicyTarget::Account(email.into()), &[]).await,
-            ("gcp-account", email) => self.delete_account_if_owned(email).await,
+    pub(crate) async fn delete_identity(&self, id: &ResourceId) -> Result<()> {
+        let outcome = match id.as_platform() {
+            Some(("gcp-grant", "project")) => self.set_roles(&PolicyTarget::Project, &[]).await,
+            Some(("gcp-grant", email)) => self.set_roles(&PolicyTarget::Account(email.into()), &[]).await,
+            Some(("gcp-account", email)) => self.delete_account_if_owned(email).await,
             _ => bail!("{id} is not seatrial's to delete"),
         };
         unless_missing(outcome).map(drop)

@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use google_cloud_compute_v1::model::Operation;
 use google_cloud_gax::error::Error as SdkError;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_cloud::{Json, retry};
 
 use crate::object::text;
@@ -117,9 +117,12 @@ fn classify(error: anyhow::Error) -> anyhow::Error {
 }
 
 pub(crate) fn no_credentials(error: &anyhow::Error) -> Failure {
-    Failure::new(Stage::Infrastructure, format!("there are no credentials for GCP that work: {}", error.root_cause()))
-        .help(
-            "run `gcloud auth application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS; \
+    Failure::new(
+        ExitCode::Infrastructure,
+        format!("there are no credentials for GCP that work: {}", error.root_cause()),
+    )
+    .help(
+        "run `gcloud auth application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS; \
              with neither, the metadata server is asked",
-        )
+    )
 }

@@ -1,6 +1,6 @@
 //! The kinds of Compute Engine resources, and the key that names one resource.
 
-use seatrial_engine::Id;
+use seatrial_engine::ResourceId;
 
 /// A resource refers only to kinds that come before its own, so `destroy` deletes in the reverse order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,12 +136,12 @@ impl Key {
         Self { kind, zone: zone.into(), name: name.into() }
     }
 
-    pub fn id(&self) -> Id {
-        Id::new(self.kind.id_kind(), format!("{}/{}", self.zone, self.name).trim_start_matches('/'))
+    pub fn id(&self) -> ResourceId {
+        ResourceId::platform(self.kind.id_kind(), format!("{}/{}", self.zone, self.name).trim_start_matches('/'))
     }
 
-    pub fn of(id: &Id) -> Option<Self> {
-        let (kind, path) = id.parts();
+    pub fn of(id: &ResourceId) -> Option<Self> {
+        let (kind, path) = id.as_platform()?;
         let (zone, name) = path.split_once('/').unwrap_or(("", path));
         Some(Self::new(*Kind::ALL.iter().find(|it| it.id_kind() == kind)?, zone, name))
     }

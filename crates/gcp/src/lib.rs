@@ -30,7 +30,7 @@ use seatrial_check::spec::Pool;
 use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Purpose, QuotaRequest, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, ProviderSpec};
-use seatrial_engine::{Entries, Id, Resource, ResourceMeta};
+use seatrial_engine::{Entries, Resource, ResourceId, ResourceMeta};
 
 use crate::accounts::PolicyTarget;
 use crate::api::Api;
@@ -171,7 +171,7 @@ impl InfrastructureProvider for Gcp {
         [network::resources(&self, control_planes), accounts::resources(&self, spec)].concat()
     }
 
-    fn needs(&self, spec: &ProviderSpec, _: Purpose) -> Vec<Id> {
+    fn needs(&self, spec: &ProviderSpec, _: Purpose) -> Vec<ResourceId> {
         let ProviderSpec::Gcp(machine) = spec else { return Vec::new() };
         let subnets = machine.network_interfaces.iter().map(|it| Key::new(Kind::Subnet, "", &it.subnetwork).id());
         let own = machine.service_accounts.iter().filter(|it| !self.cloud.lent_accounts.contains(&it.email));

@@ -13,9 +13,10 @@ use google_cloud_compute_v1::model::{
     RegionSetLabelsRequest, Router, RouterNat, RouterNatSubnetworkToNat, Subnetwork, address, backend, backend_service,
     forwarding_rule, health_check,
 };
-use seatrial_base::Stage;
-use seatrial_cloud::{ExternalResource, LANE, in_the_way, instance_meta, locked};
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_base::ExitCode;
+use seatrial_cloud::{ExternalResource, in_the_way, instance_meta, locked};
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::paths::{API_PORT, ARTIFACT_SERVER_PORT};
 
 use crate::Gcp;
@@ -26,7 +27,7 @@ use crate::object::{Object, linked_name, text};
 const HEALTH_CHECK_RANGES: [&str; 4] = ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"];
 
 pub(crate) fn meta(key: &Key) -> ResourceMeta {
-    ResourceMeta::new(key.id(), LANE, key.title(), Stage::Infrastructure)
+    ResourceMeta::new(key.id(), Scope::Cloud, key.title(), ExitCode::Infrastructure)
 }
 
 pub(crate) fn resources(gcp: &Arc<Gcp>, control_planes: &[(String, String)]) -> Vec<Arc<dyn Resource>> {
@@ -312,7 +313,7 @@ struct NetworkResource {
     gcp: Arc<Gcp>,
     key: Key,
     body: Object,
-    needs: Vec<Id>,
+    needs: Vec<ResourceId>,
 }
 
 impl NetworkResource {
@@ -417,7 +418,12 @@ struct GroupMember {
 impl Resource for GroupMember {
     fn meta(&self) -> ResourceMeta {
         let Key { name, zone, .. } = &self.instance;
-        let meta = ResourceMeta::new(Id::new("gcp-member", name), name, "load balancer backend", Stage::Infrastructure);
+        let meta = ResourceMeta::new(
+            ResourceId::platform("gcp-member", name),
+            Scope::Node(name.into()),
+            "load balancer backend",
+            ExitCode::Infrastructure,
+        );
         meta.parent(instance_meta(name).id).needs([self.gcp.group(zone).id()])
     }
 

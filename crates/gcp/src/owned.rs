@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::Result;
 use google_cloud_compute_v1::model::Disk;
 use seatrial_cloud::{CLUSTER_MARK, instance_meta, locked, route_meta};
-use seatrial_engine::{Id, ResourceMeta};
+use seatrial_engine::{ResourceId, ResourceMeta};
 use seatrial_render::balancer_uid;
 
 use crate::accounts::account_id;
@@ -82,7 +82,7 @@ impl Gcp {
         }
 
         // No reference keeps an instance from being deleted, and a forwarding rule refers to its address by the IP.
-        let mut by_reference: HashMap<String, (Kind, Id)> = HashMap::new();
+        let mut by_reference: HashMap<String, (Kind, ResourceId)> = HashMap::new();
         for (key, object, meta) in found.iter().filter(|(key, ..)| key.kind != Kind::Instance) {
             by_reference.insert(self.api.link(key), (key.kind, meta.id.clone()));
             if let Object::Address(reserved) = object

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::{Client, Method, RequestBuilder, Url};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::cloud::Cloud;
 use seatrial_cloud::{Json, retry};
 use serde_json::{Value, json};
@@ -118,7 +118,7 @@ impl Api {
             return Ok(token.clone());
         }
         let failure = |message: String| {
-            Failure::new(Stage::Infrastructure, message).help("put an API key of IBM Cloud in IC_API_KEY")
+            Failure::new(ExitCode::Infrastructure, message).help("put an API key of IBM Cloud in IC_API_KEY")
         };
         let key = self.key.as_ref().ok_or_else(|| failure("IC_API_KEY is not set".into()))?;
         let form = [("grant_type", "urn:ibm:params:oauth:grant-type:apikey"), ("apikey", key)];

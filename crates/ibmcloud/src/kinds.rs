@@ -1,8 +1,9 @@
 //! The kinds of resources, in an order in which each depends only on earlier ones.
 
-use seatrial_base::Stage;
-use seatrial_cloud::{Json, LANE};
-use seatrial_engine::{Id, ResourceMeta};
+use seatrial_base::ExitCode;
+use seatrial_cloud::Json;
+use seatrial_engine::Scope;
+use seatrial_engine::{ResourceId, ResourceMeta};
 use serde_json::{Value, json};
 
 use crate::api::Service;
@@ -104,12 +105,12 @@ impl Key {
         Self { kind, name: name.into() }
     }
 
-    pub fn id(&self) -> Id {
-        Id::new(self.kind.id_kind(), &self.name)
+    pub fn id(&self) -> ResourceId {
+        ResourceId::platform(self.kind.id_kind(), &self.name)
     }
 
-    pub fn of(id: &Id) -> Option<Self> {
-        let (kind, name) = id.parts();
+    pub fn of(id: &ResourceId) -> Option<Self> {
+        let (kind, name) = id.as_platform()?;
         Some(Self::new(*Kind::ALL.iter().find(|it| it.id_kind() == kind)?, name))
     }
 
@@ -118,7 +119,7 @@ impl Key {
     }
 
     pub fn meta(&self) -> ResourceMeta {
-        ResourceMeta::new(self.id(), LANE, self.title(), Stage::Infrastructure)
+        ResourceMeta::new(self.id(), Scope::Cloud, self.title(), ExitCode::Infrastructure)
     }
 
     /// Returns a placeholder that stands in a request for `{id: …}`, until the id is known.

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::future::join_all;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::Spec;
 use seatrial_check::addons::storage::Driver;
 use seatrial_check::cloud::{Cloud, Vendor};
@@ -27,7 +27,7 @@ use seatrial_check::spec::Pool;
 use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Json, Purpose, QuotaRequest, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, IbmMachine, ProviderSpec};
-use seatrial_engine::{Entries, Id, Ownership, Resource, ResourceMeta};
+use seatrial_engine::{Entries, Ownership, Resource, ResourceId, ResourceMeta};
 use seatrial_render::machine_api::NAMESPACE;
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ struct Inventory {
     /// This has anyone's resources, by kind and id.
     resources: BTreeMap<(Kind, String), Value>,
     /// The id of each resource that was made in this run.
-    made: BTreeMap<Id, String>,
+    made: BTreeMap<ResourceId, String>,
     /// The CRNs that have the cluster's tag.
     tagged: HashSet<String>,
     /// The addresses behind the API's load balancer.
@@ -217,7 +217,8 @@ impl Ibm {
 
     fn permission_failure(&self) -> Option<Failure> {
         let denied = locked(&self.inventory).denied.clone();
-        let failure = Failure::new(Stage::Infrastructure, format!("the API key may not list: {}", denied.join(", ")));
+        let failure =
+            Failure::new(ExitCode::Infrastructure, format!("the API key may not list: {}", denied.join(", ")));
         (!denied.is_empty()).then(|| failure.help("give its owner the role Editor on VPC Infrastructure Services"))
     }
 }
@@ -264,7 +265,7 @@ impl InfrastructureProvider for Ibm {
         network::resources(&self, spec, control_planes, keys)
     }
 
-    fn needs(&self, spec: &ProviderSpec, purpose: Purpose) -> Vec<Id> {
+    fn needs(&self, spec: &ProviderSpec, purpose: Purpose) -> Vec<ResourceId> {
         let ProviderSpec::Ibm(machine) = spec else { return Vec::new() };
         let mut keys = vec![
             self.group(),

@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use reqwest::Method;
-use seatrial_base::{Stage, digest};
+use seatrial_base::{ExitCode, digest};
 use seatrial_check::Spec;
 use seatrial_check::spec::Pool;
-use seatrial_cloud::{
-    ExternalResource, Json, LANE, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll, retry,
-};
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_cloud::{ExternalResource, Json, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll, retry};
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::paths::API_PORT;
 use serde_json::{Value, json};
 
@@ -319,8 +318,8 @@ struct Tag {
 #[async_trait]
 impl Resource for Tag {
     fn meta(&self) -> ResourceMeta {
-        let id = Id::new("ibm-tag", &self.key.id().to_string());
-        ResourceMeta::new(id, LANE, format!("tag on the {}", self.key.title()), Stage::Infrastructure)
+        let id = ResourceId::platform("ibm-tag", &self.key.id().to_string());
+        ResourceMeta::new(id, Scope::Cloud, format!("tag on the {}", self.key.title()), ExitCode::Infrastructure)
             .parent(self.key.id())
     }
 
@@ -365,8 +364,12 @@ fn listing(names: impl IntoIterator<Item = String>) -> Fields {
 #[async_trait]
 impl Resource for Members {
     fn meta(&self) -> ResourceMeta {
-        let meta =
-            ResourceMeta::new(Id::new("ibm-members", "api"), LANE, "load balancer's members", Stage::Infrastructure);
+        let meta = ResourceMeta::new(
+            ResourceId::platform("ibm-members", "api"),
+            Scope::Cloud,
+            "load balancer's members",
+            ExitCode::Infrastructure,
+        );
         meta.parent(self.ibm.key(Kind::LoadBalancer, "api").id())
             .needs(self.names.iter().map(|name| instance_meta(name).id))
     }

@@ -77,7 +77,7 @@ impl Ibm {
                 Finding::error(
                     Code::CloudAccess,
                     &platform(),
-                    permission_failure.message,
+                    permission_failure.message(),
                     permission_failure.help.unwrap_or_default(),
                 )
                 .at_key(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path as FilePath;
 
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::{Checked, Options};
 use seatrial_config::{Path, Secrets, Severity, Step};
 use serde_json::{Map, Value, json};
@@ -197,10 +197,8 @@ impl Draft {
             has_changed = true;
         }
         match errors.first().filter(|_| !has_changed) {
-            Some(finding) => {
-                Err(Failure::new(Stage::Configuration, format!("{}: {}", self.file, finding.message))
-                    .help(&finding.help))
-            }
+            Some(finding) => Err(Failure::new(ExitCode::Configuration, format!("{}: {}", self.file, finding.message))
+                .help(&finding.help)),
             None => Ok(has_changed),
         }
     }

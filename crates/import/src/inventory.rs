@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_config::read_limited;
 use serde_json::Value;
 
@@ -123,7 +123,7 @@ impl Inventory {
             }
         }
         Err(Failure::new(
-            Stage::Configuration,
+            ExitCode::Configuration,
             format!("{file}: a group is among its own children, or they nest deeper than 64 levels"),
         )
         .help("check the `children`"))
@@ -173,7 +173,7 @@ fn has_yaml_extension(path: &Path) -> bool {
 
 fn read_text(path: &Path) -> Result<String, Failure> {
     let failure = |why: &dyn std::fmt::Display| {
-        Failure::new(Stage::Configuration, format!("cannot read {}: {why}", path.display()))
+        Failure::new(ExitCode::Configuration, format!("cannot read {}: {why}", path.display()))
     };
     let bytes = read_limited(path).map_err(|error| failure(&error).help("name the inventory's file"))?;
     let text = String::from_utf8(bytes).map_err(|_| failure(&"it is not UTF-8 text").help("save it as UTF-8"))?;

@@ -15,7 +15,7 @@ mod yaml;
 use std::fmt;
 use std::path::Path;
 
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 
 use crate::draft::Draft;
 use crate::inventory::Inventory;
@@ -50,7 +50,7 @@ pub fn import(path: &Path) -> Result<Imported, Failure> {
 
 impl Place {
     fn failure(&self, message: impl fmt::Display, help: &str) -> Failure {
-        Failure::new(Stage::Configuration, format!("{self}: {message}")).help(help)
+        Failure::new(ExitCode::Configuration, format!("{self}: {message}")).help(help)
     }
 }
 

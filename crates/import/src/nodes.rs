@@ -1,7 +1,7 @@
 //! Hosts, and the pools that their labels and kubelet settings sort them into.
 
 use indexmap::IndexMap;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_config::Path;
 use serde_json::{Value, json};
 
@@ -45,7 +45,7 @@ pub(crate) fn translate<'i>(inventory: &'i Inventory, draft: &mut Draft) -> Resu
         list.push(Node { name, pool_settings: pool_settings(&scope, is_in(["masters", "new_masters"]), draft), scope });
     }
     if masters.is_empty() {
-        return Err(Failure::new(Stage::Configuration, "the inventory has no host in the group `masters`")
+        return Err(Failure::new(ExitCode::Configuration, "the inventory has no host in the group `masters`")
             .help("name an inventory of openshift-ansible"));
     }
     let user = draft.get(&masters[0].scope, &USER);

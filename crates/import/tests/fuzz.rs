@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use seatrial_base::Stage;
+use seatrial_base::ExitCode;
 
 const SAMPLES: [(&str, &str); 2] = [
     (
@@ -71,7 +71,7 @@ proptest! {
         std::fs::write(folder.path().join(name), characters.concat()).unwrap();
         match seatrial_import::import(&folder.path().join(name)) {
             Ok(imported) => prop_assert!(imported.config.contains("apiVersion: v1")),
-            Err(failure) => prop_assert!(!edits.is_empty() && failure.stage == Stage::Configuration, "{}", failure.message),
+            Err(failure) => prop_assert!(!edits.is_empty() && failure.exit_code == ExitCode::Configuration, "{}", failure.message()),
         }
     }
 }

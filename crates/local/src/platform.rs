@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_artifacts::Cache;
 use seatrial_base::progress::Progress;
-use seatrial_base::{Arch, Failure, Stage, digest, process};
+use seatrial_base::{Arch, ExitCode, Failure, digest, process};
 use seatrial_check::{Spec, spec};
 use seatrial_config::{Code, Finding};
+use seatrial_engine::ResourceId;
+use seatrial_engine::Scope;
 use seatrial_engine::{Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Host, Platform, Power, Preflight, Session, Shell};
 use seatrial_render::keys::Ca;
@@ -87,7 +89,7 @@ impl Platform for Local {
             return Ok(());
         }
         let failure = Failure::new(
-            Stage::Infrastructure,
+            ExitCode::Infrastructure,
             "the local platform needs root, as its machines are namespaces and cgroups",
         );
         Err(failure.help("run this command with sudo; `seatrial kubectl` and `seatrial verify` need none").into())
@@ -130,10 +132,10 @@ impl Platform for Local {
 
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
         let network = ResourceMeta::new(
-            seatrial_engine::Id::new("local", "network"),
-            "this computer",
+            ResourceId::platform("local", "network"),
+            Scope::Computer,
             "network",
-            Stage::Infrastructure,
+            ExitCode::Infrastructure,
         );
         let site = site_meta();
         [network.parent(site.id.clone()), site]
@@ -208,10 +210,11 @@ impl Platform for Local {
 #[async_trait]
 impl Remover for Local {
     async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
-        match meta.id.parts() {
-            ("machine", name) => self.site.discard(name).await,
-            ("local", "site") => self.site.destroy().await,
-            (_, name) => self.site.remove(name).await,
+        match &meta.id {
+            ResourceId::Machine(name) => self.site.discard(name).await,
+            id if *id == site_meta().id => self.site.destroy().await,
+            ResourceId::Platform { name, .. } => self.site.remove(name).await,
+            other => anyhow::bail!("{other} is not part of a local cluster"),
         }
     }
 }

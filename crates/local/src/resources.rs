@@ -6,8 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_artifacts::Stored;
-use seatrial_base::{Stage, files};
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_base::{ExitCode, files};
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{ApiEndpoints, Node};
 
 use crate::gateway::API_ENDPOINTS;
@@ -27,12 +28,12 @@ pub(crate) enum Part {
 
 pub(crate) struct LocalResource(pub Arc<Local>, pub Part);
 
-fn id(name: &str) -> Id {
-    Id::new("local", name)
+fn id(name: &str) -> ResourceId {
+    ResourceId::platform("local", name)
 }
 
 fn meta(name: &str, title: &str) -> ResourceMeta {
-    ResourceMeta::new(id(name), "this computer", title, Stage::Infrastructure)
+    ResourceMeta::new(id(name), Scope::Computer, title, ExitCode::Infrastructure)
 }
 
 pub(crate) fn site_meta() -> ResourceMeta {
@@ -40,7 +41,12 @@ pub(crate) fn site_meta() -> ResourceMeta {
 }
 
 pub(crate) fn machine_meta(name: &str) -> ResourceMeta {
-    let meta = ResourceMeta::new(seatrial_node::machine_id(name), name, "machine", Stage::Infrastructure);
+    let meta = ResourceMeta::new(
+        seatrial_node::machine_id(name),
+        Scope::Node(name.into()),
+        "machine",
+        ExitCode::Infrastructure,
+    );
     meta.parent(id("network")).needs([id("image"), id("api-port")]).requires_approval()
 }
 

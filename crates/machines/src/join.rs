@@ -13,7 +13,7 @@ use seatrial_api::Api;
 use seatrial_base::progress::Silent;
 use seatrial_base::{Artifact, files, process};
 use seatrial_engine::Resource;
-use seatrial_node::{Host, Installation, Machine, ServiceResource, Session, Shell};
+use seatrial_node::{Host, Installation, Machine, Session, Shell, UnitResource};
 use seatrial_render::keys::{Ca, Pair, expiry, worker_requests};
 use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths, token_kubeconfig};
 use serde::{Deserialize, Serialize};
@@ -122,15 +122,15 @@ pub async fn join() -> Result<()> {
     Installation { machine: machine.clone(), cluster_id: cloud.cluster_id }.apply().await?;
 
     let is_needed =
-        |artifact: &Artifact| machine.services().iter().flat_map(|it| &it.artifacts).any(|(it, _)| it == artifact);
+        |artifact: &Artifact| machine.units().iter().flat_map(|it| &it.artifacts).any(|(it, _)| it == artifact);
     let needed = artifacts.iter().filter(|(artifact, _)| is_needed(artifact));
     try_join_all(needed.map(|(_, stored)| artifact_server::fetch(&join_config.servers, &stored.sha256))).await?;
     for (_, agent) in artifacts.iter().filter(|(artifact, _)| *artifact == Artifact::Agent) {
         files::remove(Path::new(paths::INSTALLER))?;
         std::os::unix::fs::symlink(Path::new(paths::STORE).join(&agent.sha256), paths::INSTALLER)?;
     }
-    for service in 0..machine.services().len() {
-        ServiceResource { machine: machine.clone(), service, needs: Vec::new(), is_drained: false }.apply().await?;
+    for service in 0..machine.units().len() {
+        UnitResource { machine: machine.clone(), service, needs: Vec::new(), is_drained: false }.apply().await?;
     }
     Ok(())
 }

@@ -6,12 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
 use futures::future::{join_all, select_ok};
-use seatrial_base::{Artifact, Failure, Stage};
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_base::Unit;
+use seatrial_base::{Artifact, ExitCode, Failure};
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{Node, etcd_membership, paths};
 use serde::Deserialize;
 
-use crate::{Shell, api_id, installation_id, service_id};
+use crate::{Shell, installation_id, unit_id};
 
 /// etcd refuses a change for five seconds after another, and a promotion until the learner has caught up.
 const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(240);
@@ -189,13 +191,13 @@ impl Quorum {
 pub fn cut_off(members: &str) -> Failure {
     let help = "mend the network between the control planes, or start that etcd; if this change is the cure, stop that \
                 etcd and apply again";
-    Failure::new(Stage::NotStable, format!("etcd on {members} is cut off from the others, so none can be restarted"))
+    Failure::new(ExitCode::NotStable, format!("etcd on {members} is cut off from the others, so none can be restarted"))
         .help(help)
 }
 
 /// etcd's alarms. After NOSPACE it refuses every write until the alarm is disarmed, even if there is room again.
 pub struct Alarms {
-    pub id: Id,
+    pub id: ResourceId,
     pub quorum: Quorum,
 }
 
@@ -214,8 +216,8 @@ impl Alarms {
 #[async_trait]
 impl Resource for Alarms {
     fn meta(&self) -> ResourceMeta {
-        let members = self.quorum.0.iter().map(|(node, _)| service_id(&node.name, "etcd"));
-        ResourceMeta::new(self.id.clone(), "cluster", "etcd's alarms", Stage::Bootstrap).needs(members)
+        let members = self.quorum.0.iter().map(|(node, _)| unit_id(&node.name, Unit::Etcd));
+        ResourceMeta::new(self.id.clone(), Scope::Cluster, "etcd's alarms", ExitCode::Bootstrap).needs(members)
     }
 
     fn wanted(&self) -> Fields {
@@ -229,7 +231,7 @@ impl Resource for Alarms {
     async fn apply(&self) -> Result<()> {
         let status = (|| self.status()).retry(RETRIES).await?;
         if status.alarms.contains(&"CORRUPT") {
-            let failure = Failure::new(Stage::NotStable, "etcd has found that a member's data is corrupt");
+            let failure = Failure::new(ExitCode::NotStable, "etcd has found that a member's data is corrupt");
             let help = "`etcdctl alarm list` names the member: delete its /var/lib/etcd/member and apply again, which \
                         copies the data from the others; or run `seatrial restore`";
             return Err(failure.help(help).into());
@@ -248,7 +250,7 @@ impl Resource for Alarms {
             let size = self.status().await?.size >> 20;
             let message = format!("etcd is full: it holds {size} MiB after compaction, and refuses all writes");
             let help = "raise `kubernetes.etcd.args.quota-backend-bytes`, or delete objects; then apply again";
-            return Err(Failure::new(Stage::NotStable, message).help(help).into());
+            return Err(Failure::new(ExitCode::NotStable, message).help(help).into());
         }
         self.quorum.ask(None, &["del", PROBE_KEY]).await.map(drop)
     }
@@ -265,7 +267,7 @@ pub enum JoinMode {
         /// Members on their way out. A dead one goes first, since etcd admits nobody while one is missing.
         leaving: Vec<(Node, Shell)>,
         /// etcd takes one learner at a time.
-        after: Option<Id>,
+        after: Option<ResourceId>,
     },
 }
 
@@ -277,8 +279,8 @@ pub struct EtcdMember {
 }
 
 impl EtcdMember {
-    pub fn id(node: &str) -> Id {
-        Id::new("etcd-seat", node)
+    pub fn id(node: &str) -> ResourceId {
+        ResourceId::EtcdMember(node.into())
     }
 
     async fn join(&self, quorum: &Quorum, leaving: &[(Node, Shell)]) -> Result<Vec<(String, String)>> {
@@ -310,11 +312,11 @@ impl EtcdMember {
 impl Resource for EtcdMember {
     fn meta(&self) -> ResourceMeta {
         let name = &self.node.name;
-        let meta =
-            ResourceMeta::new(Self::id(name), name, "etcd member", Stage::Bootstrap).parent(installation_id(name));
+        let meta = ResourceMeta::new(Self::id(name), Scope::Node(name.into()), "etcd member", ExitCode::Bootstrap)
+            .parent(installation_id(name));
         match &self.join_mode {
             JoinMode::Bootstrap(_) | JoinMode::Existing(_) => meta,
-            JoinMode::Joining { after, .. } => meta.needs([api_id()]).needs(after.clone()),
+            JoinMode::Joining { after, .. } => meta.needs([ResourceId::Api]).needs(after.clone()),
         }
     }
 
@@ -337,7 +339,8 @@ impl Resource for EtcdMember {
                 etcd_membership(&peers(nodes), true)
             }
             JoinMode::Existing(nodes) => {
-                let lost = Failure::new(Stage::Bootstrap, "etcd has lost its data here").help("run this command again");
+                let lost =
+                    Failure::new(ExitCode::Bootstrap, "etcd has lost its data here").help("run this command again");
                 ensure!(Disk::ask(&self.shell).await?.has_data, lost);
                 etcd_membership(&peers(nodes), false)
             }
@@ -364,13 +367,14 @@ pub struct EtcdPromotion {
 }
 
 impl EtcdPromotion {
-    pub fn id(node: &str) -> Id {
-        Id::new("etcd-vote", node)
+    pub fn id(node: &str) -> ResourceId {
+        ResourceId::EtcdPromotion(node.into())
     }
 
     pub fn meta_of(node: &str) -> ResourceMeta {
-        let meta = ResourceMeta::new(Self::id(node), node, "etcd voting member", Stage::Bootstrap);
-        meta.parent(api_id()).needs([service_id(node, "etcd"), installation_id(node)]).requires_approval()
+        let meta =
+            ResourceMeta::new(Self::id(node), Scope::Node(node.into()), "etcd voting member", ExitCode::Bootstrap);
+        meta.parent(ResourceId::Api).needs([unit_id(node, Unit::Etcd), installation_id(node)]).requires_approval()
     }
 }
 

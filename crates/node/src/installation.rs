@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use seatrial_agent::protocol::{DATA_FOLDERS, FOLDERS, NETWORK_BEFORE, SHARED_FOLDERS, Wipe};
 use seatrial_artifacts::Stored;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
+use seatrial_engine::Scope;
 use seatrial_engine::{Found, Resource, ResourceMeta};
 use seatrial_render::{UNIT_HEADER, paths};
 
@@ -106,7 +107,7 @@ impl Presence {
              /etc/kubernetes yourself, and reboot the host",
             paths::STATE
         );
-        Err(Failure::new(Stage::Infrastructure, message).help(help).into())
+        Err(Failure::new(ExitCode::Infrastructure, message).help(help).into())
     }
 }
 
@@ -117,8 +118,13 @@ pub struct Installation {
 
 impl Installation {
     pub fn meta_of(node: &str) -> ResourceMeta {
-        ResourceMeta::new(installation_id(node), node, "seatrial's files and units", Stage::Infrastructure)
-            .parent(machine_id(node))
+        ResourceMeta::new(
+            installation_id(node),
+            Scope::Node(node.into()),
+            "seatrial's files and units",
+            ExitCode::Infrastructure,
+        )
+        .parent(machine_id(node))
     }
 
     /// Takes everything of this cluster's off a machine, and returns the files that stay since they are not on record.

@@ -5,7 +5,7 @@ use anyhow::Result;
 use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Artifact};
-use seatrial_render::{Blueprint, Facts, Node, Service};
+use seatrial_render::{Blueprint, Facts, Node, NodeUnit};
 use tokio::sync::OnceCell;
 
 use crate::Shell;
@@ -22,8 +22,8 @@ pub struct Machine {
     pub(crate) artifacts: Arc<Artifacts>,
     pub(crate) progress: Arc<dyn Progress>,
     likely_facts: Facts,
-    likely: OnceLock<Vec<Service>>,
-    observed: OnceCell<Vec<Service>>,
+    likely: OnceLock<Vec<NodeUnit>>,
+    observed: OnceCell<Vec<NodeUnit>>,
     survey: OnceCell<Survey>,
 }
 
@@ -41,15 +41,15 @@ impl Machine {
     }
 
     /// As rendered for the machine's own facts once they are known, and for its likely ones until then.
-    pub fn services(&self) -> &[Service] {
+    pub fn units(&self) -> &[NodeUnit] {
         self.observed
             .get()
-            .unwrap_or_else(|| self.likely.get_or_init(|| self.blueprint.services(&self.node, &self.likely_facts)))
+            .unwrap_or_else(|| self.likely.get_or_init(|| self.blueprint.units(&self.node, &self.likely_facts)))
     }
 
     pub async fn learn_facts(&self) -> Result<()> {
         let render =
-            async || anyhow::Ok(self.blueprint.services(&self.node, &survey::facts(&self.shell, &self.node).await?));
+            async || anyhow::Ok(self.blueprint.units(&self.node, &survey::facts(&self.shell, &self.node).await?));
         self.observed.get_or_try_init(render).await.map(drop)
     }
 
@@ -76,7 +76,7 @@ impl Machine {
     /// A service's artifacts that the source has, each with its path on the node.
     pub(crate) fn artifacts_of<'m>(
         &'m self,
-        service: &'m Service,
+        service: &'m NodeUnit,
     ) -> impl Iterator<Item = (Artifact, &'m str, &'m Stored)> {
         let described = |(artifact, path): &'m (Artifact, String)| {
             Some((*artifact, path.as_str(), self.artifacts.get(&(*artifact, self.node.arch))?))
@@ -86,7 +86,7 @@ impl Machine {
 
     /// Fails, with its log, if one of the machine's units keeps dying.
     pub async fn watch_units(&self) -> Result<()> {
-        let units = self.services().iter().filter(|service| service.process.is_some()).map(|service| service.name);
+        let units = self.units().iter().filter(|service| service.process.is_some()).map(|service| service.name.name());
         self.shell.agent(&["watch"].into_iter().chain(units).collect::<Vec<_>>(), &[]).await.map(drop)
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::{Install, InstallFile, Installed, drop_in_folder};
-use seatrial_base::{Failure, Stage, digest};
-use seatrial_engine::{Action, Change, Field, Fields, Found, Id, Resource, ResourceMeta};
-use seatrial_render::Service;
+use seatrial_base::Unit;
+use seatrial_base::{ExitCode, Failure, digest};
+use seatrial_engine::Scope;
+use seatrial_engine::{Action, Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta};
+use seatrial_render::NodeUnit;
 
 use crate::staging::ARTIFACT_MODE;
 use crate::survey::file_digest;
-use crate::{Machine, Shell, Staging, installation_id, service_id};
+use crate::{Machine, Shell, Staging, installation_id, unit_id};
 
 /// The field that differs for a unit that is down.
 const STATE: &str = "state";
@@ -21,18 +23,18 @@ const RUNNING: &str = "running";
 const ENABLED: &str = "starts";
 const FINISHED: &str = "finished";
 
-pub struct ServiceResource {
+pub struct UnitResource {
     pub machine: Arc<Machine>,
     pub service: usize,
     /// What it needs beyond its own machine's services.
-    pub needs: Vec<Id>,
+    pub needs: Vec<ResourceId>,
     /// Its node has been drained for it, so nobody notices a restart.
     pub is_drained: bool,
 }
 
-impl ServiceResource {
-    pub fn service(&self) -> &Service {
-        &self.machine.services()[self.service]
+impl UnitResource {
+    pub fn service(&self) -> &NodeUnit {
+        &self.machine.units()[self.service]
     }
 
     /// Whether this update changes something that is in service.
@@ -88,7 +90,7 @@ impl ServiceResource {
     }
 
     pub async fn commit(&self) -> Result<()> {
-        self.machine.shell.agent(&["commit", self.service().name], &[]).await.map(drop)
+        self.machine.shell.agent(&["commit", self.service().name.name()], &[]).await.map(drop)
     }
 
     /// Returns a sentence on how it went.
@@ -100,33 +102,34 @@ impl ServiceResource {
     fn request(&self) -> Install {
         let service = self.service();
         Install {
-            name: service.name.into(),
+            name: service.name.name().into(),
             probe: service.probe.clone(),
             first_probe: service.first_probe.clone(),
-            stands_on: service.stands_on.map(Into::into),
+            stands_on: service.stands_on.map(|unit| unit.name().into()),
             ..Install::default()
         }
     }
 
     /// Stops a service that the file no longer asks for, and removes its files.
-    pub async fn remove(shell: &Shell, name: &str) -> Result<()> {
+    pub async fn remove(shell: &Shell, unit: Unit) -> Result<()> {
         shell
-            .agent(&["install"], &serde_json::to_vec(&Install { name: name.into(), ..Install::default() })?)
+            .agent(&["install"], &serde_json::to_vec(&Install { name: unit.name().into(), ..Install::default() })?)
             .await
             .map(drop)
     }
 }
 
 #[async_trait]
-impl Resource for ServiceResource {
+impl Resource for UnitResource {
     fn meta(&self) -> ResourceMeta {
         let (node, service) = (&self.machine.node.name, self.service());
-        let stage = if matches!(service.name, "etcd" | "kube-apiserver") { Stage::Bootstrap } else { Stage::Install };
-        let staged = ["seatrial-agent"].into_iter().chain((!service.artifacts.is_empty()).then_some(service.name));
-        ResourceMeta::new(service_id(node, service.name), node, service.name, stage)
+        let stage =
+            if matches!(service.name, Unit::Etcd | Unit::ApiServer) { ExitCode::Bootstrap } else { ExitCode::Install };
+        let staged = [Unit::Agent].into_iter().chain((!service.artifacts.is_empty()).then_some(service.name));
+        ResourceMeta::new(unit_id(node, service.name), Scope::Node(node.into()), service.name.name(), stage)
             .parent(installation_id(node))
             .needs(staged.map(|name| Staging::id(node, name)))
-            .needs(service.after.iter().map(|name| service_id(node, name)))
+            .needs(service.after.iter().map(|name| unit_id(node, *name)))
             .needs(self.needs.iter().cloned())
     }
 
@@ -147,7 +150,7 @@ impl Resource for ServiceResource {
 
     async fn observe(&self) -> Result<Found> {
         let survey = self.machine.survey().await?;
-        let name = self.service().name;
+        let name = self.service().name.name();
         let Some(record) = survey.records.get(name) else { return Ok(Found::Absent) };
         let (wanted, drop_ins) = (self.wanted(), drop_in_folder(name));
         // A file that is no longer wanted was not looked at, and is taken to be as it was written.
@@ -186,12 +189,12 @@ impl Resource for ServiceResource {
 
     async fn apply(&self) -> Result<()> {
         let Err(error) = self.install(false).await else { return Ok(()) };
-        if self.service().name != "etcd" || !self.machine.was_seen_installed("etcd") {
+        if self.service().name != Unit::Etcd || !self.machine.was_seen_installed("etcd") {
             return Err(error);
         }
         let help = "if its data is damaged and the other members have a quorum, move /var/lib/etcd/member away and apply \
                     again; without a quorum, run `seatrial restore`";
-        Err(Failure::from_error(&error, Stage::Bootstrap).help(help).into())
+        Err(Failure::from_error(error, ExitCode::Bootstrap).help(help).into())
     }
 
     fn disruption(&self, update: &Change) -> Option<String> {

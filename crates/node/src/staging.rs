@@ -8,9 +8,11 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::Preload;
 use seatrial_artifacts::{Store, Stored};
-use seatrial_base::{Artifact, Stage};
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
-use seatrial_render::{Service, paths};
+use seatrial_base::Unit;
+use seatrial_base::{Artifact, ExitCode};
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
+use seatrial_render::{NodeUnit, paths};
 
 use crate::survey::{DIGESTS, file_digest};
 use crate::{Machine, Shell, installation_id};
@@ -40,16 +42,16 @@ pub struct Staging {
     pub store: Arc<Store>,
     pub service: usize,
     /// Copies that are more urgent.
-    pub after: Vec<Id>,
+    pub after: Vec<ResourceId>,
 }
 
 impl Staging {
-    pub fn id(node: &str, service: &str) -> Id {
-        Id::new("staged", &format!("{node}/{service}"))
+    pub fn id(node: &str, service: Unit) -> ResourceId {
+        ResourceId::Artifacts(node.into(), service)
     }
 
-    fn service(&self) -> &Service {
-        &self.machine.services()[self.service]
+    fn service(&self) -> &NodeUnit {
+        &self.machine.units()[self.service]
     }
 }
 
@@ -88,9 +90,14 @@ pub async fn preload_images(machine: &Machine) -> Result<()> {
 impl Resource for Staging {
     fn meta(&self) -> ResourceMeta {
         let (node, name) = (&self.machine.node.name, self.service().name);
-        ResourceMeta::new(Self::id(node, name), node, format!("copy of {name}"), Stage::Infrastructure)
-            .parent(installation_id(node))
-            .needs(self.after.iter().cloned())
+        ResourceMeta::new(
+            Self::id(node, name),
+            Scope::Node(node.into()),
+            format!("copy of {name}"),
+            ExitCode::Infrastructure,
+        )
+        .parent(installation_id(node))
+        .needs(self.after.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {

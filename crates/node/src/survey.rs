@@ -51,16 +51,16 @@ pub(crate) async fn facts(shell: &Shell, node: &Node) -> Result<Facts> {
 }
 
 pub(crate) async fn take(machine: &Machine) -> Result<Survey> {
-    let services = machine.services();
+    let units = machine.units();
     let mut wanted = String::new();
-    for service in services {
+    for service in units {
         wanted.extend(service.files.iter().map(|file| format!("small {}\n", file.path)));
         for (_, path, stored) in machine.artifacts_of(service) {
             wanted += &format!("large {path}\nlarge {}/{}\n", paths::STORE, stored.sha256);
         }
     }
     let units: Vec<_> =
-        services.iter().filter(|service| service.process.is_some()).map(|service| service.name).collect();
+        units.iter().filter(|service| service.process.is_some()).map(|service| service.name.name()).collect();
     let args = [&[paths::OWNER, RECORDS, DIGESTS, paths::INSTALLER], &units[..]].concat();
     let output = machine.shell.feed(include_str!("survey.sh"), &args, wanted.as_bytes()).await?;
 

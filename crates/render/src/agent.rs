@@ -4,14 +4,15 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
 use seatrial_base::Artifact;
+use seatrial_base::Unit;
 use seatrial_check::Component;
 use seatrial_check::cloud::Cloud;
 use seatrial_config::model::NetworkType;
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Ca, Request, requests};
-use crate::unit::Unit;
-use crate::{Blueprint, Context, File, Node, Probe, Process, Role, Service, paths};
+use crate::unit::UnitFile;
+use crate::{Blueprint, Context, File, Node, NodeUnit, Probe, Process, Role, paths};
 
 /// The agent reads this again whenever it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,7 +63,7 @@ impl Blueprint {
 }
 
 impl Context<'_> {
-    pub(crate) fn agent(&self) -> Service {
+    pub(crate) fn agent(&self) -> NodeUnit {
         let Blueprint { layout, leaving, keys, .. } = self.blueprint;
         let (cloud, is_control_plane) = (self.spec.cloud(), self.node.role == Role::ControlPlane);
         let known = if cloud.is_some() { [std::slice::from_ref(self.node), &[]] } else { [&layout.0[..], leaving] };
@@ -97,35 +98,33 @@ impl Context<'_> {
         let outside = config.cloud.iter().flat_map(|_| self.outside_access(Component::ControllerManager));
         let process =
             Process { env: outside.map(|(name, value)| (name.into(), value)).collect(), ..agent_process(&["run"]) };
-        let service = Service {
-            name: "seatrial-agent",
+        let service = NodeUnit {
             files,
             artifacts: vec![(Artifact::Agent, paths::program(Artifact::Agent))],
             probe: Some(Probe::Port(paths::API_PROXY_PORT)),
-            ..Service::default()
+            ..NodeUnit::new(Unit::Agent)
         };
         // The node reaches the API only through the agent, so systemd replaces one that hangs.
         let lines = ["OOMScoreAdjust=-999", "WatchdogSec=20", "WatchdogSignal=SIGKILL"];
-        let unit = Unit { description: "seatrial's node agent", lines: &lines, ..Unit::default() };
+        let unit = UnitFile { description: "seatrial's node agent", lines: &lines, ..UnitFile::default() };
         service.running(process, &unit)
     }
 
     /// A unit that adds the keys when it starts and takes them out when it stops, leaving the user's own lines alone.
-    pub(crate) fn ssh_keys(&self) -> Option<Service> {
+    pub(crate) fn ssh_keys(&self) -> Option<NodeUnit> {
         if self.spec.ssh_keys.is_empty() {
             return None;
         }
         let path = format!("{}/authorized_keys", paths::CONFIG);
         let text = format!("{}\n", self.spec.ssh_keys.join("\n"));
-        let service = Service {
-            name: "seatrial-ssh-keys",
+        let service = NodeUnit {
             files: vec![File::public(&path, text)],
-            after: vec!["seatrial-agent"],
-            ..Service::default()
+            after: vec![Unit::Agent],
+            ..NodeUnit::new(Unit::SshKeys)
         };
         let stop = format!("ExecStop={} agent authorize /dev/null", paths::program(Artifact::Agent));
         let lines = [&format!("User={}", self.facts.login_user.replace('%', "%%")), stop.as_str()];
-        let unit = Unit { description: "The SSH keys of install-config.yaml", one_shot: true, lines: &lines };
+        let unit = UnitFile { description: "The SSH keys of install-config.yaml", one_shot: true, lines: &lines };
         Some(service.running(agent_process(&["authorize", &path]), &unit))
     }
 }

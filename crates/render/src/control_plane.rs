@@ -2,14 +2,15 @@
 
 use indexmap::IndexMap;
 use seatrial_base::Artifact;
+use seatrial_base::Unit;
 use seatrial_check::{Component, Spec};
 use serde_json::json;
 
 use crate::keys::Ca;
 use crate::paths::{self, API_PORT, CA, CONFIG, pki};
 use crate::service::{Defaults, flags};
-use crate::unit::Unit;
-use crate::{Context, File, Probe, Service, yaml};
+use crate::unit::UnitFile;
+use crate::{Context, File, NodeUnit, Probe, yaml};
 
 const SHIELDED: &str = "OOMScoreAdjust=-997";
 /// The issuer of ServiceAccount tokens.
@@ -31,7 +32,7 @@ impl crate::Node {
 }
 
 impl Context<'_> {
-    pub(crate) fn etcd(&self) -> Service {
+    pub(crate) fn etcd(&self) -> NodeUnit {
         let client_url = format!("https://{}:2379", self.node.address);
         let authority = pki("etcd/ca.crt");
         let mut files = vec![File::certificate(&authority, &self.blueprint.keys.authority(Ca::Etcd).certificate)];
@@ -54,13 +55,13 @@ impl Context<'_> {
         };
         // etcd answers clients only once it is part of a quorum. Unlike /health, this also works on a learner.
         let url = "https://127.0.0.1:2379/version".into();
-        let service = Service {
+        let service = NodeUnit {
             files,
             artifacts: vec![(Artifact::Etcdctl, paths::program(Artifact::Etcdctl))],
             probe: Some(Probe::Get { url, authority: Some(authority), identity: Some(pki("etcd/healthcheck-client")) }),
             // The API server loads while a lone member elects itself. It would not wait long enough for peers.
             first_probe: (self.blueprint.layout.control_planes().count() == 1).then_some(Probe::Port(2379)),
-            ..Service::default()
+            ..NodeUnit::new(Unit::Etcd)
         };
         // Without its data, etcd would bootstrap a new cluster, or come back as a member that has forgotten its votes.
         let (joining, wal) = (paths::ETCD_JOINING, paths::ETCD_WAL);
@@ -76,11 +77,11 @@ impl Context<'_> {
             &format!("EnvironmentFile={}", paths::ETCD_MEMBERSHIP),
             &require_data,
         ];
-        let unit = Unit { description: "etcd, the cluster's database", lines: &lines, ..Unit::default() };
-        self.component(Component::Etcd, Defaults { service, flags, unit, ..Defaults::default() })
+        let unit = UnitFile { description: "etcd, the cluster's database", lines: &lines, ..UnitFile::default() };
+        self.component(Component::Etcd, Defaults { service, flags, unit, env: Vec::new() })
     }
 
-    pub(crate) fn api_server(&self) -> Service {
+    pub(crate) fn api_server(&self) -> NodeUnit {
         let keys = &self.blueprint.keys;
         let mut files = vec![
             File::certificate(&pki("front-proxy-ca.crt"), &keys.authority(Ca::FrontProxy).certificate),
@@ -138,15 +139,15 @@ impl Context<'_> {
         let url = format!("https://127.0.0.1:{API_PORT}/readyz");
         let probe =
             Some(Probe::Get { url, authority: Some(CA.into()), identity: Some(pki("apiserver-kubelet-client")) });
-        let service = Service {
+        let service = NodeUnit {
             files,
             probe,
-            after: vec!["seatrial-agent", "etcd"],
-            stands_on: Some("etcd"),
-            ..Service::default()
+            after: vec![Unit::Agent, Unit::Etcd],
+            stands_on: Some(Unit::Etcd),
+            ..NodeUnit::new(Unit::ApiServer)
         };
-        let unit = Unit { description: "The Kubernetes API server", lines: &[SHIELDED], ..Unit::default() };
-        self.component(Component::ApiServer, Defaults { service, flags, unit, ..Defaults::default() })
+        let unit = UnitFile { description: "The Kubernetes API server", lines: &[SHIELDED], ..UnitFile::default() };
+        self.component(Component::ApiServer, Defaults { service, flags, unit, env: Vec::new() })
     }
 
     fn encryption(&self) -> File {
@@ -159,7 +160,7 @@ impl Context<'_> {
         File::secret(&format!("{CONFIG}/encryption.yaml"), yaml(&config))
     }
 
-    pub(crate) fn controller_manager(&self) -> Service {
+    pub(crate) fn controller_manager(&self) -> NodeUnit {
         let component = Component::ControllerManager;
         let mut defaults = self.api_client(component, "controller-manager", 10257);
         defaults.service.files.push(File::secret(&pki("ca.key"), &self.blueprint.keys.authority(Ca::Cluster).key));
@@ -185,7 +186,7 @@ impl Context<'_> {
         self.component(component, defaults)
     }
 
-    pub(crate) fn scheduler(&self) -> Service {
+    pub(crate) fn scheduler(&self) -> NodeUnit {
         let mut defaults = self.api_client(Component::Scheduler, "scheduler", 10259);
         let config = self.config(Component::Scheduler, &json!({"enableProfiling": false}));
         let file = File::private(&format!("{CONFIG}/kube-scheduler.yaml"), yaml(&config));
@@ -208,18 +209,18 @@ impl Context<'_> {
             "tls-private-key-file": key.path,
         };
         flags.extend(self.feature_gate_flag(&[]));
-        let service = Service {
+        let service = NodeUnit {
             files: vec![kubeconfig, own_certificate, own_key, certificate, key],
-            after: vec!["kube-apiserver"],
+            after: vec![Unit::ApiServer],
             needs_api: true,
             probe: Some(Probe::Get {
                 url: format!("https://127.0.0.1:{port}/healthz"),
                 authority: Some(CA.into()),
                 identity: None,
             }),
-            ..Service::default()
+            ..NodeUnit::new(component.unit())
         };
-        Defaults { service, flags, unit: Unit { lines: &[SHIELDED], ..Unit::default() }, ..Defaults::default() }
+        Defaults { service, flags, unit: UnitFile { lines: &[SHIELDED], ..UnitFile::default() }, env: Vec::new() }
     }
 
     fn feature_gate_flag(&self, own: &[&str]) -> Option<(&'static str, String)> {

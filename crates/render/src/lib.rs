@@ -32,7 +32,7 @@ pub use load_balancers::balancer_uid;
 pub use objects::{LabelsAndTaints, STARTUP_TAINT, api_path, labels_and_taints, node_object, objects, secret};
 use seatrial_base::{Arch, Artifact};
 use seatrial_check::Spec;
-pub use service::{File, Probe, Process, Service};
+pub use service::{File, NodeUnit, Probe, Process};
 pub use storage::{
     DEFAULT_CLASS, LOCAL_PROVISIONER, NODE_FOLDERS, VOLUME_NODE, VOLUME_PENDING, VOLUME_PREFIX, storage_class,
 };
@@ -63,23 +63,23 @@ impl Blueprint {
         kinds.sort_by_key(|node| (node.role.name(), node.arch));
         kinds.dedup_by_key(|node| (node.role, node.arch));
         let of_node = |node: &Node| {
-            let artifacts = self.services(node, &Facts::default()).into_iter().flat_map(|service| service.artifacts);
+            let artifacts = self.units(node, &Facts::default()).into_iter().flat_map(|service| service.artifacts);
             artifacts.map(|(artifact, _)| (artifact, node.arch)).collect::<Vec<_>>()
         };
         kinds.into_iter().flat_map(of_node).collect()
     }
 
     /// The services of one node, each after those that it needs.
-    pub fn services(&self, node: &Node, facts: &Facts) -> Vec<Service> {
-        let mut services = Context { blueprint: self, spec: &self.spec, node, facts }.services();
+    pub fn units(&self, node: &Node, facts: &Facts) -> Vec<NodeUnit> {
+        let mut units = Context { blueprint: self, spec: &self.spec, node, facts }.units();
         if !self.spec.secrets.is_empty() {
-            let masked = Context { blueprint: self, spec: &self.spec.masked(), node, facts }.services();
-            let files = services.iter_mut().flat_map(|service| &mut service.files);
+            let masked = Context { blueprint: self, spec: &self.spec.masked(), node, facts }.units();
+            let files = units.iter_mut().flat_map(|service| &mut service.files);
             for (file, masked) in files.zip(masked.into_iter().flat_map(|service| service.files)) {
                 file.shown = masked.shown.map(|text| self.spec.secrets.redact(&text));
             }
         }
-        services
+        units
     }
 }
 
@@ -93,14 +93,14 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
-    fn services(&self) -> Vec<Service> {
-        let mut services = vec![self.agent()];
+    fn units(&self) -> Vec<NodeUnit> {
+        let mut units = vec![self.agent()];
         if self.node.role == Role::ControlPlane {
-            services.extend([self.etcd(), self.api_server(), self.controller_manager(), self.scheduler()]);
+            units.extend([self.etcd(), self.api_server(), self.controller_manager(), self.scheduler()]);
         }
-        services.extend([self.cni(), self.containerd(), runtime::images(), self.kubelet(), self.kube_proxy()]);
-        services.extend(self.ssh_keys());
-        services
+        units.extend([self.cni(), self.containerd(), runtime::images(), self.kubelet(), self.kube_proxy()]);
+        units.extend(self.ssh_keys());
+        units
     }
 }
 

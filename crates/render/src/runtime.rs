@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 
 use seatrial_base::Artifact;
+use seatrial_base::Unit;
 use seatrial_check::{Component, logins, split_repository};
 use seatrial_config::model::{NetworkType, SourcePolicy};
 use serde_json::{Map, Value, json};
 
 use crate::service::{Defaults, flags};
-use crate::unit::Unit;
-use crate::{Context, File, Probe, Service, paths};
+use crate::unit::UnitFile;
+use crate::{Context, File, NodeUnit, Probe, paths};
 
 const PLUGINS: &str = "/opt/cni/bin";
 const REGISTRIES: &str = "/etc/seatrial/registries";
 
 impl Context<'_> {
-    pub(crate) fn cni(&self) -> Service {
+    pub(crate) fn cni(&self) -> NodeUnit {
         let plugins = [Artifact::CniBridge, Artifact::CniHostLocal, Artifact::CniLoopback, Artifact::CniPortmap];
         let network = json!({
             "cniVersion": "1.0.0",
@@ -42,17 +43,16 @@ impl Context<'_> {
         // These bring their own copies, and would overwrite ours.
         let by_chart = matches!(self.spec.networking.network_type, NetworkType::Cilium | NetworkType::Calico);
         let plugins = plugins.into_iter().filter(|_| !by_chart);
-        Service {
-            name: "cni",
+        NodeUnit {
             files: Vec::from_iter(
                 is_routed.then(|| File::public("/etc/cni/net.d/10-seatrial.conflist", format!("{network:#}\n"))),
             ),
             artifacts: plugins.map(|plugin| (plugin, format!("{PLUGINS}/{}", plugin.file_name()))).collect(),
-            ..Service::default()
+            ..NodeUnit::new(Unit::Cni)
         }
     }
 
-    pub(crate) fn containerd(&self) -> Service {
+    pub(crate) fn containerd(&self) -> NodeUnit {
         let mut cri = json!({
             "sandbox_image": Artifact::PauseImage.image_name(),
             "restrict_oom_score_adj": !self.facts.can_lower_oom_score,
@@ -85,13 +85,18 @@ impl Context<'_> {
         artifacts
             .push((Artifact::Libseccomp, format!("{}/{}", Artifact::LIBRARY_FOLDER, Artifact::Libseccomp.file_name())));
         let files = self.with_toolkit_edits(file).into_iter().chain(self.registry_hosts()).collect();
-        let service =
-            Service { files, artifacts, after: vec!["cni"], probe: Some(Probe::Runtime), ..Service::default() };
+        let service = NodeUnit {
+            files,
+            artifacts,
+            after: vec![Unit::Cni],
+            probe: Some(Probe::Runtime),
+            ..NodeUnit::new(Unit::Containerd)
+        };
         let env =
             flags! {"PATH": format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", paths::BIN)};
         // Only the daemon is stopped, so containers run on through a restart.
         let lines = ["Type=notify", "Delegate=yes", "KillMode=process", "TasksMax=infinity", "OOMScoreAdjust=-999"];
-        let unit = Unit { description: "containerd, the container runtime", lines: &lines, ..Unit::default() };
+        let unit = UnitFile { description: "containerd, the container runtime", lines: &lines, ..UnitFile::default() };
         self.component(Component::Containerd, Defaults { service, flags, env, unit })
     }
 
@@ -134,14 +139,14 @@ impl Context<'_> {
 }
 
 /// Imports the bundled images, at each boot too, so that no loss of containerd's store is final.
-pub(crate) fn images() -> Service {
-    let service = Service {
-        name: "seatrial-images",
+pub(crate) fn images() -> NodeUnit {
+    let service = NodeUnit {
         artifacts: Artifact::IMAGES.map(|image| (image, format!("{}/{}", paths::IMAGES, image.file_name()))).into(),
-        after: vec!["seatrial-agent", "containerd"],
-        ..Service::default()
+        after: vec![Unit::Agent, Unit::Containerd],
+        ..NodeUnit::new(Unit::Images)
     };
-    let unit = Unit { description: "The images that the cluster needs no registry for", one_shot: true, lines: &[] };
+    let unit =
+        UnitFile { description: "The images that the cluster needs no registry for", one_shot: true, lines: &[] };
     service.running(crate::agent::agent_process(&["import-images"]), &unit)
 }
 

@@ -4,26 +4,26 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use seatrial_base::Artifact;
+use seatrial_base::Unit;
 use seatrial_check::spec::{Settings, merge};
 use seatrial_check::{Component, managed};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::unit::{self, Unit};
+use crate::unit::{self, UnitFile};
 use crate::{Context, Role, paths};
 
 /// Flags whose values the user adds to, not replaces.
 const ADDITIVE_FLAGS: &[&str] = &["enable-admission-plugins"];
 
-#[derive(Clone, Debug, Default)]
-pub struct Service {
-    /// Also the name of its unit, if it has one.
-    pub name: &'static str,
+#[derive(Clone, Debug)]
+pub struct NodeUnit {
+    pub name: Unit,
     pub files: Vec<File>,
     /// Each artifact, and its path.
     pub artifacts: Vec<(Artifact, String)>,
     /// The services of the same node that must be installed first.
-    pub after: Vec<&'static str>,
+    pub after: Vec<Unit>,
     /// It can only become healthy once the API answers.
     pub needs_api: bool,
     /// What its unit runs.
@@ -32,7 +32,7 @@ pub struct Service {
     /// What is enough at its first start, as the next service then waits for the rest.
     pub first_probe: Option<Probe>,
     /// A unit whose end is the reason if this one does not come up.
-    pub stands_on: Option<&'static str>,
+    pub stands_on: Option<Unit>,
 }
 
 #[derive(Clone, Debug)]
@@ -87,24 +87,39 @@ impl File {
     }
 }
 
-impl Service {
+impl NodeUnit {
+    pub(crate) fn new(name: Unit) -> Self {
+        Self {
+            name,
+            files: Vec::new(),
+            artifacts: Vec::new(),
+            after: Vec::new(),
+            needs_api: false,
+            process: None,
+            probe: None,
+            first_probe: None,
+            stands_on: None,
+        }
+    }
+
     /// Adds the unit that runs `process`, and its environment.
-    pub(crate) fn running(mut self, process: Process, unit: &Unit<'_>) -> Self {
+    pub(crate) fn running(mut self, process: Process, unit: &UnitFile<'_>) -> Self {
         let environment = (!process.env.is_empty()).then(|| format!("{}/{}.env", paths::CONFIG, self.name));
         self.files.extend(environment.iter().map(|path| File::private(path, unit::environment(&process.env))));
-        self.files
-            .push(File::public(&paths::unit(self.name), unit.render(&process, &self.after, environment.as_deref())));
+        self.files.push(File::public(
+            &paths::unit(self.name.name()),
+            unit.render(&process, &self.after, environment.as_deref()),
+        ));
         Self { process: Some(process), ..self }
     }
 }
 
 /// A component as seatrial would run it, before the user's settings.
-#[derive(Default)]
 pub(crate) struct Defaults<'u> {
-    pub service: Service,
+    pub service: NodeUnit,
     pub flags: Vec<(&'static str, String)>,
     pub env: Vec<(&'static str, String)>,
-    pub unit: Unit<'u>,
+    pub unit: UnitFile<'u>,
 }
 
 impl Context<'_> {
@@ -138,7 +153,7 @@ impl Context<'_> {
     }
 
     /// Lays the user's flags, environment and files over a component's defaults.
-    pub(crate) fn component(&self, component: Component, defaults: Defaults<'_>) -> Service {
+    pub(crate) fn component(&self, component: Component, defaults: Defaults<'_>) -> NodeUnit {
         let Defaults { mut service, flags, env, unit } = defaults;
         let settings = self.settings(component);
         let mut flags: IndexMap<&str, Vec<String>> =
@@ -159,7 +174,6 @@ impl Context<'_> {
         env.sort_keys();
 
         let program = paths::program(component.program());
-        service.name = component.name();
         service.artifacts.insert(0, (component.program(), program.clone()));
         service.files.extend(self.trust_bundle(component));
         service.files.extend(settings.files.iter().map(|file| File {

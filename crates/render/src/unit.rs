@@ -1,5 +1,6 @@
 //! systemd's unit and environment files, in which the user's text stays text.
 
+use seatrial_base::Unit;
 use std::fmt::Write;
 
 use indexmap::IndexMap;
@@ -10,7 +11,7 @@ use crate::Process;
 pub const UNIT_HEADER: &str = "# Written by seatrial.";
 
 #[derive(Default)]
-pub(crate) struct Unit<'a> {
+pub(crate) struct UnitFile<'a> {
     pub description: &'a str,
     /// It does its work and exits.
     pub one_shot: bool,
@@ -18,8 +19,8 @@ pub(crate) struct Unit<'a> {
     pub lines: &'a [&'a str],
 }
 
-impl Unit<'_> {
-    pub(crate) fn render(&self, process: &Process, after: &[&str], environment: Option<&str>) -> String {
+impl UnitFile<'_> {
+    pub(crate) fn render(&self, process: &Process, after: &[Unit], environment: Option<&str>) -> String {
         let after: String = after.iter().map(|service| format!(" {service}.service")).collect();
         let kind = if self.one_shot {
             "Type=oneshot\nRemainAfterExit=yes\nRestart=on-failure"

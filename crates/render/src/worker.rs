@@ -1,17 +1,18 @@
 //! The kubelet and kube-proxy.
 
+use seatrial_base::Unit;
 use seatrial_check::Component;
 use serde_json::{Value, json};
 
 use crate::service::{Defaults, flags};
-use crate::unit::Unit;
-use crate::{Context, File, Probe, STARTUP_TAINT, Service, paths, yaml};
+use crate::unit::UnitFile;
+use crate::{Context, File, NodeUnit, Probe, STARTUP_TAINT, paths, yaml};
 
 /// The default is under `/usr`, which is not ours to write to.
 pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
 
 impl Context<'_> {
-    pub(crate) fn kubelet(&self) -> Service {
+    pub(crate) fn kubelet(&self) -> NodeUnit {
         let kubeconfig = paths::KUBELET_KUBECONFIG;
         let mut files = Vec::from(self.kubeconfig(kubeconfig, "kubelet-client"));
         let resolv_conf = self.facts.resolv_conf.clone().unwrap_or_else(|| {
@@ -55,16 +56,16 @@ impl Context<'_> {
         };
         files.push(config);
         files.extend(self.spec.pull_secret.iter().map(|json| File::secret("/var/lib/kubelet/config.json", json)));
-        let service = Service {
+        let service = NodeUnit {
             files,
-            after: vec!["containerd", "seatrial-images"],
-            ..node_service("http://127.0.0.1:10248/healthz")
+            after: vec![Unit::Containerd, Unit::Images],
+            ..node_service(Unit::Kubelet, "http://127.0.0.1:10248/healthz")
         };
-        let unit = Unit { description: "The Kubernetes node agent", ..Unit::default() };
-        self.component(Component::Kubelet, Defaults { service, flags, unit, ..Defaults::default() })
+        let unit = UnitFile { description: "The Kubernetes node agent", ..UnitFile::default() };
+        self.component(Component::Kubelet, Defaults { service, flags, unit, env: Vec::new() })
     }
 
-    pub(crate) fn kube_proxy(&self) -> Service {
+    pub(crate) fn kube_proxy(&self) -> NodeUnit {
         let mut config = json!({"hostnameOverride": self.node.name, "bindAddress": self.node.address});
         match self.spec.pod_networks()[..] {
             [only] => config["clusterCIDR"] = only.to_string().into(),
@@ -80,9 +81,13 @@ impl Context<'_> {
         let flags = flags! {"config": config.path};
         let files =
             [&[config][..], &self.kubeconfig("/etc/kubernetes/kube-proxy.conf", "seatrial/kube-proxy")].concat();
-        let service = Service { files, after: vec!["seatrial-agent"], ..node_service("http://127.0.0.1:10256/livez") };
-        let unit = Unit { description: "The Kubernetes Service proxy", ..Unit::default() };
-        self.component(Component::KubeProxy, Defaults { service, flags, unit, ..Defaults::default() })
+        let service = NodeUnit {
+            files,
+            after: vec![Unit::Agent],
+            ..node_service(Unit::KubeProxy, "http://127.0.0.1:10256/livez")
+        };
+        let unit = UnitFile { description: "The Kubernetes Service proxy", ..UnitFile::default() };
+        self.component(Component::KubeProxy, Defaults { service, flags, unit, env: Vec::new() })
     }
 
     fn gated_config(&self, component: Component, mut defaults: Value) -> Value {
@@ -93,7 +98,11 @@ impl Context<'_> {
     }
 }
 
-fn node_service(health: &str) -> Service {
+fn node_service(unit: Unit, health: &str) -> NodeUnit {
     let url = health.into();
-    Service { needs_api: true, probe: Some(Probe::Get { url, authority: None, identity: None }), ..Service::default() }
+    NodeUnit {
+        needs_api: true,
+        probe: Some(Probe::Get { url, authority: None, identity: None }),
+        ..NodeUnit::new(unit)
+    }
 }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use seatrial_check::{Checked, Component, Options, Spec, managed};
 
-use seatrial_render::{Blueprint, Facts, Identity, Layout, Service, yaml};
+use seatrial_render::{Blueprint, Facts, Identity, Layout, NodeUnit, yaml};
 use serde_json::{Value, json};
 
 fn spec(rest: &str) -> Spec {
@@ -9,13 +9,13 @@ fn spec(rest: &str) -> Spec {
     Checked::text("a.yaml", text.into_bytes(), Options::default()).spec().unwrap()
 }
 
-fn services(rest: &str, facts: &Facts) -> Vec<Service> {
+fn units(rest: &str, facts: &Facts) -> Vec<NodeUnit> {
     let blueprint = Blueprint::provisional(spec(rest)).unwrap();
-    blueprint.services(&blueprint.layout.0[0], facts)
+    blueprint.units(&blueprint.layout.0[0], facts)
 }
 
-fn shown(services: &[Service]) -> String {
-    services.iter().flat_map(|service| &service.files).filter_map(|file| file.shown.as_deref()).collect()
+fn shown(units: &[NodeUnit]) -> String {
+    units.iter().flat_map(|service| &service.files).filter_map(|file| file.shown.as_deref()).collect()
 }
 
 /// A flag that seatrial sets is either refused in the file, or known to be safe to replace.
@@ -24,9 +24,9 @@ fn check_knows_every_flag_and_path_that_is_rendered() {
     let replaceable = "allow-privileged authentication-config authorization-mode bind-address cluster-name \
         enable-admission-plugins encryption-provider-config flex-volume-plugin-dir kube-api-burst kube-api-qps \
         kubelet-preferred-address-types profiling service-account-issuer shutdown-watch-termination-grace-period";
-    let services = services("kubernetes: {featureGates: {A: true}}\npullSecret: '{\"auths\": {}}'", &Facts::default());
+    let units = units("kubernetes: {featureGates: {A: true}}\npullSecret: '{\"auths\": {}}'", &Facts::default());
     for component in Component::ALL {
-        let service = services.iter().find(|service| service.name == component.name()).unwrap();
+        let service = units.iter().find(|service| service.name == component.unit()).unwrap();
         for flag in service.process.as_ref().unwrap().args.iter().map(|arg| arg[2..].split('=').next().unwrap()) {
             assert!(
                 managed::flag(component, flag).is_some() || replaceable.split(' ').any(|it| it == flag),
@@ -35,7 +35,7 @@ fn check_knows_every_flag_and_path_that_is_rendered() {
             );
         }
     }
-    for service in &services {
+    for service in &units {
         for path in service.files.iter().map(|file| &file.path).chain(service.artifacts.iter().map(|(_, path)| path)) {
             assert!(managed::is_path(path), "{path}");
         }
@@ -51,8 +51,8 @@ fn a_containers_settings_never_reach_an_ordinary_host() {
         "imageGCHighThresholdPercent",
         "disable_apparmor",
     ];
-    let ordinary = shown(&services("", &Facts::default()));
-    let container = shown(&services("", &Facts { container: true, can_lower_oom_score: false, ..Facts::default() }));
+    let ordinary = shown(&units("", &Facts::default()));
+    let container = shown(&units("", &Facts { container: true, can_lower_oom_score: false, ..Facts::default() }));
     assert!(special.iter().all(|setting| container.contains(setting) && !ordinary.contains(setting)));
 }
 
@@ -60,7 +60,7 @@ fn a_containers_settings_never_reach_an_ordinary_host() {
 fn a_users_setting_adds_to_the_protections_and_does_not_replace_them() {
     let rest = "kubernetes:\n  kubelet: {config: {evictionHard: {memory.available: 1Gi}}}
   apiServer: {args: {enable-admission-plugins: A, oidc-client-id: b, oidc-issuer-url: c}}";
-    let text = shown(&services(rest, &Facts::default()));
+    let text = shown(&units(rest, &Facts::default()));
     for kept in
         ["memory.available: 1Gi", "nodefs.available: 10%", "plugins=NodeRestriction", "plugins=A", "path: /readyz"]
     {
@@ -84,7 +84,7 @@ fn a_certificate_is_replaced_only_for_a_new_name_or_on_demand() {
     let mut blueprint = Blueprint::provisional(spec("")).unwrap();
     let identities = |blueprint: &mut Blueprint| {
         blueprint.keys.provide(&blueprint.spec, &blueprint.layout).unwrap();
-        let files = blueprint.services(&blueprint.layout.0[0], &Facts::default()).into_iter().flat_map(|it| it.files);
+        let files = blueprint.units(&blueprint.layout.0[0], &Facts::default()).into_iter().flat_map(|it| it.files);
         files.filter_map(|file| Some((file.path, file.identity?))).collect::<Vec<_>>()
     };
     let before = identities(&mut blueprint);

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::ExitCode as ProcessExit;
 
 use anyhow::{Result, ensure};
-use seatrial_base::{Failure, Stage, count, files};
+use seatrial_base::{ExitCode, Failure, count, files};
 use seatrial_check::report::{self, Reported};
 use seatrial_cluster::{Context, Depth, Folder, Purpose, Validation};
 use seatrial_config::{Code, Severity, read_limited};
@@ -17,7 +17,7 @@ use crate::display::{eprint, print};
 /// One fix can bring a value to light that needs another.
 const FIX_ROUNDS: usize = 5;
 
-pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<ExitCode> {
+pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<ProcessExit> {
     let (mut files, mut findings, kubernetes) = (options.files, Vec::new(), options.chart.kube_version);
     if let Some(flags) = options.chart.into_values() {
         findings = report::findings(&Validation::of_chart(&flags, kubernetes, context).await?);
@@ -46,7 +46,7 @@ pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<E
         CheckFormat::Json => print(&format!("{:#}\n", report::json(&findings))),
         CheckFormat::Sarif => print(&format!("{:#}\n", report::sarif(&findings))),
     }
-    Ok(if errors(&findings) > 0 { ExitCode::from(Stage::Configuration as u8) } else { ExitCode::SUCCESS })
+    Ok(if errors(&findings) > 0 { ProcessExit::from(ExitCode::Configuration as u8) } else { ProcessExit::SUCCESS })
 }
 
 /// Counts the changes by file, and returns whether there were any.
@@ -62,7 +62,7 @@ fn fix(validation: &Validation, changes: &mut BTreeMap<String, usize>) -> Result
         let path = Path::new(name).canonicalize()?;
         if read_limited(&path)? != file.source.text.as_bytes() {
             let failure =
-                Failure::new(Stage::Other, format!("{name} changed while it was checked, so it was not fixed"));
+                Failure::new(ExitCode::Other, format!("{name} changed while it was checked, so it was not fixed"));
             return Err(failure.help("run the same command again").into());
         }
         let before = path.metadata()?;
@@ -98,7 +98,7 @@ pub fn accepted(validation: Validation) -> Result<Validation> {
     let is_other_kind =
         validation.checked.input.is_none() && validation.cluster.is_none() && !validation.checked.document.has_errors();
     if is_other_kind {
-        let failure = Failure::new(Stage::Configuration, "install-config.yaml holds Machines, not a cluster");
+        let failure = Failure::new(ExitCode::Configuration, "install-config.yaml holds Machines, not a cluster");
         return Err(failure.help("give them to `kubectl apply`").into());
     }
     let findings = report::findings(&validation.checked.document);
@@ -107,7 +107,7 @@ pub fn accepted(validation: Validation) -> Result<Validation> {
         // A host that is away is no mistake in the file.
         let all = validation.checked.document.findings();
         let is_file_sound = all.iter().all(|it| it.severity != Severity::Error || it.code == Code::HostUnreachable);
-        let stage = if is_file_sound { Stage::Infrastructure } else { Stage::Configuration };
+        let stage = if is_file_sound { ExitCode::Infrastructure } else { ExitCode::Configuration };
         return Err(Failure::new(stage, format!("nothing was changed: {}", summary(&findings))).into());
     }
     Ok(validation)

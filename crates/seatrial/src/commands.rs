@@ -2,11 +2,11 @@
 
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
-use std::process::ExitCode;
+use std::process::ExitCode as ProcessExit;
 
 use anyhow::{Context as _, Result};
 
-use seatrial_base::{Failure, Stage, count};
+use seatrial_base::{ExitCode, Failure, count};
 use seatrial_cluster::{Approvals, Cluster, Context, Depth, Destruction, Folder, Installed, Purpose};
 use seatrial_config::manual;
 use seatrial_engine::{Action, Plan};
@@ -15,9 +15,9 @@ use crate::args::{Args, Certs, Create, Destroy, Image, Import, PlanFormat, UserC
 use crate::display::{eprint, print};
 use crate::{check, life_cycle, plan_view, starter, status};
 
-pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ExitCode> {
+pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Result<ProcessExit> {
     if folder.0.is_file() {
-        let failure = Failure::new(Stage::Usage, format!("{} is a file", folder.0.display()));
+        let failure = Failure::new(ExitCode::Usage, format!("{} is a file", folder.0.display()));
         return Err(failure.help("--dir takes the folder that holds install-config.yaml").into());
     }
     let result = match command {
@@ -113,7 +113,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
     };
     context.progress.clear();
     print(&result);
-    Ok(ExitCode::SUCCESS)
+    Ok(ProcessExit::SUCCESS)
 }
 
 /// The cluster, with the machines that it has now.
@@ -180,11 +180,11 @@ async fn destroy(folder: &Folder, context: &Context, dry_run: bool, approvals: &
     Ok(result)
 }
 
-async fn shell(folder: &Folder, context: &Context, node: &str, command: &[String]) -> Result<ExitCode> {
+async fn shell(folder: &Folder, context: &Context, node: &str, command: &[String]) -> Result<ProcessExit> {
     let login = ["sh", "-c", "cd; exec \"$(command -v bash || echo sh)\""];
     let words: Vec<_> = if command.is_empty() { login.into() } else { command.iter().map(String::as_str).collect() };
     let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let installed = located(folder, context).await?;
     let status = installed.shell(node, &words, terminal).await?.stdin(std::process::Stdio::inherit()).status().await?;
-    Ok(ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
+    Ok(ProcessExit::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
 }

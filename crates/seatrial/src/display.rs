@@ -45,12 +45,12 @@ struct Board {
     began: Instant,
     /// On a terminal.
     bars: Option<MultiProgress>,
-    lanes: Mutex<BTreeMap<String, Lane>>,
+    groups: Mutex<BTreeMap<String, Group>>,
     finished: Mutex<Vec<Span>>,
 }
 
 /// One machine's line.
-struct Lane {
+struct Group {
     bar: ProgressBar,
     active: Vec<String>,
     done: usize,
@@ -58,7 +58,7 @@ struct Lane {
 
 struct Step {
     board: Arc<Board>,
-    lane: String,
+    group: String,
     title: String,
     began: Instant,
     download: Option<ProgressBar>,
@@ -72,7 +72,7 @@ impl Display {
         let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
         tracing_subscriber::registry().with(logs).with(Targets::new().with_target("seatrial", filter)).init();
         let bars = Some(MultiProgress::new()).filter(|bars| !bars.is_hidden() && level == LogLevel::Info);
-        let board = Board { level, began: Instant::now(), bars, lanes: Mutex::default(), finished: Mutex::default() };
+        let board = Board { level, began: Instant::now(), bars, groups: Mutex::default(), finished: Mutex::default() };
         Self { secrets: SharedSecrets::default(), board: Arc::new(board), asking: Mutex::default() }
     }
 
@@ -82,8 +82,12 @@ impl Display {
 
     pub fn fail(&self, failure: &Failure) {
         let help = failure.help.as_ref().map(|help| format!("{} {help}\n", style("help:").for_stderr().cyan().bold()));
-        let text =
-            format!("{} {}\n{}", style("error:").for_stderr().red().bold(), failure.message, help.unwrap_or_default());
+        let text = format!(
+            "{} {}\n{}",
+            style("error:").for_stderr().red().bold(),
+            failure.message(),
+            help.unwrap_or_default()
+        );
         self.board.say(&self.secrets.redact(&text));
     }
 }
@@ -96,8 +100,8 @@ impl Board {
         }
     }
 
-    fn lanes(&self) -> MutexGuard<'_, BTreeMap<String, Lane>> {
-        self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn groups(&self) -> MutexGuard<'_, BTreeMap<String, Group>> {
+        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn log(&self, level: LogLevel, text: &str) {
@@ -111,7 +115,7 @@ fn look(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ")
 }
 
-impl Lane {
+impl Group {
     fn draw(&self) {
         let done = style(format!("{} done", self.done)).for_stderr().dim();
         self.bar.set_style(look(if self.active.is_empty() {
@@ -124,9 +128,9 @@ impl Lane {
 }
 
 impl Progress for Display {
-    fn begin(&self, lane: &str, title: &str, bytes: Option<u64>) -> Box<dyn Task> {
+    fn begin(&self, group: &str, title: &str, bytes: Option<u64>) -> Box<dyn Task> {
         let (board, title) = (self.board.clone(), self.secrets.redact(title));
-        board.log(LogLevel::Debug, &format!("{lane}: begin {title}"));
+        board.log(LogLevel::Debug, &format!("{group}: begin {title}"));
         let mut download = None;
         match (&board.bars, bytes) {
             (Some(bars), Some(bytes)) => {
@@ -134,20 +138,20 @@ impl Progress for Display {
                 download = Some(bars.add(bar.with_style(look("  {prefix:36!} [{bar:24.cyan}] {bytes}/{total_bytes}"))));
             }
             (Some(bars), None) => {
-                let mut lanes = board.lanes();
-                let new = || Lane {
-                    bar: bars.add(ProgressBar::new_spinner().with_prefix(lane.to_owned())),
+                let mut groups = board.groups();
+                let new = || Group {
+                    bar: bars.add(ProgressBar::new_spinner().with_prefix(group.to_owned())),
                     active: Vec::new(),
                     done: 0,
                 };
-                let lane = lanes.entry(lane.into()).or_insert_with(new);
-                lane.active.push(title.clone());
-                lane.draw();
-                lane.bar.enable_steady_tick(Duration::from_millis(120));
+                let group = groups.entry(group.into()).or_insert_with(new);
+                group.active.push(title.clone());
+                group.draw();
+                group.bar.enable_steady_tick(Duration::from_millis(120));
             }
             (None, _) => {}
         }
-        Box::new(Step { board, lane: lane.into(), title, began: Instant::now(), download })
+        Box::new(Step { board, group: group.into(), title, began: Instant::now(), download })
     }
 
     fn note(&self, message: &str) {
@@ -157,7 +161,7 @@ impl Progress for Display {
     }
 
     fn clear(&self) {
-        std::mem::take(&mut *self.board.lanes()).into_values().for_each(|lane| lane.bar.finish_and_clear());
+        std::mem::take(&mut *self.board.groups()).into_values().for_each(|group| group.bar.finish_and_clear());
     }
 }
 
@@ -168,22 +172,22 @@ impl Task for Step {
 
     fn finish(self: Box<Self>) {
         let (start, end) = (self.began - self.board.began, self.board.began.elapsed());
-        let span = Span { name: format!("{}: {}", self.lane, self.title), start, end };
+        let span = Span { name: format!("{}: {}", self.group, self.title), start, end };
         self.board.finished.lock().unwrap_or_else(PoisonError::into_inner).push(span);
         self.board.log(
             LogLevel::Info,
-            &format!("{}: {} ({:.1}s)", self.lane, self.title, self.began.elapsed().as_secs_f32()),
+            &format!("{}: {} ({:.1}s)", self.group, self.title, self.began.elapsed().as_secs_f32()),
         );
-        self.board.lanes().get_mut(&self.lane).into_iter().for_each(|lane| lane.done += 1);
+        self.board.groups().get_mut(&self.group).into_iter().for_each(|group| group.done += 1);
     }
 }
 
 impl Drop for Step {
     fn drop(&mut self) {
         self.download.iter().for_each(ProgressBar::finish_and_clear);
-        if let Some(lane) = self.board.lanes().get_mut(&self.lane) {
-            lane.active.retain(|title| *title != self.title);
-            lane.draw();
+        if let Some(group) = self.board.groups().get_mut(&self.group) {
+            group.active.retain(|title| *title != self.title);
+            group.draw();
         }
     }
 }

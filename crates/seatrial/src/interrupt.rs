@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::display::Display;
@@ -35,7 +35,7 @@ pub async fn until_interrupted<T>(work: impl Future<Output = Result<T>>, display
 }
 
 fn failure() -> Failure {
-    Failure::new(Stage::Interrupted, "interrupted").help("run the same command to go on from here")
+    Failure::new(ExitCode::Interrupted, "interrupted").help("run the same command to go on from here")
 }
 
 /// Waits for a signal on a thread of its own, which ends the process if the command does not.
@@ -65,7 +65,7 @@ fn watch(display: Arc<Display>) -> Result<tokio::sync::oneshot::Receiver<()>> {
             display.fail(&failure());
         });
         thread::sleep(BRIEFLY);
-        std::process::exit(Stage::Interrupted as i32);
+        std::process::exit(ExitCode::Interrupted as i32);
     });
     Ok(receiver)
 }

@@ -11,30 +11,30 @@ mod starter;
 mod status;
 mod timings;
 
-use std::process::ExitCode;
+use std::process::ExitCode as ProcessExit;
 use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_cluster::{Context, Folder};
 
 use crate::args::{Args, Command};
 use crate::display::Display;
 
-fn main() -> ExitCode {
+fn main() -> ProcessExit {
     keep_to_built_in_resolvers();
     let args = Args::parse();
     let display = Arc::new(Display::new(args.log_level));
     let outcome = match args.command {
         // These enter namespaces, which only a process with one thread can.
-        Command::Local(command) => seatrial_local::run(command).map(|()| ExitCode::SUCCESS),
-        Command::TrialSandbox { programs } => seatrial_trial::sandbox::hold(&programs).map(|()| ExitCode::SUCCESS),
+        Command::Local(command) => seatrial_local::run(command).map(|()| ProcessExit::SUCCESS),
+        Command::TrialSandbox { programs } => seatrial_trial::sandbox::hold(&programs).map(|()| ProcessExit::SUCCESS),
         Command::Agent(command) => {
             on_runtime(seatrial_agent::run(command, &seatrial_machines::Controllers::default()), 1)
-                .map(|()| ExitCode::SUCCESS)
+                .map(|()| ProcessExit::SUCCESS)
         }
-        Command::Join => on_runtime(seatrial_machines::join(), 1).map(|()| ExitCode::SUCCESS),
+        Command::Join => on_runtime(seatrial_machines::join(), 1).map(|()| ProcessExit::SUCCESS),
         Command::User(command) => {
             let (source, secrets) = (args.artifacts.map(Into::into), display.secrets.clone());
             let context = Context { progress: display.clone(), prompt: display.clone(), source, secrets };
@@ -46,9 +46,9 @@ fn main() -> ExitCode {
         display::eprint(&timings::critical_path(&display.finished()));
     }
     outcome.unwrap_or_else(|error| {
-        let failure = Failure::from_error(&error, Stage::Other);
+        let failure = Failure::from_error(error, ExitCode::Other);
         display.fail(&failure);
-        ExitCode::from(failure.stage as u8)
+        ProcessExit::from(failure.exit_code as u8)
     })
 }
 

@@ -21,12 +21,12 @@ pub fn text(plan: &Plan, color: bool) -> String {
         style.force_styling(color).apply_to(format!("{sign} {text}")).to_string()
     };
     let mut changes: Vec<_> = plan.changes.iter().collect();
-    changes.sort_by_key(|change| &change.lane);
+    changes.sort_by_key(|change| &change.scope);
     let mut text = String::new();
-    for lane in changes.chunk_by(|a, b| a.lane == b.lane) {
-        let _ = writeln!(text, "{}", Style::new().bold().force_styling(color).apply_to(&lane[0].lane));
+    for scope in changes.chunk_by(|a, b| a.scope == b.scope) {
+        let _ = writeln!(text, "{}", Style::new().bold().force_styling(color).apply_to(&scope[0].scope));
         let made: Vec<_> =
-            lane.iter().filter(|it| it.action == Action::Create && !is_copy(it)).map(|it| it.title.as_str()).collect();
+            scope.iter().filter(|it| it.action == Action::Create && !is_copy(it)).map(|it| it.title.as_str()).collect();
         if !made.is_empty() {
             let _ = writeln!(text, "  {}", paint('+', &made.join(", ")));
         }
@@ -35,14 +35,14 @@ pub fn text(plan: &Plan, color: bool) -> String {
             Action::Check => false,
             _ => true,
         };
-        for change in lane.iter().filter(is_listed) {
+        for change in scope.iter().filter(is_listed) {
             let (sign, remark) = headline(change);
             let _ = writeln!(text, "  {}{remark}", paint(sign, &change.title));
             for (sign, line) in change.differences.iter().filter(|_| change.action != Action::Create).flat_map(lines) {
                 let _ = writeln!(text, "    {}", paint(sign, &line));
             }
         }
-        let unseen = lane.iter().filter(|change| change.action == Action::Check).count();
+        let unseen = scope.iter().filter(|change| change.action == Action::Check).count();
         if unseen > 0 {
             let _ = writeln!(text, "  ? {} could not be seen, and will be looked at later", count(unseen, "part"));
         }
@@ -51,7 +51,7 @@ pub fn text(plan: &Plan, color: bool) -> String {
 }
 
 fn is_copy(change: &Change) -> bool {
-    change.id.parts().0 == "staged"
+    matches!(change.id, seatrial_engine::ResourceId::Artifacts(..))
 }
 
 fn headline(change: &Change) -> (char, String) {

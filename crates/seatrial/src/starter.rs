@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use seatrial_base::{Failure, Stage, files};
+use seatrial_base::{ExitCode, Failure, files};
 use seatrial_check::{Checked, Options, report};
 use seatrial_cluster::Folder;
 use seatrial_config::model::ArtifactSource;
@@ -71,7 +71,7 @@ enum Platform {
 pub fn write(flags: &Answers, folder: &Folder, source: Option<ArtifactSource>) -> Result<String> {
     let path = folder.config();
     if path.symlink_metadata().is_ok() {
-        return Err(Failure::new(Stage::Usage, format!("{} is there already", path.display()))
+        return Err(Failure::new(ExitCode::Usage, format!("{} is there already", path.display()))
             .help("edit it, or name another folder with --dir")
             .into());
     }
@@ -92,7 +92,7 @@ pub fn write(flags: &Answers, folder: &Folder, source: Option<ArtifactSource>) -
         let again = dialoguer::Confirm::new().with_prompt("Change your answers?").default(true);
         if interview.typed.is_empty() || !again.interact()? {
             let message = "nothing was written, as the file would have these errors";
-            return Err(Failure::new(Stage::Configuration, message).into());
+            return Err(Failure::new(ExitCode::Configuration, message).into());
         }
     };
     files::make_folder(&folder.0, 0o755)?;
@@ -122,7 +122,7 @@ impl Interview {
                 self.typed.insert(flag.into(), answer.clone());
                 Ok(answer)
             }
-            _ => Err(Failure::new(Stage::Usage, format!("this platform needs --{flag}")).into()),
+            _ => Err(Failure::new(ExitCode::Usage, format!("this platform needs --{flag}")).into()),
         }
     }
 
@@ -230,7 +230,7 @@ impl Answers {
             ("kubeconfig", &self.kubeconfig),
         ];
         match flags.iter().find(|(_, answer)| answer.is_some()) {
-            Some((flag, _)) => Err(Failure::new(Stage::Usage, format!("--{flag} has no effect on this platform"))
+            Some((flag, _)) => Err(Failure::new(ExitCode::Usage, format!("--{flag} has no effect on this platform"))
                 .help("drop it, or set --platform")),
             None => Ok(()),
         }

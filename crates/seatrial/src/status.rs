@@ -1,7 +1,7 @@
 //! `status`: health, and then drift.
 
 use anyhow::{Context as _, Result};
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_check::report;
 use seatrial_cluster::{Context, Depth, EtcdHealth, Folder, Health, Installed, NodeHealth, Purpose};
 use seatrial_engine::Action;
@@ -34,11 +34,11 @@ pub async fn run(folder: &Folder, context: &Context) -> Result<String> {
             context.progress.clear();
             print(&context.secrets.redact(&plan_view::text(&plan, console::colors_enabled())));
             let stopped = plan.changes.iter().filter(|change| change.action == Action::Start);
-            health.problems.extend(stopped.map(|change| format!("{}: {} is down", change.lane, change.title)));
+            health.problems.extend(stopped.map(|change| format!("{}: {} is down", change.scope, change.title)));
         }
         Err(error) => {
-            let failure = Failure::from_error(&error, Stage::Other);
-            health.problems.push(format!("cannot tell whether it matches the file: {}", failure.message));
+            let failure = Failure::from_error(error, ExitCode::Other);
+            health.problems.push(format!("cannot tell whether it matches the file: {}", failure.message()));
             help = failure.help.unwrap_or(help);
         }
     }
@@ -46,7 +46,7 @@ pub async fn run(folder: &Folder, context: &Context) -> Result<String> {
         return Ok(format!("The cluster {} is healthy.\n", installed.name()));
     }
     let message = format!("the cluster is not healthy:\n  {}", health.problems.join("\n  "));
-    Err(Failure::new(Stage::NotStable, message).help(help).into())
+    Err(Failure::new(ExitCode::NotStable, message).help(help).into())
 }
 
 fn tables(health: &Health) -> String {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use seatrial_base::{Failure, Stage, process};
+use seatrial_base::{ExitCode, Failure, process};
 use seatrial_check::spec::{Login, SshSettings};
 use seatrial_node::{Host, Prompt, Session};
 use tempfile::TempDir;
@@ -109,7 +109,9 @@ impl Connection {
         }
         let master = match &mut *slot {
             Some(master) => master,
-            None => slot.insert(self.open().await.map_err(|error| Failure::from_error(&error, Stage::Infrastructure))),
+            None => {
+                slot.insert(self.open().await.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure)))
+            }
         };
         Ok(master.as_ref().map_err(Clone::clone)?.socket())
     }
@@ -127,7 +129,7 @@ impl Connection {
             Err(complaint) => complaint,
         };
         let address = &self.login.address;
-        let failure = |message: String| Failure::new(Stage::Infrastructure, message);
+        let failure = |message: String| Failure::new(ExitCode::Infrastructure, message);
         Err(if complaint.contains("HAS CHANGED") || complaint.contains("has changed") {
             failure(format!("the SSH host key of {address} has changed")).help(
                 "someone may be posing as the host; if it was reinstalled, remove the old key with `ssh-keygen -R`",

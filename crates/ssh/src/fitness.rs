@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::net::Ipv4Addr;
 
-use anyhow::Result;
-use seatrial_base::{Arch, Failure, Stage};
+use seatrial_base::{Arch, Failure};
 use seatrial_check::spec::{Login, Machine, Pool};
 use seatrial_check::{Component, Spec, is_node_name};
 use seatrial_config::model::NetworkType;
@@ -30,7 +29,7 @@ pub(crate) struct Asked<'s> {
     pub machine: &'s Machine,
     pub login: &'s Login,
     pub is_control_plane: bool,
-    pub report: Result<Report>,
+    pub report: Result<Report, Failure>,
 }
 
 /// A host that answered, and the findings so far.
@@ -48,8 +47,8 @@ pub(crate) fn judge(spec: &Spec, cluster_id: Option<&str>, hosts: &[Asked<'_>]) 
         |owner: &seatrial_node::Owner| cluster_id.map_or(owner.cluster_name == spec.name, |id| owner.cluster_id == id);
     found.owner = answered.iter().filter_map(|(_, report)| report.owner()).find(is_ours);
     for (host, error) in hosts.iter().filter_map(|host| Some((host, host.report.as_ref().err()?))) {
-        let Failure { message, help, .. } = Failure::from_error(error, Stage::Infrastructure);
-        let (message, help) = match help {
+        let message = error.message();
+        let (message, help) = match error.help.clone() {
             Some(help) => (message, help),
             None => (
                 format!("cannot become root on {}: {message}", host.login.address),

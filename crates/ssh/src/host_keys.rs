@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use seatrial_base::{Failure, Stage, files, process};
+use seatrial_base::{ExitCode, Failure, files, process};
 use ssh_key::{HashAlg, PublicKey};
 
 use crate::connection::{Connection, path_option};
@@ -40,7 +40,8 @@ pub(crate) async fn approve(connection: &Connection) -> Result<()> {
     let question = format!("The host key of {address} is {shown}. Trust it, and add it to {}?", known_hosts.display());
     let prompt = connection.prompt.clone();
     if tokio::task::spawn_blocking(move || prompt.confirm(&question)).await? != Some(true) {
-        let failure = Failure::new(Stage::Infrastructure, format!("the SSH host key of {address} is unknown: {shown}"));
+        let failure =
+            Failure::new(ExitCode::Infrastructure, format!("the SSH host key of {address} is unknown: {shown}"));
         return Err(failure
             .help(format!("add it to {}, or run seatrial on a terminal to approve it", known_hosts.display()))
             .into());

@@ -13,10 +13,12 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
-use seatrial_base::Stage;
+use seatrial_base::ExitCode;
+use seatrial_base::Failure;
 use seatrial_check::Spec;
 use seatrial_check::spec::{Login, SshSettings};
 use seatrial_config::{Code, Finding, Path};
+use seatrial_engine::Scope;
 use seatrial_engine::{Found, Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell, machine_id};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
@@ -80,6 +82,7 @@ impl Platform for Ssh {
             {
                 asked.push(async move {
                     let report = Report::ask(&Shell(self.connection(login)), spec, pool, position == 0).await;
+                    let report = report.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure));
                     fitness::Asked { pool, machine, login, is_control_plane: position == 0, report }
                 });
             }
@@ -99,8 +102,13 @@ impl Platform for Ssh {
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
         let meta = |node: &Node| {
             let address = node.login.as_ref().map(|login| login.address.as_str()).unwrap_or_default();
-            ResourceMeta::new(machine_id(&node.name), &node.name, format!("host {address}"), Stage::Infrastructure)
-                .borrowed()
+            ResourceMeta::new(
+                machine_id(&node.name),
+                Scope::Node(node.name.clone()),
+                format!("host {address}"),
+                ExitCode::Infrastructure,
+            )
+            .borrowed()
         };
         nodes.iter().map(meta).collect()
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use seatrial_base::files;
 use seatrial_check::spec::Settings;
 use seatrial_config::Path;
-use seatrial_render::Service;
+use seatrial_render::NodeUnit;
 use serde_json::Value;
 
 use crate::sandbox::Sandbox;
@@ -32,7 +32,7 @@ const SYSTEM_ERRORS: [&str; 10] = [
 const SNAPSHOTTERS: [&str; 7] = ["aufs", "blockfile", "btrfs", "devmapper", "erofs", "overlayfs", "zfs"];
 
 /// Writes a configuration with which containerd exits if CRI does not load. Otherwise it only logs that, and runs on.
-pub(crate) fn prepare(sandbox: &Sandbox, service: &Service) -> Result<()> {
+pub(crate) fn prepare(sandbox: &Sandbox, service: &NodeUnit) -> Result<()> {
     files::remove(&sandbox.outside(SOCKET))?;
     let Some(file) = service.files.iter().find(|file| file.path == CONFIG) else { return Ok(()) };
     let mut config: toml::Table = toml::from_slice(&file.content)?;

@@ -10,7 +10,7 @@ use reqwest::{Certificate, Client, Identity};
 use seatrial_base::files;
 use seatrial_check::{Component, Spec};
 use seatrial_render::keys::{Ca, Pair};
-use seatrial_render::{Blueprint, Facts, Process, Service, etcd_membership, paths};
+use seatrial_render::{Blueprint, Facts, NodeUnit, Process, etcd_membership, paths};
 use tokio::process::Child;
 
 use crate::sandbox::Sandbox;
@@ -50,14 +50,14 @@ impl Harness {
     pub fn new(sandbox: Sandbox, programs: HashMap<Component, PathBuf>, blueprint: Blueprint) -> Self {
         let harness = Self { sandbox, programs, blueprint };
         // A component also reads files that belong to those before it.
-        for service in harness.blueprint.services(&harness.blueprint.layout.0[0], &Facts::default()) {
+        for service in harness.blueprint.units(&harness.blueprint.layout.0[0], &Facts::default()) {
             harness.write_files(&service);
         }
         harness
     }
 
     /// A file that cannot be written lies in the host's part of the sandbox. The flag that names it is then left out.
-    fn write_files(&self, service: &Service) {
+    fn write_files(&self, service: &NodeUnit) {
         for file in &service.files {
             let _ = self.sandbox.write(&file.path, &file.content);
         }
@@ -75,8 +75,8 @@ impl Harness {
     pub async fn run(&self, spec: &Spec, component: Component, pool: usize, mode: Mode) -> Result<Outcome> {
         let blueprint = Blueprint { spec: spec.clone(), ..self.blueprint.clone() };
         let node = &blueprint.layout.0[pool];
-        let services = blueprint.services(node, &Facts::default());
-        let service = services.iter().find(|service| service.name == component.name()).context("no such service")?;
+        let units = blueprint.units(node, &Facts::default());
+        let service = units.iter().find(|service| service.name == component.unit()).context("no such service")?;
         self.write_files(service);
         let mut process = service.process.clone().context("it has no process")?;
         process.args.extend(extra_flags(component, mode));

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
-use seatrial_base::{Failure, Stage, process};
+use seatrial_base::{ExitCode, Failure, process};
 use seatrial_check::Component;
 use seatrial_render::{Process, paths};
 use tokio::io::AsyncReadExt;
@@ -42,7 +42,7 @@ impl Sandbox {
         if !is_ready {
             let reason =
                 String::from_utf8_lossy(&holder.wait_with_output().await?.stderr).trim().replace("error: ", "");
-            let failure = Failure::new(Stage::Infrastructure, format!("cannot make the trial's sandbox: {reason}"));
+            let failure = Failure::new(ExitCode::Infrastructure, format!("cannot make the trial's sandbox: {reason}"));
             return Err(failure
                 .help("it needs user namespaces; run with sudo, or allow them as docs/check.md shows")
                 .into());

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use seatrial_base::Stage;
-use seatrial_engine::{Field, Fields, Found, Id, Resource, ResourceMeta};
-use seatrial_node::api_id;
+use seatrial_base::ExitCode;
+use seatrial_engine::Scope;
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{DEFAULT_CLASS, api_path, yaml};
 use serde_json::{Value, json};
 
 use super::{Addons, OWNER};
-use crate::objects::LANE;
 use seatrial_api::{name_of, refusal};
 
 pub(super) const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
@@ -65,7 +64,8 @@ pub(super) async fn retire(addons: &Addons, kept: Option<&str>) -> Result<()> {
 
 impl ClassResource {
     pub fn meta_of() -> ResourceMeta {
-        ResourceMeta::new(Id::new("storage", "default"), LANE, "default StorageClass", Stage::Install).parent(api_id())
+        ResourceMeta::new(ResourceId::StorageClass, Scope::Cluster, "default StorageClass", ExitCode::Install)
+            .parent(ResourceId::Api)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What Helm would take from the user along with a release's objects. That needs `--delete-volumes`.
 
 use anyhow::Result;
-use seatrial_base::{Failure, Stage};
+use seatrial_base::{ExitCode, Failure};
 use seatrial_helm::Manifest;
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use seatrial_api::name_of;
 pub(super) async fn forbid(addons: &Addons, namespace: &str, name: &str, staying: &[Manifest]) -> Result<()> {
     let Some(loss) = first(addons, namespace, name, staying).await? else { return Ok(()) };
     let help = "have the chart annotate it with helm.sh/resource-policy: keep; or pass --delete-volumes to give it up";
-    Err(Failure::new(Stage::Other, format!("Helm would delete {loss}, as a part of the release {namespace}/{name}"))
+    Err(Failure::new(ExitCode::Other, format!("Helm would delete {loss}, as a part of the release {namespace}/{name}"))
         .help(help)
         .into())
 }

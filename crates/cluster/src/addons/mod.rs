@@ -16,7 +16,7 @@ pub(crate) use preflight::{driver_in_use, preflight};
 pub(crate) use release::ReleaseResource;
 use seatrial_artifacts::Store;
 use seatrial_base::progress::Progress;
-use seatrial_engine::{Action, Id, Plan, ResourceMeta};
+use seatrial_engine::{Action, Plan, ResourceId, ResourceMeta};
 use seatrial_helm::Helm;
 use serde_json::Value;
 
@@ -62,12 +62,10 @@ impl Addons {
     }
 
     pub async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
-        match meta.id.parts() {
-            ("storage", _) => class::retire(self, None).await,
-            (_, place) => match place.split_once('/') {
-                Some((namespace, name)) => release::uninstall(self, namespace, name).await,
-                None => bail!("{} is no add-on", meta.id),
-            },
+        match &meta.id {
+            ResourceId::StorageClass => class::retire(self, None).await,
+            ResourceId::Release { namespace, name } => release::uninstall(self, namespace, name).await,
+            other => bail!("{other} is no add-on"),
         }
     }
 
@@ -81,12 +79,9 @@ impl Addons {
     }
 
     /// Fails if removing this would take something of the user's with it.
-    pub async fn forbid_losses(&self, id: &Id) -> Result<()> {
-        match id.parts() {
-            ("release", place) => {
-                let (namespace, name) = place.split_once('/').unwrap_or_default();
-                losses::forbid(self, namespace, name, &[]).await
-            }
+    pub async fn forbid_losses(&self, id: &ResourceId) -> Result<()> {
+        match id {
+            ResourceId::Release { namespace, name } => losses::forbid(self, namespace, name, &[]).await,
             _ => Ok(()),
         }
     }

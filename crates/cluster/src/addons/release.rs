@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
-use seatrial_base::{Stage, Version, digest};
+use seatrial_base::{ExitCode, Version, digest};
 use seatrial_check::Spec;
 use seatrial_check::addons::{Release, gpu};
-use seatrial_engine::{Change, Field, Fields, Found, Id, Resource, ResourceMeta};
+use seatrial_engine::Scope;
+use seatrial_engine::{Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_helm::{Capabilities, Chart, Manifest, manifests};
-use seatrial_node::api_id;
 use seatrial_render::yaml;
 use serde_json::{Value, json};
 
 use super::edits::{self, Edit};
 use super::leftovers::{self, RELEASES};
 use super::{Addons, OWNER, losses, shown};
-use crate::objects::LANE;
 
 /// Labels of the release: the start of the chart's digest, and the version that the file gave it.
 const CONTENT: &str = "seatrial-chart";
@@ -37,7 +36,7 @@ pub(crate) struct ReleaseResource {
     release: Release,
     chart: Chart,
     values: Value,
-    needs: Vec<Id>,
+    needs: Vec<ResourceId>,
     kubernetes: Version,
     /// `--delete-volumes`.
     pub may_lose_data: bool,
@@ -90,7 +89,7 @@ pub(super) async fn uninstall(addons: &Addons, namespace: &str, name: &str) -> R
 }
 
 impl ReleaseResource {
-    pub async fn new(addons: Arc<Addons>, spec: &Spec, release: Release, needs: Vec<Id>) -> Result<Self> {
+    pub async fn new(addons: Arc<Addons>, spec: &Spec, release: Release, needs: Vec<ResourceId>) -> Result<Self> {
         let helm = addons.helm().await?;
         let chart = seatrial_helm::fetch(&release, &addons.store, &helm, &*addons.progress).await?;
         let mut values = release.effective_values(&|_| false);
@@ -110,9 +109,9 @@ impl ReleaseResource {
     }
 
     pub fn meta_of(namespace: &str, name: &str) -> ResourceMeta {
-        let id = Id::new("release", &format!("{namespace}/{name}"));
-        ResourceMeta::new(id, LANE, format!("release {namespace}/{name}"), Stage::Install)
-            .parent(api_id())
+        let id = ResourceId::Release { namespace: namespace.into(), name: name.into() };
+        ResourceMeta::new(id, Scope::Cluster, format!("release {namespace}/{name}"), ExitCode::Install)
+            .parent(ResourceId::Api)
             .requires_approval()
     }
 
