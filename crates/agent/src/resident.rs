@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use seatrial_check::cloud::Cloud;
 use seatrial_render::{AgentConfig, paths};
+use seatrial_spec::Cloud;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 

@@ -12,8 +12,8 @@ use http::{Method, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use seatrial_base::{ExitCode, Failure, one_of};
-use seatrial_check::spec::KubeconfigContext;
 use seatrial_helm::discovery;
+use seatrial_spec::KubeconfigContext;
 use serde_json::Value;
 
 /// Long enough to ride out the restart of the only API server.

@@ -1,29 +1,22 @@
-//! The rules that span fields, the resolved [`Spec`] that all later work starts from, and the reports.
+//! The rules that span fields, the defaults that turn a file into a [`Spec`], and the reports.
 
-pub mod addons;
-pub mod cloud;
-mod component;
+mod addons;
+mod cloud;
 pub mod fix;
-pub mod gce;
-pub mod managed;
 pub mod report;
 mod resolve;
 mod rules;
-pub mod spec;
 
 use std::collections::HashMap;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
-pub use component::Component;
-pub use resolve::releases_between;
-pub use rules::credentials::{logins, split_repository};
-pub use rules::hosts::is_node_name;
+pub use addons::gpu::findings as gpu_operator_findings;
 pub use rules::processes::names_input_file;
 use seatrial_base::Version;
 use seatrial_config::model::{ArtifactSource, CloudProvider, InstallConfig};
 use seatrial_config::{Content, Document, MachineDocument, Path, read_file, read_limited};
-pub use spec::Spec;
+use seatrial_spec::Spec;
 
 /// What decides a file's meaning besides its text.
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,32 +5,20 @@ use ipnet::Ipv4Net;
 use seatrial_base::Version;
 use seatrial_config::model::{self, ArtifactSource, FreeMap, MachineNetwork, Networking, Process};
 use seatrial_config::{Document, Path, Secrets, resolve_path};
-use serde_json::Value;
-
-use crate::addons::{self, storage};
-use crate::spec::{
-    ArtifactSettings, KubeconfigContext, Login, Machine, Platform, Pool, Settings, Spec, SshSettings, UserFile, merge,
+use seatrial_spec::versions::{NEWEST_PACKAGE, PACKAGES, UPSTREAM_DEFAULT};
+use seatrial_spec::{
+    ArtifactSettings, Class, Component, Driver, KubeconfigContext, Login, Machine, Platform, Pool, Settings, Spec,
+    SshSettings, UserFile, merge, pruned_map,
 };
-use crate::{Component, Input};
 
-pub(crate) const NEWEST_PACKAGE: Version = Version::new(1, 34, 3);
-/// The last release of each minor that the `packages` source has.
-const PACKAGES: [Version; 4] = [Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), NEWEST_PACKAGE];
-const UPSTREAM_DEFAULT: Version = Version::new(1, 36, 6);
-/// The release of each minor that an upgrade from upstream passes through.
-const WAYPOINTS: [Version; 5] =
-    [Version::new(1, 32, 9), Version::new(1, 33, 5), Version::new(1, 34, 11), Version::new(1, 35, 8), UPSTREAM_DEFAULT];
+use crate::Input;
+use crate::addons::{self, storage};
+
 const DEFAULT_MACHINE_NETWORK: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 0, 0, 0), 16);
 
 /// Flags whose file holds credentials, whatever it looks like.
 const SECRET_FILE_FLAGS: &[&str] =
     &["token-auth-file", "encryption-provider-config", "service-account-signing-key-file"];
-
-/// One release of each minor that lies between two others.
-pub fn releases_between(from: Version, to: Version, source: ArtifactSource) -> Vec<Version> {
-    let known = if source == ArtifactSource::Packages { &PACKAGES[..] } else { &WAYPOINTS };
-    known.iter().copied().filter(|it| from.minor < it.minor && it.minor < to.minor).collect()
-}
 
 /// A pool of the file, with its place.
 pub(crate) struct PoolAt<'c> {
@@ -211,7 +199,7 @@ impl Resolver<'_> {
         map.iter().filter(|(key, _)| is_kept(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
-    fn platform(&self, storage: Option<&storage::Class>) -> Option<Platform> {
+    fn platform(&self, storage: Option<&Class>) -> Option<Platform> {
         let written = &self.input.config.platform;
         let file = |name: &Option<String>| std::path::absolute(resolve_path(&self.input.folder, name.as_ref()?)).ok();
         Some(match self.input.platform()? {
@@ -226,7 +214,7 @@ impl Resolver<'_> {
                 })
             }
             "gcp" | "ibmcloud" => {
-                Platform::Cloud(self.input.cloud(storage.is_some_and(|class| class.driver == storage::Driver::Local))?)
+                Platform::Cloud(self.input.cloud(storage.is_some_and(|class| class.driver == Driver::Local))?)
             }
             _ => {
                 let existing = written.existing.as_ref()?;
@@ -307,24 +295,5 @@ impl Resolver<'_> {
             }
         }
         settings
-    }
-}
-
-fn pruned_map(path: &Path, map: &FreeMap, is_out: &dyn Fn(&Path) -> bool) -> FreeMap {
-    map.iter().filter_map(|(key, value)| Some((key.clone(), pruned(&path.key(key), value, is_out)?))).collect()
-}
-
-/// The value at `path` without the parts that are out.
-pub(crate) fn pruned(path: &Path, value: &Value, is_out: &dyn Fn(&Path) -> bool) -> Option<Value> {
-    match value {
-        _ if is_out(path) => None,
-        Value::Object(map) => Some(pruned_map(path, map, is_out).into()),
-        // An item that lost its name or key would be refused for that, so it goes whole.
-        Value::Array(items) => {
-            let is_whole = |item: &Path| ["name", "key"].iter().all(|key| !is_out(&item.key(key)));
-            let items = items.iter().enumerate().filter(|(index, _)| is_whole(&path.index(*index)));
-            Some(items.filter_map(|(index, item)| pruned(&path.index(index), item, is_out)).collect())
-        }
-        scalar => Some(scalar.clone()),
     }
 }

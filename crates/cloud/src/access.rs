@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::spec::{Login, SshSettings};
 use seatrial_node::{Host, Power, Session};
+use seatrial_spec::{Login, SshSettings};
 use seatrial_ssh::Connection;
 use tokio::sync::OnceCell;
 

@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use seatrial_check::Spec;
-use seatrial_check::cloud::Cloud;
 use seatrial_config::model::ProviderSpec;
 use seatrial_render::{Layout, Node, Role};
+use seatrial_spec::{Cloud, Spec};
 
 use crate::marks::short;
 use crate::{Instance, InstanceTags, Purpose, State};

@@ -25,13 +25,11 @@ pub use marks::{InstanceTags, Purpose};
 pub use platform::CloudPlatform;
 pub use resources::{ExternalResource, instance_meta, route_meta};
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
-use seatrial_check::cloud::Cloud;
-use seatrial_check::spec::Pool;
 use seatrial_config::model::ProviderSpec;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::{Entries, Resource, ResourceId, ResourceMeta};
 use seatrial_render::Placement;
+use seatrial_spec::{Cloud, Pool, Spec};
 use serde_json::Value;
 
 pub const CLUSTER_MARK: &str = Cloud::MARK;

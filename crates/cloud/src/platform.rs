@@ -7,12 +7,12 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::ResourceId;
 use seatrial_engine::{Entries, Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell};
 use seatrial_render::{Blueprint, Endpoint, Facts, Keyring, Layout, Node, paths};
+use seatrial_spec::Spec;
 use serde_json::Value;
 
 use crate::access::SshTunnel;
@@ -97,7 +97,7 @@ impl CloudPlatform {
     async fn choose_zones(&self, spec: &Spec) -> Result<Vec<Vec<String>>> {
         let sets: HashSet<_> =
             locked(&self.instances).values().map(|it| (it.marks.set.clone(), it.zone.clone())).collect();
-        let of_pool = async |pool: &seatrial_check::spec::Pool| {
+        let of_pool = async |pool: &seatrial_spec::Pool| {
             if let Some(written) = pool.hardware.as_ref().map(|it| it.zones()).filter(|zones| !zones.is_empty()) {
                 return Ok(written.to_vec());
             }
@@ -219,7 +219,7 @@ impl Platform for CloudPlatform {
 
     fn bind(&self, spec: &mut Spec, layout: &mut Layout) {
         let cloud = self.provider.cloud();
-        spec.platform = seatrial_check::spec::Platform::Cloud(cloud.clone());
+        spec.platform = seatrial_spec::Platform::Cloud(cloud.clone());
         spec.api_names.extend(self.provider.api_host());
         self.provider.bind(spec);
         for node in &mut layout.0 {

@@ -1,10 +1,10 @@
 //! The file's pools as objects of the Machine API.
 
-use seatrial_check::cloud::Cloud;
 use seatrial_render::machine_api::{
     API_VERSION, CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET, SET_LABEL, seal, without_blanks,
 };
 use seatrial_render::{Blueprint, Node};
+use seatrial_spec::Cloud;
 use serde_json::{Value, json};
 
 use crate::layout::Set;

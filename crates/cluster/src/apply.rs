@@ -9,11 +9,11 @@ use seatrial_api::{Api, until};
 use seatrial_artifacts::Store;
 use seatrial_base::Unit;
 use seatrial_base::{Arch, Artifact, ExitCode, Failure};
-use seatrial_check::{Spec, spec};
 use seatrial_engine::ResourceId;
 use seatrial_engine::{Action, Ledger, Plan, Resource};
 use seatrial_node::{Platform, Power, unit_id};
 use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
+use seatrial_spec::{self as spec, Spec};
 
 use crate::addons::Addons;
 use crate::graph::{Graph, is_task, on_each};

@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result, anyhow};
 use futures::future::join_all;
 use seatrial_artifacts::Store;
 use seatrial_base::{Arch, Artifact, ExitCode, Failure, Version, digest, files, process};
-use seatrial_check::Spec;
 use seatrial_node::{Platform, etcd};
 use seatrial_render::{Node, etcd_membership, keys};
+use seatrial_spec::Spec;
 use seatrial_trial::Proof;
 
 use crate::archive::{self, Backup};

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use seatrial_artifacts::{Store, is_bundle, write_bundle};
 use seatrial_base::{Arch, Artifact, files};
-use seatrial_check::{Spec, releases_between, spec};
 use seatrial_helm::{Capabilities, Helm, manifests};
 use seatrial_render::{Blueprint, objects, yaml};
+use seatrial_spec::{self as spec, Spec, releases_between};
 
 use crate::Validation;
 use crate::saved::State;

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use seatrial_check::Spec;
 use seatrial_engine::Plan;
 use seatrial_render::keys::{Ca, expiry, now};
 use seatrial_render::{Node, paths};
+use seatrial_spec::Spec;
 
 use crate::{Approvals, Cluster, Installed};
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use seatrial_base::{ExitCode, Failure, Version};
-use seatrial_check::spec::KubeconfigContext;
-use seatrial_check::{ExistingCluster, Spec};
+use seatrial_check::ExistingCluster;
 use seatrial_config::model::CloudProvider;
 use seatrial_engine::{Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Shell};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node};
+use seatrial_spec::{KubeconfigContext, Spec};
 
 use seatrial_api::Api;
 

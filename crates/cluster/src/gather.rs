@@ -7,9 +7,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures::{StreamExt, stream};
 use seatrial_base::files;
-use seatrial_check::{Spec, logins};
 use seatrial_config::Secrets;
 use seatrial_render::Node;
+use seatrial_spec::{Spec, logins};
 use serde_json::{Value, json};
 
 use crate::Installed;

@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::Unit;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
 use seatrial_engine::{Resource, ResourceId, ResourceMeta};
 use seatrial_node::etcd::{Alarms, EtcdMember, EtcdPromotion, JoinMode, Quorum};
 use seatrial_node::{Artifacts, Installation, Machine, Staging, UnitResource, unit_id};
 use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
+use seatrial_spec::Spec;
 
 use crate::Cluster;
 use crate::addons::{Addons, ClassResource, ReleaseResource};

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use seatrial_base::Version;
-use seatrial_check::cloud::Vendor;
-use seatrial_check::{Component, Spec};
 use seatrial_config::{Code, Finding, Path};
 use seatrial_render::{Layout, Role};
+use seatrial_spec::{Component, Spec, Vendor};
 use serde::{Deserialize, Serialize};
 
 use crate::Purpose;

@@ -10,12 +10,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_api::Api;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
 use seatrial_base::{Arch, Artifact, ExitCode, Failure, one_of};
-use seatrial_check::cloud::Vendor;
-use seatrial_check::{Checked, Spec, spec};
+use seatrial_check::Checked;
 use seatrial_engine::Ledger;
 use seatrial_node::{Platform, Presence};
 use seatrial_render::keys::{expiry, is_due};
 use seatrial_render::{Layout, kubeconfig, paths};
+use seatrial_spec::{self as spec, Spec, Vendor};
 use tokio::process::Command;
 
 use crate::existing::Contact;

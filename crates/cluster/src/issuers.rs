@@ -1,7 +1,7 @@
 //! Running pods hold tokens of the issuer that signed them, so the API server keeps accepting every earlier issuer.
 
-use seatrial_check::{Component, Spec};
 use seatrial_render::DEFAULT_ISSUER;
+use seatrial_spec::{Component, Spec};
 
 use crate::saved::State;
 

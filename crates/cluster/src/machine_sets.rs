@@ -6,11 +6,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_api::{Api, SHORT, items, name_of, until};
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
 use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::machine_api::{SET_LABEL, is_of_a_pool, list_path, owner_reference, recipes, without_blanks};
 use seatrial_render::{Node, api_path, yaml};
+use seatrial_spec::Spec;
 use serde_json::{Value, json};
 
 pub(crate) struct MachineSet {

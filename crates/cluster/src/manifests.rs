@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure, digest, files, mounts};
-use seatrial_check::Spec;
 use seatrial_render::{Blueprint, Facts, Keyring, Layout, node_object, objects, storage_class, yaml};
+use seatrial_spec::Spec;
 
 use crate::Folder;
 use seatrial_api::name_of;

@@ -7,12 +7,12 @@ use async_trait::async_trait;
 use seatrial_api::drain::{DRAINING, node_path};
 use seatrial_api::{Api, LONG, items, refusal, until};
 use seatrial_base::ExitCode;
-use seatrial_check::Spec;
 use seatrial_config::model::{Taint, TaintEffect};
 use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_node::Machine;
 use seatrial_render::{LabelsAndTaints, Node, STARTUP_TAINT, labels_and_taints};
+use seatrial_spec::Spec;
 use serde_json::{Map, Value, json};
 
 /// Holds the marks that seatrial set last, so that one that leaves the file can be taken off.

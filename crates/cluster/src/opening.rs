@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
-use seatrial_check::spec::{self, Machine, Pool};
 use seatrial_config::{Code, Path};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
 use seatrial_render::{Identity, Layout, Node};
+use seatrial_spec::{self as spec, Machine, Pool, Spec};
 
 use crate::existing::Contact;
 use crate::folder::LEDGER_HELP;

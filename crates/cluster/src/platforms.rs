@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use seatrial_artifacts::Cache;
-use seatrial_check::cloud::{Cloud, Vendor};
-use seatrial_check::spec;
 use seatrial_cloud::{CloudPlatform, InfrastructureProvider};
 use seatrial_engine::Ledger;
 use seatrial_node::Platform;
+use seatrial_spec::{self as spec, Cloud, Vendor};
 
 use crate::Context;
 use crate::existing::NoMachines;

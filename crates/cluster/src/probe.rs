@@ -14,9 +14,9 @@ use seatrial_api::drain::node_path;
 use seatrial_api::{Api, Payload, is_ready, items, name_of, refusal, until};
 use seatrial_base::progress::Progress;
 use seatrial_base::{Artifact, digest};
-use seatrial_check::Spec;
 use seatrial_config::model::NetworkType;
 use seatrial_node::{Machine, Shell};
+use seatrial_spec::Spec;
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "/api/v1/namespaces/kube-system";

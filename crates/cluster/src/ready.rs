@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use seatrial_api::{Api, LONG, Payload, SHORT, is_ready, items, name_of, until};
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
 use seatrial_config::model::NetworkType;
 use seatrial_engine::Scope;
 use seatrial_node::Machine;
+use seatrial_spec::Spec;
 use serde_json::Value;
 
 use crate::graph::{Graph, on_each};

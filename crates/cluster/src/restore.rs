@@ -7,13 +7,12 @@ use anyhow::{Context as _, Result};
 use futures::future::join_all;
 use seatrial_api::drain::node_path;
 use seatrial_base::{ExitCode, Failure, count, files, mounts};
-use seatrial_check::Spec;
-use seatrial_check::spec::Platform;
 use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
 use seatrial_node::Power;
 use seatrial_render::{Node, Role, paths};
+use seatrial_spec::{Platform, Spec};
 
 use crate::archive::Backup;
 use crate::backup::{Epoch, unpack_snapshot};

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use seatrial_api::Api;
 use seatrial_base::{ExitCode, Failure, Version, digest, files};
-use seatrial_check::Spec;
-use seatrial_check::cloud::Cloud;
-use seatrial_check::spec::{KubeconfigContext, SshSettings};
 use seatrial_config::Secrets;
 use seatrial_node::Platform;
 use seatrial_render::{Keyring, Layout, kubeconfig};
+use seatrial_spec::{Cloud, KubeconfigContext, Spec, SshSettings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

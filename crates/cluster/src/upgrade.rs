@@ -13,12 +13,12 @@ use seatrial_api::{Api, LONG, Payload, is_ready, name_of, until};
 use seatrial_base::Unit;
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure, Version};
-use seatrial_check::releases_between;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::Scope;
 use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
 use seatrial_node::unit_id;
 use seatrial_render::{Layout, Role};
+use seatrial_spec::releases_between;
 use serde_json::Value;
 
 use crate::Cluster;

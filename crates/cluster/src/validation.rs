@@ -8,12 +8,13 @@ use anyhow::{Context as _, Result};
 use seatrial_api::until;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
 use seatrial_base::{ExitCode, Failure, Version};
-use seatrial_check::{Checked, Options, Spec, spec};
+use seatrial_check::{Checked, Options};
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
 use seatrial_helm::{Helm, ValueFlags, release_from_flags};
 use seatrial_render::Layout;
+use seatrial_spec::{self as spec, Spec};
 
 use crate::addons::preflight;
 use crate::existing::Contact;

@@ -16,6 +16,7 @@ mod read;
 mod secrets;
 pub mod shape;
 mod sources;
+pub mod syntax;
 pub mod yaml;
 
 pub use codes::Code;

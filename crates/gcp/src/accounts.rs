@@ -8,10 +8,10 @@ use futures::future::try_join_all;
 use google_cloud_iam_admin_v1::model::ServiceAccount;
 use google_cloud_iam_v1::model::{Binding, GetPolicyOptions, Policy};
 use seatrial_base::ExitCode;
-use seatrial_check::Spec;
 use seatrial_cloud::{in_the_way, locked, retry};
 use seatrial_engine::Scope;
 use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
+use seatrial_spec::Spec;
 
 use crate::Gcp;
 use crate::error::{RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};

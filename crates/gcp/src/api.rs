@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use google_cloud_compute_v1::model::{self, Operation, operation};
-use seatrial_check::cloud::Cloud;
 use seatrial_cloud::retry;
+use seatrial_spec::Cloud;
 
 use crate::clients::{Clients, Login};
 use crate::error::{ApiError, RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};

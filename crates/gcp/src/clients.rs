@@ -7,8 +7,8 @@ use futures::FutureExt;
 use google_cloud_auth::credentials::{self, Credentials};
 use google_cloud_compute_v1::client;
 use google_cloud_gax::retry_policy::NeverRetry;
-use seatrial_check::cloud::Cloud;
 use seatrial_render::paths::METADATA_ADDRESS;
+use seatrial_spec::Cloud;
 use tokio::sync::OnceCell;
 
 use crate::error::no_credentials;

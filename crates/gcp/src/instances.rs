@@ -11,15 +11,13 @@ use google_cloud_compute_v1::model::scheduling::{OnHostMaintenance, Provisioning
 use google_cloud_compute_v1::model::{self, access_config};
 use ipnet::Ipv4Net;
 use seatrial_base::Arch;
-use seatrial_check::cloud::{Cloud, Hardware};
-use seatrial_check::gce;
-use seatrial_check::spec::Pool;
 use seatrial_cloud::{Compute, Instance, InstanceTags, LaunchRequest, Purpose, Rejected, SshKeys, State, locked, poll};
 use seatrial_config::model::{
     ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpMetadata, GcpPool, HostMaintenance,
     MachineDisk, MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
 };
 use seatrial_render::machine_api::{API_VERSION, recipe_name};
+use seatrial_spec::{Cloud, Hardware, Pool, gce};
 
 use crate::Gcp;
 use crate::error::ApiError;

@@ -23,14 +23,11 @@ use futures::future::try_join_all;
 use google_cloud_compute_v1::model::{Project, Region};
 use google_cloud_iam_admin_v1::model::ServiceAccount;
 use google_cloud_iam_v1::model::Policy;
-use seatrial_check::Spec;
-use seatrial_check::addons::storage::Driver;
-use seatrial_check::cloud::{Cloud, Vendor};
-use seatrial_check::spec::Pool;
 use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Purpose, QuotaRequest, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, ProviderSpec};
 use seatrial_engine::{Entries, Resource, ResourceId, ResourceMeta};
+use seatrial_spec::{Cloud, Driver, Pool, Spec, Vendor};
 
 use crate::accounts::PolicyTarget;
 use crate::api::Api;

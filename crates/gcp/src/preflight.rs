@@ -7,11 +7,10 @@ use futures::future::try_join_all;
 use google_cloud_compute_v1::model::deprecation_status::State;
 use google_cloud_compute_v1::model::{DeprecationStatus, MachineType};
 use seatrial_base::one_of;
-use seatrial_check::spec::Pool;
-use seatrial_check::{Spec, gce};
 use seatrial_cloud::{Instance, QuotaRequest, locked, overlap, shadowing_route};
 use seatrial_config::model::{GcpDiskType, GcpMachine, ProviderSpec};
 use seatrial_config::{Code, Finding, Path};
+use seatrial_spec::{Pool, Spec, gce};
 
 use crate::error::{status, unless_missing, with_retries};
 use crate::instances::pool_settings;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use seatrial_artifacts::{ChartPin, Entry, Store};
 use seatrial_base::progress::Progress;
 use seatrial_base::{digest, files};
-use seatrial_check::addons::{ChartSource, Release, gpu};
+use seatrial_spec::{ChartSource, Release, gpu};
 
 use seatrial_config::Secrets;
 use serde_json::{Value, json};

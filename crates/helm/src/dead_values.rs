@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use seatrial_check::addons::Release;
 use seatrial_config::nearest::{certain, nearest};
 use seatrial_config::{Code, Finding, Path, Step};
+use seatrial_spec::Release;
 use serde_json::{Value, json};
 
 use crate::templates::Templates;

@@ -3,9 +3,9 @@
 use std::path::{Path as FilePath, PathBuf};
 
 use anyhow::{Context, Result};
-use seatrial_check::addons::{ChartSource, Release};
 use seatrial_config::yaml::{Kind, Node};
 use seatrial_config::{Code, Document, Finding, Path, Secrets, Span, read_limited};
+use seatrial_spec::{ChartSource, Release};
 use serde_json::Value;
 
 use crate::Helm;

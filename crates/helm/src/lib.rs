@@ -17,8 +17,8 @@ pub use flags::{ValueFlags, release_from_flags};
 pub use manifest::{Manifest, manifests};
 use seatrial_artifacts::Store;
 use seatrial_base::{Arch, Artifact, Version, process};
-use seatrial_check::addons::Release;
 use seatrial_config::Step;
+use seatrial_spec::Release;
 use serde_json::Value;
 
 #[derive(Clone)]

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use seatrial_base::pattern;
-use seatrial_check::spec::merge;
 use seatrial_config::{Path, Step};
+use seatrial_spec::merge;
 use serde_json::Value;
 
 use crate::Chart;

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::{Client, Method, RequestBuilder, Url};
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::cloud::Cloud;
 use seatrial_cloud::{Json, retry};
+use seatrial_spec::Cloud;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 

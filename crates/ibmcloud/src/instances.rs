@@ -5,13 +5,12 @@ use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use reqwest::Method;
 use seatrial_base::digest;
-use seatrial_check::cloud::{Cloud, Hardware};
-use seatrial_check::spec::Pool;
 use seatrial_cloud::{
     Compute, Instance, InstanceTags, Json, LaunchRequest, Purpose, Rejected, SshKeys, State, in_the_way, locked, poll,
 };
 use seatrial_config::model::{IbmInterface, IbmMachine, IbmPool, MachineVolume, ProviderSpec, SecretName};
 use seatrial_render::machine_api::{recipe_name, without_blanks};
+use seatrial_spec::{Cloud, Hardware, Pool};
 use serde_json::{Value, json};
 
 use crate::api::{Service, status};

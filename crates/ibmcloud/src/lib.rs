@@ -20,15 +20,12 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::future::join_all;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_check::Spec;
-use seatrial_check::addons::storage::Driver;
-use seatrial_check::cloud::{Cloud, Vendor};
-use seatrial_check::spec::Pool;
 use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Json, Purpose, QuotaRequest, SshKeys, locked};
 use seatrial_config::Finding;
 use seatrial_config::model::{self, IbmMachine, ProviderSpec};
 use seatrial_engine::{Entries, Ownership, Resource, ResourceId, ResourceMeta};
 use seatrial_render::machine_api::NAMESPACE;
+use seatrial_spec::{Cloud, Driver, Pool, Spec, Vendor};
 use serde_json::{Value, json};
 
 use crate::api::{Api, Service, status};

@@ -7,12 +7,11 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use reqwest::Method;
 use seatrial_base::{ExitCode, digest};
-use seatrial_check::Spec;
-use seatrial_check::spec::Pool;
 use seatrial_cloud::{ExternalResource, Json, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll, retry};
 use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::paths::API_PORT;
+use seatrial_spec::{Pool, Spec};
 use serde_json::{Value, json};
 
 use crate::Ibm;

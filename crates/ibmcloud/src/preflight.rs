@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use seatrial_base::one_of;
-use seatrial_check::Spec;
-use seatrial_check::spec::Pool;
 use seatrial_cloud::{Json, QuotaRequest, locked, overlap, shadowing_route};
 use seatrial_config::model::ProviderSpec;
 use seatrial_config::{Code, Finding, Path};
+use seatrial_spec::{Pool, Spec};
 use serde_json::Value;
 
 use crate::Ibm;

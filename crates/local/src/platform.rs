@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use seatrial_artifacts::Cache;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, ExitCode, Failure, digest, process};
-use seatrial_check::{Spec, spec};
 use seatrial_config::{Code, Finding};
 use seatrial_engine::ResourceId;
 use seatrial_engine::Scope;
@@ -16,6 +15,7 @@ use seatrial_engine::{Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Host, Platform, Power, Preflight, Session, Shell};
 use seatrial_render::keys::Ca;
 use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths};
+use seatrial_spec::{self as spec, Spec};
 use tokio::sync::OnceCell;
 
 use crate::resources::{LocalResource, Part, machine_meta, site_meta};

@@ -15,9 +15,9 @@ use ipnet::Ipv4Net;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::{WatchStreamExt, watcher};
 use seatrial_api::{Api, name_of};
-use seatrial_check::cloud::Cloud;
 use seatrial_cloud::{Compute, Instance};
 use seatrial_render::machine_api::{GROUP, NAMESPACE, list_path};
+use seatrial_spec::Cloud;
 use serde_json::Value;
 
 use crate::{Controllers, machine, set};

@@ -18,10 +18,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 pub use join::join;
 use seatrial_agent::CloudControllers;
 use seatrial_api::Api;
-use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_cloud::{Compute, Instance, Json, Purpose};
 use seatrial_config::model::IbmMachine;
 use seatrial_render::machine_api::NAMESPACE;
+use seatrial_spec::{Cloud, Vendor};
 use tokio::sync::Mutex;
 pub use worker_config::recipes;
 

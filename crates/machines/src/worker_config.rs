@@ -4,11 +4,10 @@ use anyhow::Result;
 use seatrial_api::Api;
 use seatrial_artifacts::Stored;
 use seatrial_base::Artifact;
-use seatrial_check::spec::Pool;
-use seatrial_check::{Component, Spec};
 use seatrial_node::Artifacts;
 use seatrial_render::machine_api::{self, NAMESPACE};
 use seatrial_render::{Blueprint, Keyring, Node};
+use seatrial_spec::{Component, Pool, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

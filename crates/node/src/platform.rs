@@ -3,11 +3,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use seatrial_check::Spec;
-use seatrial_check::spec::Login;
 use seatrial_config::Finding;
 use seatrial_engine::{Remover, Resource, ResourceMeta};
 use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Keyring, Layout, Node};
+use seatrial_spec::{Login, Spec};
 use serde_json::Value;
 
 use crate::{Artifacts, Owner, Shell};

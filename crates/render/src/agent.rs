@@ -5,9 +5,8 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use ipnet::Ipv4Net;
 use seatrial_base::Artifact;
 use seatrial_base::Unit;
-use seatrial_check::Component;
-use seatrial_check::cloud::Cloud;
 use seatrial_config::model::NetworkType;
+use seatrial_spec::{Cloud, Component};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Ca, Request, requests};

@@ -4,8 +4,7 @@
 //! it. So seatrial's file also carries the user's own file, or what the user's `--oidc-` flags mean.
 
 use indexmap::IndexMap;
-use seatrial_check::Component;
-use seatrial_check::spec::{Settings, UserFile};
+use seatrial_spec::{Component, Settings, UserFile};
 use serde_json::{Value, json};
 
 use crate::keys::Ca;

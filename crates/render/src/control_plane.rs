@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use seatrial_base::Artifact;
 use seatrial_base::Unit;
-use seatrial_check::{Component, Spec};
+use seatrial_spec::{Component, Spec};
 use serde_json::json;
 
 use crate::keys::Ca;

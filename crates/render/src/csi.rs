@@ -1,7 +1,6 @@
 //! The CSI drivers that have no chart, and the credentials of all of them.
 
-use seatrial_check::addons::storage::{Class, Driver};
-use seatrial_check::cloud::Cloud;
+use seatrial_spec::{Class, Cloud, Driver};
 use serde_json::{Value, json};
 
 use crate::objects::{binding, control_plane_taint, namespaced_rights, role, rule, secret};

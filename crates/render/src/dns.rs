@@ -1,9 +1,8 @@
 //! CoreDNS.
 
 use seatrial_base::Artifact;
-use seatrial_check::Spec;
-use seatrial_check::spec::Pool;
 use seatrial_config::model::TaintEffect;
+use seatrial_spec::{Pool, Spec};
 use serde_json::{Value, json};
 
 use crate::objects::{binding, control_plane_taint, role};

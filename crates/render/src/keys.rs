@@ -13,7 +13,7 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData,
 };
 use seatrial_base::digest;
-use seatrial_check::Spec;
+use seatrial_spec::Spec;
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 

@@ -6,8 +6,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use seatrial_base::Arch;
-use seatrial_check::Spec;
-use seatrial_check::spec::{Login, Machine, Pool};
+use seatrial_spec::{Login, Machine, Pool, Spec};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,7 +31,7 @@ pub use layout::{Identity, Layout, Node, Placement, Role};
 pub use load_balancers::balancer_uid;
 pub use objects::{LabelsAndTaints, STARTUP_TAINT, api_path, labels_and_taints, node_object, objects, secret};
 use seatrial_base::{Arch, Artifact};
-use seatrial_check::Spec;
+use seatrial_spec::Spec;
 pub use service::{File, NodeUnit, Probe, Process};
 pub use storage::{
     DEFAULT_CLASS, LOCAL_PROVISIONER, NODE_FOLDERS, VOLUME_NODE, VOLUME_PENDING, VOLUME_PREFIX, storage_class,

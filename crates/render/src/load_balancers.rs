@@ -1,8 +1,8 @@
 //! Services of the type `LoadBalancer`: Google's controller serves them on GCP, and on IBM Cloud they are refused.
 
 use seatrial_base::digest;
-use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_config::model::Gcp;
+use seatrial_spec::{Cloud, Vendor};
 use serde_json::{Value, json};
 
 use crate::objects::{admission_policy, binding, control_plane_taint, namespaced_rights, role, rule};

@@ -2,10 +2,9 @@
 //!
 //! The schemas keep unknown fields. The API server would otherwise drop them before any policy could see them.
 
-use seatrial_check::Spec;
-use seatrial_check::cloud::{Cloud, Vendor};
 use seatrial_config::model::{GcpMachine, IbmMachine, ProviderSpec};
 use seatrial_config::shape::{MachineKind, Provider, Shape};
+use seatrial_spec::{Cloud, Spec, Vendor};
 use serde_json::{Map, Value, json};
 
 use crate::objects::{APPROVER, admission_policy, binding, group, namespaced_rights, role, rule, user};

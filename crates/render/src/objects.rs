@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use seatrial_check::Spec;
 use seatrial_config::model::{NetworkType, Taint, TaintEffect, UnenforcedPolicies};
+use seatrial_spec::Spec;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

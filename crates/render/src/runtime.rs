@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use seatrial_base::Artifact;
 use seatrial_base::Unit;
-use seatrial_check::{Component, logins, split_repository};
 use seatrial_config::model::{NetworkType, SourcePolicy};
+use seatrial_spec::{Component, logins, split_repository};
 use serde_json::{Map, Value, json};
 
 use crate::service::{Defaults, flags};

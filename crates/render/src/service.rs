@@ -5,8 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use seatrial_base::Artifact;
 use seatrial_base::Unit;
-use seatrial_check::spec::{Settings, merge};
-use seatrial_check::{Component, managed};
+use seatrial_spec::{Component, Settings, managed, merge};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! The default StorageClass, and the rights with which the agent serves folders on the nodes.
 
-use seatrial_check::addons::storage::{Class, Driver};
+use seatrial_spec::{Class, Driver};
 use serde_json::{Value, json};
 
 use crate::keys::NODE_USER;

@@ -1,8 +1,8 @@
 //! The GPU operator's toolkit edits containerd's configuration on each node. Undoing that would take the GPUs away.
 
 use seatrial_base::digest;
-use seatrial_check::addons::gpu;
 use seatrial_config::Path;
+use seatrial_spec::gpu;
 use serde_json::Value;
 
 use crate::{Context, File};

@@ -1,7 +1,7 @@
 //! The kubelet and kube-proxy.
 
 use seatrial_base::Unit;
-use seatrial_check::Component;
+use seatrial_spec::Component;
 use serde_json::{Value, json};
 
 use crate::service::{Defaults, flags};

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
-use seatrial_check::{Checked, Component, Options, Spec, managed};
+use seatrial_check::{Checked, Options};
+use seatrial_spec::{Component, Spec, managed};
 
 use seatrial_render::{Blueprint, Facts, Identity, Layout, NodeUnit, yaml};
 use serde_json::{Value, json};

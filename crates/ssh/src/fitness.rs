@@ -5,12 +5,11 @@ use std::io::Read;
 use std::net::Ipv4Addr;
 
 use seatrial_base::{Arch, Failure};
-use seatrial_check::spec::{Login, Machine, Pool};
-use seatrial_check::{Component, Spec, is_node_name};
 use seatrial_config::model::NetworkType;
 use seatrial_config::{Code, Finding, Path};
 use seatrial_node::Preflight;
 use seatrial_render::{Identity, paths};
+use seatrial_spec::{Component, Login, Machine, Pool, Spec, is_node_name};
 
 use crate::report::Report;
 

@@ -15,13 +15,12 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use seatrial_base::ExitCode;
 use seatrial_base::Failure;
-use seatrial_check::Spec;
-use seatrial_check::spec::{Login, SshSettings};
 use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::Scope;
 use seatrial_engine::{Found, Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell, machine_id};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
+use seatrial_spec::{Login, Spec, SshSettings};
 use tokio::net::TcpStream;
 
 pub use crate::connection::Connection;

@@ -5,10 +5,9 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use ipnet::Ipv4Net;
-use seatrial_check::Spec;
-use seatrial_check::spec::Pool;
 use seatrial_node::{Owner, Shell};
 use seatrial_render::{UNIT_HEADER, paths};
+use seatrial_spec::{Pool, Spec};
 
 /// Where seatrial writes on every host, beyond the folders and units that the script looks at anyway.
 const SHARED_PATHS: [&str; 7] = [
@@ -29,7 +28,7 @@ pub(crate) struct Report {
 
 impl Report {
     pub async fn ask(shell: &Shell, spec: &Spec, pool: &Pool, is_control_plane: bool) -> Result<Self> {
-        use seatrial_check::Component::{Containerd, KubeProxy, Kubelet};
+        use seatrial_spec::Component::{Containerd, KubeProxy, Kubelet};
         let runs_here =
             |component| component != Kubelet && (is_control_plane || matches!(component, Containerd | KubeProxy));
         let settings =

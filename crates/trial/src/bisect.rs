@@ -1,9 +1,9 @@
 //! Traces each complaint of one component to the user's setting.
 
 use anyhow::{Context, Result, ensure};
-use seatrial_check::spec::Settings;
-use seatrial_check::{Checked, Component, Spec};
+use seatrial_check::Checked;
 use seatrial_config::{Code, Finding, Path, Step};
+use seatrial_spec::{Component, Settings, Spec};
 use serde_json::Value;
 use tokio::process::Child;
 

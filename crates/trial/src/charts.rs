@@ -7,11 +7,11 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Client, StatusCode};
 use seatrial_base::{Version, pattern};
-use seatrial_check::addons::{Release, gpu};
 use seatrial_config::{Code, Document, Finding, Path, Step};
 use seatrial_helm::dead_values::{Search, likely_key};
 use seatrial_helm::discovery::{self, DISCOVERY, Kinds};
 use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
+use seatrial_spec::{Release, gpu};
 use serde_json::Value;
 
 use crate::bisect::{Setting, suspicion};
@@ -74,7 +74,7 @@ impl<'a> ChartValidator<'a> {
             && let Ok(version) = release.version.as_ref().unwrap_or(&chart.version).parse()
         {
             let kubernetes = self.policy.kubernetes_is_known.then_some(self.cluster.kubernetes);
-            for finding in gpu::findings(release, version, kubernetes) {
+            for finding in seatrial_check::gpu_operator_findings(release, version, kubernetes) {
                 document.report(finding);
             }
         }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use seatrial_base::files;
-use seatrial_check::spec::Settings;
 use seatrial_config::Path;
 use seatrial_render::NodeUnit;
+use seatrial_spec::Settings;
 use serde_json::Value;
 
 use crate::sandbox::Sandbox;

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use reqwest::{Certificate, Client, Identity};
 use seatrial_base::files;
-use seatrial_check::{Component, Spec};
 use seatrial_render::keys::{Ca, Pair};
 use seatrial_render::{Blueprint, Facts, NodeUnit, Process, etcd_membership, paths};
+use seatrial_spec::{Component, Spec};
 use tokio::process::Child;
 
 use crate::sandbox::Sandbox;

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 use seatrial_base::pattern;
-use seatrial_check::{Component, Spec};
 use seatrial_config::{Code, Document, Finding};
+use seatrial_spec::{Component, Spec};
 use serde_json::Value;
 
 use crate::bisect::{Kind, Setting};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
 use anyhow::Result;
-use seatrial_check::{Component, Spec};
 use seatrial_config::nearest::{certain, nearest};
 use seatrial_config::{Code, Document, Finding};
+use seatrial_spec::{Component, Spec};
 use tokio::sync::OnceCell;
 
 use crate::bisect::{Kind, Setting};
@@ -86,7 +86,7 @@ impl<'c> KnownNames<'c> {
                 .collect(),
         };
         let is_offered =
-            |name: &&str| setting.kind != Kind::Flag || seatrial_check::managed::flag(self.component, name).is_none();
+            |name: &&str| setting.kind != Kind::Flag || seatrial_spec::managed::flag(self.component, name).is_none();
         let known = || known.iter().map(String::as_str).filter(is_offered);
         let near = nearest(&setting.name, known()).filter(|name| *name != setting.name);
         let is_typo = |name: &&str| name.len().abs_diff(setting.name.len()) <= 3;

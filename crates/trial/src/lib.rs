@@ -23,12 +23,12 @@ pub use proof::{Proof, prove};
 use seatrial_artifacts::Store;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Artifact, digest, files};
-use seatrial_check::addons::Release;
-use seatrial_check::{Checked, Component, Spec};
+use seatrial_check::Checked;
 use seatrial_config::model::{NetworkType, UnenforcedPolicies};
 use seatrial_config::{Code, Document, Finding};
 use seatrial_helm::{Chart, Helm};
 use seatrial_render::{Blueprint, paths};
+use seatrial_spec::{Component, Release, Spec};
 use tokio::process::Child;
 
 use crate::bisect::Bisector;
@@ -219,7 +219,7 @@ async fn check_components(harness: &Harness, checked: &Checked, spec: &Spec) -> 
 fn sample(mut spec: Spec) -> Spec {
     for (at, pool) in spec.pools.iter_mut().enumerate() {
         let name = Some(format!("node-{at}"));
-        pool.machines = vec![seatrial_check::spec::Machine { name, login: None, path: pool.path.clone() }];
+        pool.machines = vec![seatrial_spec::Machine { name, login: None, path: pool.path.clone() }];
     }
     // Empty pools have a machine now, for which the real networks may have no room.
     spec.networking.machine_network.clear();

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use seatrial_artifacts::Store;
-use seatrial_check::spec::Settings;
-use seatrial_check::{Component, Spec};
 use seatrial_render::{Blueprint, Keyring, Layout, Node, paths};
+use seatrial_spec::{Component, Settings, Spec};
 use serde_json::Value;
 
 use crate::harness::Mode;

@@ -3,18 +3,15 @@
 use seatrial_base::Version;
 use seatrial_config::model::{ContainerdPreset, GpuOperator};
 use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_spec::gpu::{NAME, WITH_CDI, WITH_NRI};
+use seatrial_spec::{ChartSource, Hardware, Release, Spec};
 use serde_json::{Value, json};
 
-use super::{ChartSource, Release, map, toolkit};
-use crate::cloud::Hardware;
-use crate::{Input, Spec};
+use super::{map, toolkit};
+use crate::Input;
 
-pub const NAME: &str = "gpu-operator";
 const REPOSITORY: &str = "https://helm.ngc.nvidia.com/nvidia";
 const DEFAULT_VERSION: &str = "v26.3.2";
-
-pub(super) const WITH_CDI: Version = Version::new(25, 10, 0);
-pub(super) const WITH_NRI: Version = Version::new(26, 3, 0);
 
 /// Each line of releases that these rules know, and the minors of Kubernetes that it supports.
 const LINES: [((u32, u32), u32, u32); 5] =
@@ -60,7 +57,13 @@ pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
     let implied = (has_gpus && !is_among_charts).then(GpuOperator::default);
     let operator = input.config.gpu_operator.as_ref().or(implied.as_ref()).filter(|operator| operator.enabled)?;
     let version: Version = version_of(operator).parse().ok()?;
-    let mut release = Release::built_in(NAME, NAME, [REPOSITORY, NAME, &format!("v{version}")], spec, "gpuOperator");
+    let mut release = Release::built_in(
+        NAME,
+        NAME,
+        [REPOSITORY, NAME, &format!("v{version}")],
+        spec.artifacts.mirror.as_deref(),
+        "gpuOperator",
+    );
     if let Some(chart) = &operator.chart {
         (release.source, release.chart_path) =
             (ChartSource::of(chart, None, &input.folder), Path::of("gpuOperator.chart"));
@@ -127,31 +130,6 @@ pub(super) fn check_section(operator: &GpuOperator, input: &Input, document: &mu
     let own = (input.platform() != Some("existing")).then(|| input.version());
     let kubernetes = input.options.existing.map(|cluster| cluster.version).or(own);
     findings(&release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));
-}
-
-/// Whether the file installs the operator, under `gpuOperator` or as one of `charts`.
-pub fn is_installed(spec: &Spec) -> bool {
-    let is_its_chart = |source: &ChartSource| match source {
-        ChartSource::Local(path) => path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(NAME)),
-        ChartSource::Remote { chart, .. } => chart.ends_with(NAME),
-    };
-    spec.releases.iter().any(|release| release.name == NAME || is_its_chart(&release.source))
-}
-
-/// Whether CDI is on, by these values or by this release's default.
-pub fn uses_cdi(version: Version, values: &Value) -> bool {
-    values["cdi"]["enabled"].as_bool().unwrap_or(version >= WITH_CDI)
-}
-
-/// What it means for running pods when CDI is switched.
-pub fn cdi_consequence(is_on: bool) -> &'static str {
-    if is_on {
-        "turns CDI on, so `nvidia` stops being containerd's default runtime: pods that request nvidia.com/gpu go on, but \
-         those that rely on NVIDIA_VISIBLE_DEVICES alone lose their GPUs until they set `runtimeClassName: nvidia`; \
-         `cdi.enabled: false` keeps things as they are"
-    } else {
-        "turns CDI off, so `nvidia` becomes containerd's default runtime again; the toolkit and device plugin restart"
-    }
 }
 
 /// What the chart passes on, but the operator or its toolkit then ignores.

@@ -1,10 +1,10 @@
 //! Cilium and Calico, as charts that are given the file's networks.
 
 use seatrial_config::model::NetworkType;
+use seatrial_spec::{Release, Spec};
 use serde_json::{Value, json};
 
-use super::{Release, map};
-use crate::Spec;
+use super::map;
 
 const CILIUM: [&str; 3] = ["https://helm.cilium.io", "cilium", "1.18.2"];
 const CALICO: [&str; 3] = ["https://docs.tigera.io/calico/charts", "tigera-operator", "v3.30.3"];
@@ -32,6 +32,6 @@ pub(super) fn release(spec: &Spec) -> Option<Release> {
     Some(Release {
         preset: map(preset),
         privileged: true,
-        ..Release::built_in(name, namespace, chart, spec, "networking.networkType")
+        ..Release::built_in(name, namespace, chart, spec.artifacts.mirror.as_deref(), "networking.networkType")
     })
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use seatrial_config::syntax::{DNS_LABEL_RULE, is_dns_label, is_web_url};
 use seatrial_config::{Code, Document, Finding, Path, Secrets};
+use seatrial_spec::ChartSource;
+use seatrial_spec::gpu::NAME as GPU_OPERATOR;
 
-use super::{ChartSource, built_in_names, gpu, storage};
+use super::{built_in_names, gpu, storage};
 use crate::Input;
-use crate::rules::syntax::{DNS_LABEL_RULE, is_dns_label, is_web_url};
 
 /// Helm keeps ten characters of a label's length for itself.
 const LONGEST_RELEASE_NAME: usize = 53;
@@ -18,7 +20,7 @@ pub(crate) fn check(input: &Input, document: &mut Document) {
         let section = Path::of("gpuOperator");
         operator.chart.iter().for_each(|chart| source(input, chart, None, &section, document));
         gpu::check_section(operator, input, document);
-        taken.extend(operator.enabled.then_some(((gpu::NAME, gpu::NAME), section)));
+        taken.extend(operator.enabled.then_some(((GPU_OPERATOR, GPU_OPERATOR), section)));
     }
     for (index, chart) in input.config.charts.iter().enumerate() {
         let section = Path::of("charts").index(index);

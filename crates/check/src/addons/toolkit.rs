@@ -3,10 +3,9 @@
 use seatrial_base::Version;
 use seatrial_config::nearest::{certain, suggest};
 use seatrial_config::{Code, Finding};
+use seatrial_spec::Release;
+use seatrial_spec::gpu::{WITH_CDI, WITH_NRI, uses_cdi};
 use serde_json::Value;
-
-use super::Release;
-use super::gpu::{WITH_CDI, WITH_NRI, uses_cdi};
 
 const ALWAYS: Version = Version::new(0, 0, 0);
 const NEVER: Version = Version::new(u32::MAX, 0, 0);

@@ -3,11 +3,12 @@
 use seatrial_base::{Arch, count, one_of};
 use seatrial_config::model::{GcpDiskType, GcpPool, IbmPool, ServiceEndpoint};
 use seatrial_config::nearest::suggest;
+use seatrial_config::syntax::{is_dns_label, is_web_url};
 use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_spec::Hardware;
 
-use super::syntax::{is_dns_label, is_web_url};
 use crate::Input;
-use crate::cloud::{Hardware, place_of};
+use crate::cloud::place_of;
 use crate::resolve::PoolAt;
 
 const RESOURCE_RULE: &str = "use at most 63 lower-case letters, digits and hyphens, starting with a letter";

@@ -3,9 +3,9 @@
 use seatrial_base::one_of;
 use seatrial_config::nearest::suggest;
 use seatrial_config::{Code, Document, Finding};
+use seatrial_spec::Component;
 
 use super::Section;
-use crate::Component;
 
 const IPVS_SCHEDULERS: &[&str] =
     &["", "rr", "wrr", "lc", "wlc", "lblc", "lblcr", "dh", "sh", "sed", "nq", "mh", "fo", "ovf"];

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use seatrial_config::syntax::{is_authority, is_web_url};
 use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_spec::{logins, split_repository};
 use serde_json::Value;
 
-use super::syntax::{is_authority, is_web_url};
 use crate::Input;
 
 pub(super) fn check(input: &Input, document: &mut Document) {
@@ -52,19 +53,6 @@ fn ssh_keys(text: &str) -> Option<String> {
     key_lines(text)
         .position(|line| !is_key(line))
         .map(|at| format!("line {} of `sshKey` is not an SSH public key", at + 1))
-}
-
-/// The `user:password` of each registry in a pull secret.
-pub fn logins(pull_secret: &str) -> Vec<(String, String)> {
-    let parsed: Value = serde_json::from_str(pull_secret).unwrap_or_default();
-    let login = |(host, entry): (&String, &Value)| {
-        let login = match entry["auth"].as_str() {
-            Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?,
-            None => format!("{}:{}", entry["username"].as_str()?, entry["password"].as_str()?),
-        };
-        login.contains(':').then(|| (host.clone(), login))
-    };
-    parsed["auths"].as_object().into_iter().flatten().filter_map(login).collect()
 }
 
 fn pull_secret(text: &str) -> Option<String> {
@@ -115,11 +103,6 @@ fn proxy(input: &Input, document: &mut Document) {
             Finding::error(Code::NoEffect, &at, "`noProxy` is set, but no proxy is", "set `httpsProxy`, or remove it");
         document.report(finding.given(&path));
     }
-}
-
-/// A registry, and the repository path in it.
-pub fn split_repository(name: &str) -> (&str, &str) {
-    name.split_once('/').unwrap_or((name, ""))
 }
 
 fn mirrors(input: &Input, document: &mut Document) {

@@ -5,9 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use seatrial_config::{Code, Document, Finding, Path, read_limited, resolve_path};
+use seatrial_spec::{Component, managed};
 
 use super::sections;
-use crate::{Component, Input, managed};
+use crate::Input;
 
 /// A file's content, and whether only its owner may read it.
 type Copy = (Arc<[u8]>, bool);

@@ -4,8 +4,7 @@ use seatrial_base::one_of;
 use seatrial_config::model::{GcpDiskType, HostMaintenance};
 use seatrial_config::nearest::{certain, suggest};
 use seatrial_config::{Code, Document, Finding, Path};
-
-use crate::gce::{self, ATTACHABLE, BUILT_IN};
+use seatrial_spec::gce::{self, ATTACHABLE, BUILT_IN};
 
 /// Each value comes with its place.
 pub(super) struct Hardware<'a> {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use seatrial_config::syntax::{is_authority, is_node_name};
 use seatrial_config::{Code, Document, Finding, Path};
 
-use super::syntax::{is_authority, is_dns_name};
 use crate::Input;
 
 pub(super) fn check(input: &Input, document: &mut Document) {
@@ -83,11 +83,6 @@ pub(super) fn check(input: &Input, document: &mut Document) {
             }
         }
     }
-}
-
-/// A node's name is also the value of its hostname label, hence the length.
-pub fn is_node_name(name: &str) -> bool {
-    is_dns_name(name) && name.len() <= 63
 }
 
 fn user(user: Option<&str>, parent: &Path, document: &mut Document) {

@@ -4,11 +4,11 @@ use std::net::Ipv4Addr;
 
 use seatrial_base::one_of;
 use seatrial_config::nearest::{certain, suggest};
+use seatrial_config::syntax::is_quantity;
 use seatrial_config::{Code, Document, Finding, Path};
 use serde_json::Value;
 
 use super::Section;
-use super::syntax::is_quantity;
 
 const SIGNALS: &[&str] = &[
     "memory.available",

@@ -91,7 +91,7 @@ fn gcp(machine: &GcpMachine, path: &Path, document: &mut Document) {
             "without the TPM, `integrityMonitoring` must be `Disabled` too",
         ),
         (
-            is_confidential && !families.contains(&crate::gce::family(machine.machine_type())),
+            is_confidential && !families.contains(&seatrial_spec::gce::family(machine.machine_type())),
             "confidentialCompute",
             &format!("this needs a machine of the family {}", seatrial_base::one_of(families)),
         ),

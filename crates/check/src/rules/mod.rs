@@ -7,7 +7,7 @@ mod controllers;
 pub(crate) mod credentials;
 mod files;
 mod gce;
-pub(crate) mod hosts;
+mod hosts;
 mod kubelet;
 pub(crate) mod machines;
 mod networks;
@@ -16,13 +16,13 @@ mod platform;
 mod pools;
 pub(crate) mod processes;
 mod scheduler;
-pub(crate) mod syntax;
 
 use seatrial_config::model::{FreeMap, Process};
 use seatrial_config::{Document, Path};
+use seatrial_spec::Component;
 use serde_json::Value;
 
-use crate::{Component, Input};
+use crate::Input;
 
 /// Returns the `allow` entries that were put in force.
 pub(crate) fn run(input: &mut Input, document: &mut Document) -> Vec<(usize, usize)> {

@@ -1,9 +1,10 @@
 //! Keys of `config` that a flag overrides.
 
 use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_spec::Component;
 
 use super::Section;
-use crate::{Component, Input};
+use crate::Input;
 
 const LOGGING: &[(&str, &str)] = &[
     ("v", "logging.verbosity"),

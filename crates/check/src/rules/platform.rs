@@ -4,11 +4,11 @@ use std::io::Read;
 
 use seatrial_base::{Arch, Version, one_of};
 use seatrial_config::model::{ArtifactSource, Publish};
+use seatrial_config::syntax::{DNS_LABEL_RULE, is_dns_label, is_dns_name, is_web_url};
 use seatrial_config::{Code, Document, Finding, Path, resolve_path};
+use seatrial_spec::versions::NEWEST_PACKAGE;
 
-use super::syntax::{DNS_LABEL_RULE, is_dns_label, is_dns_name, is_web_url};
 use crate::Input;
-use crate::resolve::NEWEST_PACKAGE;
 
 const OLDEST: Version = Version::new(1, 31, 0);
 const NEWEST_UPSTREAM: Version = Version::new(1, 37, u32::MAX);

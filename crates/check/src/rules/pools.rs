@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use seatrial_config::syntax::{DNS_LABEL_RULE, is_dns_label, is_label_key, is_label_value};
 use seatrial_config::{Code, Document, Finding, Path};
 
-use super::syntax::{DNS_LABEL_RULE, is_dns_label, is_label_key, is_label_value};
 use crate::Input;
 use crate::resolve::{MAX_MACHINES, PoolAt};
 

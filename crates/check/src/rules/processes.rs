@@ -1,9 +1,10 @@
 //! What holds for the `args`, `env` and `config` of every component.
 
 use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_spec::{Component, managed};
 
 use super::Section;
-use crate::{Component, Input, managed};
+use crate::Input;
 
 /// The kernel's limit for one argument or variable is 128 KiB.
 const LONGEST_VALUE: usize = 100_000;

@@ -1,9 +1,8 @@
 //! What the running cluster holds that would clash with the file's add-ons.
 
 use anyhow::Result;
-use seatrial_check::Spec;
-use seatrial_check::addons::storage::Driver;
 use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_spec::{Driver, Spec};
 use serde_json::Value;
 
 use super::Addons;

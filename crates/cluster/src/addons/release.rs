@@ -5,12 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use seatrial_base::{ExitCode, Version, digest};
-use seatrial_check::Spec;
-use seatrial_check::addons::{Release, gpu};
 use seatrial_engine::Scope;
 use seatrial_engine::{Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_helm::{Capabilities, Chart, Manifest, manifests};
 use seatrial_render::yaml;
+use seatrial_spec::{Release, Spec, gpu};
 use serde_json::{Value, json};
 
 use super::edits::{self, Edit};

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Component;
-use crate::addons::storage::Class;
-use crate::addons::{ChartSource, Release};
 use crate::cloud::{Cloud, Hardware, Vendor};
+use crate::release::{ChartSource, Release};
+use crate::storage::Class;
 
 /// A cluster's state and its backups hold this, so a field that is added needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -221,15 +221,5 @@ fn for_each_text(value: &mut Value, visit: &impl Fn(&mut String)) {
         Value::Array(items) => items.iter_mut().for_each(|item| for_each_text(item, visit)),
         Value::Object(map) => map.values_mut().for_each(|item| for_each_text(item, visit)),
         _ => {}
-    }
-}
-
-/// Lays `over` on `base`. Mappings merge; anything else replaces.
-pub fn merge(base: &mut FreeMap, over: &FreeMap) {
-    for (key, value) in over {
-        match (base.get_mut(key), value) {
-            (Some(Value::Object(base)), Value::Object(over)) => merge(base, over),
-            _ => drop(base.insert(key.clone(), value.clone())),
-        }
     }
 }

@@ -48,3 +48,8 @@ pub fn is_web_url(text: &str) -> bool {
     let has_host = |url: url::Url| matches!(url.scheme(), "http" | "https") && url.has_host();
     !text.contains(|c: char| c.is_whitespace() || c.is_control()) && text.parse().is_ok_and(has_host)
 }
+
+/// A node's name is also the value of its hostname label, hence the length.
+pub fn is_node_name(name: &str) -> bool {
+    is_dns_name(name) && name.len() <= 63
+}

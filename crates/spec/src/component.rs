@@ -69,7 +69,7 @@ impl Component {
         !matches!(self, Self::Etcd | Self::Containerd)
     }
 
-    pub(crate) fn section(self, kubernetes: &Kubernetes) -> (&Process, Option<&FreeMap>) {
+    pub fn section(self, kubernetes: &Kubernetes) -> (&Process, Option<&FreeMap>) {
         let configurable = match self {
             Self::Etcd => return (&kubernetes.etcd, None),
             Self::ApiServer => return (&kubernetes.api_server, None),

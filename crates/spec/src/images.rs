@@ -1,0 +1,23 @@
+//! Registry logins and image names.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+/// The `user:password` of each registry in a pull secret.
+pub fn logins(pull_secret: &str) -> Vec<(String, String)> {
+    let parsed: Value = serde_json::from_str(pull_secret).unwrap_or_default();
+    let login = |(host, entry): (&String, &Value)| {
+        let login = match entry["auth"].as_str() {
+            Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?,
+            None => format!("{}:{}", entry["username"].as_str()?, entry["password"].as_str()?),
+        };
+        login.contains(':').then(|| (host.clone(), login))
+    };
+    parsed["auths"].as_object().into_iter().flatten().filter_map(login).collect()
+}
+
+/// A registry, and the repository path in it.
+pub fn split_repository(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or((name, ""))
+}
