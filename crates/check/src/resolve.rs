@@ -1,131 +1,23 @@
 //! Filling in the defaults.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use indexmap::IndexMap;
-use ipnet::Ipv4Net;
-use seatrial_base::Version;
-use seatrial_config::model::{self, ArtifactSource, FreeMap, MachineNetwork, Networking, Process};
-use seatrial_config::{Document, Path, Secrets, resolve_path};
-use seatrial_spec::versions::{NEWEST_PACKAGE, PACKAGES, UPSTREAM_DEFAULT};
+use seatrial_config::model::{
+    self, CloudKind, FreeMap, MachineNetwork, NetworkType, Networking, PlatformKind, Process, Publish,
+};
+use seatrial_config::{Document, Path, PoolAt, Secrets, resolve_path};
 use seatrial_spec::{
-    ArtifactSettings, Class, Component, Driver, KubeconfigContext, Login, Machine, Platform, Pool, Settings, Spec,
-    SshSettings, UserFile, merge, pruned_map,
+    ArtifactSettings, Class, Cloud, Component, Driver, KubeconfigContext, Login, Machine, Platform, Pool, Settings,
+    Spec, SshSettings, UserFile, merge, pruned_map,
 };
 
-use crate::Input;
 use crate::addons::{self, storage};
-
-const DEFAULT_MACHINE_NETWORK: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 0, 0, 0), 16);
+use crate::input::{Input, MAX_MACHINES};
 
 /// Flags whose file holds credentials, whatever it looks like.
 const SECRET_FILE_FLAGS: &[&str] =
     &["token-auth-file", "encryption-provider-config", "service-account-signing-key-file"];
-
-/// A pool of the file, with its place.
-pub(crate) struct PoolAt<'c> {
-    pub pool: &'c model::Pool,
-    pub path: Path,
-    pub is_control_plane: bool,
-}
-
-impl<'c> PoolAt<'c> {
-    pub fn name(&self) -> &str {
-        self.pool.name.as_deref().unwrap_or(if self.is_control_plane { "master" } else { "worker" })
-    }
-
-    pub fn hosts(&self) -> impl Iterator<Item = (Path, &'c model::Host)> + use<'c> {
-        let list = self.path.keys("platform.ssh.hosts");
-        self.pool
-            .platform
-            .ssh
-            .iter()
-            .flat_map(|ssh| &ssh.hosts)
-            .enumerate()
-            .map(move |(at, host)| (list.index(at), host))
-    }
-}
-
-impl Input {
-    /// The keys under `platform`.
-    pub(crate) fn platforms(&self) -> Vec<&'static str> {
-        let model::Platform { local, ssh, gcp, ibmcloud, existing } = &self.config.platform;
-        let set = [local.is_some(), ssh.is_some(), gcp.is_some(), ibmcloud.is_some(), existing.is_some()];
-        ["local", "ssh", "gcp", "ibmcloud", "existing"].into_iter().zip(set).filter(|it| it.1).map(|it| it.0).collect()
-    }
-
-    /// The platform's key, unless there is none or more than one.
-    pub fn platform(&self) -> Option<&'static str> {
-        if let [only] = self.platforms()[..] { Some(only) } else { None }
-    }
-
-    pub fn source(&self) -> ArtifactSource {
-        let runs_here = matches!(self.platform(), Some("local" | "existing") | None);
-        let last_seen = self.options.locked_version.filter(|_| self.platform() == Some("existing"));
-        let theirs = self.options.existing.map(|cluster| cluster.version).or(last_seen);
-        let is_newer = theirs.is_some_and(|version| version.minor > NEWEST_PACKAGE.minor);
-        let usual = if runs_here && !is_newer { ArtifactSource::Packages } else { ArtifactSource::Upstream };
-        self.options.source.or(self.config.artifacts.source).unwrap_or(usual)
-    }
-
-    /// For someone else's cluster, the nearest release that the trial can run.
-    pub fn version(&self) -> Version {
-        if let Some(cluster) = self.options.existing {
-            return match self.source() {
-                ArtifactSource::Upstream => cluster.version.max(PACKAGES[0]),
-                ArtifactSource::Packages => {
-                    PACKAGES.into_iter().rfind(|it| it.minor <= cluster.version.minor).unwrap_or(PACKAGES[0])
-                }
-            };
-        }
-        self.options.release.or(self.config.kubernetes.version).or(self.options.locked_version).unwrap_or(
-            match self.source() {
-                ArtifactSource::Packages => NEWEST_PACKAGE,
-                ArtifactSource::Upstream => UPSTREAM_DEFAULT,
-            },
-        )
-    }
-
-    /// In seconds. `None` if it cannot be read.
-    pub(crate) fn certificate_validity(&self) -> Option<i64> {
-        let Some(text) = &self.config.kubernetes.certificate_validity else { return Some(Spec::DEFAULT_VALIDITY) };
-        let seconds = humantime::parse_duration(text).ok()?.as_secs().try_into().ok()?;
-        (60..=1827 * 86_400).contains(&seconds).then_some(seconds)
-    }
-
-    pub(crate) fn pools(&self) -> Vec<PoolAt<'_>> {
-        let control_plane =
-            PoolAt { pool: &self.config.control_plane, path: Path::of("controlPlane"), is_control_plane: true };
-        let compute = self.config.compute.iter().enumerate();
-        let compute =
-            compute.map(|(at, pool)| PoolAt { pool, path: Path::of("compute").index(at), is_control_plane: false });
-        [control_plane].into_iter().chain(compute).collect()
-    }
-
-    /// The sections of the file that configure a component, the strongest first. `pool` counts from the control plane.
-    pub fn sections_of(&self, component: Component, pool: usize) -> Vec<(Path, &Process, Option<&FreeMap>)> {
-        let own = self.pools().into_iter().nth(pool).filter(|_| component == Component::Kubelet);
-        let own = own.map(|at| (at.path.key("kubelet"), &at.pool.kubelet.process, Some(&at.pool.kubelet.config)));
-        let (process, config) = component.section(&self.config.kubernetes);
-        own.into_iter().chain([(component.path(), process, config)]).collect()
-    }
-
-    pub(crate) fn size(&self, pool: &PoolAt<'_>) -> usize {
-        match self.platform() {
-            Some("ssh") => pool.pool.platform.ssh.as_ref().map_or(0, |ssh| ssh.hosts.len()),
-            Some("gcp" | "ibmcloud") => pool.pool.replicas.unwrap_or(3) as usize,
-            Some("existing") => 0,
-            _ => pool.pool.replicas.unwrap_or(1) as usize,
-        }
-    }
-
-    pub(crate) fn machine_networks(&self) -> Vec<Ipv4Net> {
-        match &self.config.networking.machine_network[..] {
-            [] if self.platform() != Some("ssh") => vec![DEFAULT_MACHINE_NETWORK],
-            written => written.iter().map(|network| network.cidr).collect(),
-        }
-    }
-}
-
-pub(crate) const MAX_MACHINES: usize = 10_000;
 
 /// `is_out` names the values to leave at their defaults. `None` means that too little is left.
 pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path) -> bool) -> Option<Spec> {
@@ -143,7 +35,7 @@ pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path)
         let (process, free) = component.section(&config.kubernetes);
         (component, resolver.settings(&component.path(), process, free))
     });
-    let components = std::collections::BTreeMap::from(components);
+    let components = BTreeMap::from(components);
     let balancer = if let Platform::Ssh(ssh) = &platform { ssh.api_address.as_deref() } else { None };
     let api_names =
         (resolver.kept("baseDomain", &config.base_domain).map(|domain| format!("api.{name}.{domain}")).into_iter())
@@ -203,8 +95,8 @@ impl Resolver<'_> {
         let written = &self.input.config.platform;
         let file = |name: &Option<String>| std::path::absolute(resolve_path(&self.input.folder, name.as_ref()?)).ok();
         Some(match self.input.platform()? {
-            "local" => Platform::Local { egress: written.local.as_ref()?.egress },
-            "ssh" => {
+            PlatformKind::Local => Platform::Local { egress: written.local.as_ref()?.egress },
+            PlatformKind::Ssh => {
                 let ssh = written.ssh.as_ref()?;
                 let with_port = |address: String| if address.contains(':') { address } else { address + ":6443" };
                 Platform::Ssh(SshSettings {
@@ -213,14 +105,32 @@ impl Resolver<'_> {
                     api_address: self.kept("platform.ssh.apiAddress", &ssh.api_address).map(with_port),
                 })
             }
-            "gcp" | "ibmcloud" => {
-                Platform::Cloud(self.input.cloud(storage.is_some_and(|class| class.driver == Driver::Local))?)
-            }
-            _ => {
+            PlatformKind::Cloud(kind) => Platform::Cloud(self.cloud(kind, storage)?),
+            PlatformKind::Existing => {
                 let existing = written.existing.as_ref()?;
                 let file = file(&Some(existing.kubeconfig.clone()))?;
                 Platform::Existing(KubeconfigContext { file, context: existing.context.clone() })
             }
+        })
+    }
+
+    fn cloud(&self, kind: CloudKind, storage: Option<&Class>) -> Option<Cloud> {
+        let config = &self.input.config;
+        let mut vendor = config.platform.cloud(kind)?;
+        // Each pool has these defaults merged into its own settings.
+        vendor.take_default_pool();
+        let accounts: BTreeSet<_> =
+            config.pools().iter().filter_map(|at| self.input.cloud_pool(at)?.service_account).collect();
+        Some(Cloud {
+            vendor,
+            is_public: config.publish == Publish::External,
+            is_routed: config.networking.network_type == NetworkType::Routed,
+            arch: config.cloud_arch(),
+            machine_network: self.input.machine_networks()[0],
+            pod_networks: config.networking.cluster_network.iter().map(|network| network.cidr).collect(),
+            lent_accounts: accounts.into_iter().collect(),
+            has_node_volumes: storage.is_some_and(|class| class.driver == Driver::Local),
+            cluster_id: "cluster-00000000".into(),
         })
     }
 
@@ -255,12 +165,12 @@ impl Resolver<'_> {
                 |n| Machine { name: Some(format!("{}-{n}", at.name())), login: None, path: at.path.key("replicas") };
             (0..self.input.size(at)).map(machine).collect()
         };
-        let hardware = self.input.hardware(at);
+        let hardware = self.input.cloud_pool(at).map(|pool| pool.hardware);
         let taints = at.pool.taints.iter().enumerate();
         let taints = taints.filter(|(index, _)| !self.document.has_doubts(&at.path.key("taints").index(*index)));
         Pool {
             name: at.name().into(),
-            arch: at.pool.architecture.map(Into::into).or(hardware.as_ref().map(|_| self.input.cloud_arch())),
+            arch: at.pool.architecture.map(Into::into).or(hardware.as_ref().map(|_| config.cloud_arch())),
             max_unavailable: at.pool.max_unavailable.unwrap_or(1) as usize,
             hardware,
             labels: self.entries(&at.path.key("labels"), &at.pool.labels),

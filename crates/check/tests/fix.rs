@@ -72,7 +72,7 @@ fn file(taints: &[Taint], keys: &[&str], is_merged: bool) -> String {
 }
 
 fn fixed(text: &str) -> String {
-    let checked = Checked::text("install-config.yaml", text.into(), Options::default());
+    let checked = Checked::text("install-config.yaml", text.into(), Options::default(), seatrial_platforms::REGISTRY);
     fix::fixed_files(&checked.document).pop().map_or(text.into(), |file| file.text)
 }
 

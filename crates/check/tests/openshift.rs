@@ -39,7 +39,9 @@ fn every_field_is_honoured_or_reported_as_not_supported() {
         if file["platform"].is_null() {
             file["platform"][path.key_names().find(|name| *name == "ibmcloud").unwrap_or("gcp")] = json!({});
         }
-        let document = Checked::text("a.yaml", file.to_string().into_bytes(), Options::default()).document;
+        let document =
+            Checked::text("a.yaml", file.to_string().into_bytes(), Options::default(), seatrial_platforms::REGISTRY)
+                .document;
         let findings = document.findings();
         let is_a_typo = |code| matches!(code, Code::UnknownField | Code::MisplacedField | Code::WrongType);
         assert!(!findings.iter().any(|finding| is_a_typo(finding.code)), "{path}: {findings:#?}");

@@ -79,7 +79,12 @@ const PIECES: &[&str] = &[
 fn check(text: &str) -> Checked {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("secret"), "made-up-file\n").unwrap();
-    Checked::text(&folder.path().join("install-config.yaml").display().to_string(), text.into(), Options::default())
+    Checked::text(
+        &folder.path().join("install-config.yaml").display().to_string(),
+        text.into(),
+        Options::default(),
+        seatrial_platforms::REGISTRY,
+    )
 }
 
 fn all_reports(checked: &Checked) -> String {

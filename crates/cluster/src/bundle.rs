@@ -83,7 +83,7 @@ impl Validation {
     }
 
     async fn images(&self, spec: &Spec, store: &Store) -> Result<Vec<String>> {
-        let own = if spec.platform.has_nodes() { objects(spec) } else { Vec::new() };
+        let own = if spec.platform.has_nodes() { objects(spec, seatrial_platforms::REGISTRY) } else { Vec::new() };
         let mut rendered: Vec<_> = own.iter().map(yaml).collect();
         for release in &spec.releases {
             let helm = Helm::new(store).await?;

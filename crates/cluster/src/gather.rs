@@ -33,9 +33,9 @@ pub(crate) fn secrets_of(spec: &Spec) -> Secrets {
     let settings = spec.components.values().chain(spec.pools.iter().map(|pool| &pool.kubelet));
     let private =
         settings.flat_map(|it| &it.files).filter(|file| file.secret).map(|file| String::from_utf8_lossy(&file.content));
-    let credentials = spec.storage.iter().filter_map(|class| class.credentials.as_deref()).map(Into::into);
+    let credentials = spec.storage.iter().filter_map(|class| class.credentials()).map(Into::into);
     private.chain(credentials).for_each(|text| secrets.add_pieces(&text));
-    for (_, login) in spec.pull_secret.as_deref().map(logins).unwrap_or_default() {
+    for (_, login) in spec.pull_secret.as_ref().map(logins).unwrap_or_default() {
         secrets.add(login.split_once(':').unwrap_or_default().1);
     }
     secrets

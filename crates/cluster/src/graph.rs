@@ -89,7 +89,12 @@ impl Graph {
             graph.add(NodeObject::new(graph.api.clone(), machine.clone(), spec, last, kubelet));
         }
         graph.resources.extend(rollout.steps.into_iter().chain(bootstrap.into_iter().flat_map(|it| it.steps)));
-        let objects = [objects(spec), platform.objects(), seatrial_machines::recipes(&blueprint, &artifacts)?].concat();
+        let objects = [
+            objects(spec, seatrial_platforms::REGISTRY),
+            platform.objects(),
+            seatrial_machines::recipes(&blueprint, &artifacts)?,
+        ]
+        .concat();
         for (body, machines) in platform.machine_sets(&blueprint) {
             let nodes = machines.iter().map(|machine| NodeObject::id(seatrial_api::name_of(machine)));
             let needs = objects.iter().map(Object::id).chain(nodes).collect();

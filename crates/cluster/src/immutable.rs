@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use seatrial_base::Version;
 use seatrial_config::{Code, Finding, Path};
+use seatrial_platforms::REGISTRY;
 use seatrial_render::{Layout, Role};
-use seatrial_spec::{Component, Spec, Vendor};
+use seatrial_spec::{Component, PlatformKind, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::Purpose;
@@ -27,8 +28,11 @@ impl ImmutableFields {
         let list = |items: Vec<String>| items.join(", ");
         let pods = networking.cluster_network.iter().map(|it| format!("{} in subnets of /{}", it.cidr, it.host_prefix));
         // On hosts of the user's, the machine network only picks the address of a new node.
-        let machines =
-            networking.machine_network.iter().filter(|_| spec.platform.name() != "ssh").map(|it| it.cidr.to_string());
+        let machines = networking
+            .machine_network
+            .iter()
+            .filter(|_| spec.platform.kind() != PlatformKind::Ssh)
+            .map(|it| it.cidr.to_string());
         let own_encryption = spec.components[&Component::ApiServer].args.contains_key("encryption-provider-config");
         let values = [
             (VERSION, spec.version.to_string()),
@@ -76,27 +80,13 @@ impl ImmutableFields {
 /// Where a cloud cluster stands, and what it has borrowed.
 fn of_cloud(spec: &Spec) -> Vec<(String, String)> {
     let Some(cloud) = spec.cloud() else { return Vec::new() };
-    let (settings, keys): (_, &[_]) = match &cloud.vendor {
-        Vendor::Gcp(it) => (
-            serde_json::json!(it),
-            &["projectID", "region", "network", "controlPlaneSubnet", "computeSubnet", "userLabels"],
-        ),
-        Vendor::IbmCloud(it) => (
-            serde_json::json!(it),
-            &[
-                "region",
-                "resourceGroupName",
-                "networkResourceGroupName",
-                "vpcName",
-                "controlPlaneSubnets",
-                "computeSubnets",
-            ],
-        ),
-    };
+    let platform = cloud.kind().name();
+    let settings = serde_json::to_value(&cloud.vendor).unwrap_or_default();
     let shown = |value: &serde_json::Value| {
-        if value.is_null() || *value == serde_json::json!([]) { "none".into() } else { value.to_string() }
+        if value.is_null() || value.as_array().is_some_and(Vec::is_empty) { "none".into() } else { value.to_string() }
     };
-    let own = keys.iter().map(|key| (format!("platform.{}.{key}", spec.platform.name()), shown(&settings[key])));
+    let keys = REGISTRY.cloud(cloud.kind()).profile().immutable_fields;
+    let own = keys.iter().map(|key| (format!("platform.{platform}.{key}"), shown(&settings[platform][key])));
     let publish = if cloud.is_public { "External" } else { "Internal" };
     own.chain([("publish".into(), publish.into()), ("controlPlane.architecture".into(), cloud.arch.to_string())])
         .collect()

@@ -15,7 +15,7 @@ use seatrial_engine::Ledger;
 use seatrial_node::{Platform, Presence};
 use seatrial_render::keys::{expiry, is_due};
 use seatrial_render::{Layout, kubeconfig, paths};
-use seatrial_spec::{self as spec, Spec, Vendor};
+use seatrial_spec::{self as spec, Spec};
 use tokio::process::Command;
 
 use crate::existing::Contact;
@@ -109,14 +109,8 @@ impl Installed {
             (Some(existing), ..) => spec::Platform::Existing(existing.access.clone()),
             // Only the way to the cloud comes from the file, so that no edit changes what is borrowed.
             (_, _, Some(mut saved)) => {
-                match (&mut saved.vendor, spec.as_ref().and_then(|spec| spec.cloud()).map(|cloud| &cloud.vendor)) {
-                    (Vendor::Gcp(own), Some(Vendor::Gcp(now))) => {
-                        own.service_endpoints.clone_from(&now.service_endpoints)
-                    }
-                    (Vendor::IbmCloud(own), Some(Vendor::IbmCloud(now))) => {
-                        own.service_endpoints.clone_from(&now.service_endpoints)
-                    }
-                    _ => {}
+                if let Some(now) = spec.as_ref().and_then(Spec::cloud).filter(|now| now.kind() == saved.kind()) {
+                    saved.vendor.set_service_endpoints(now.vendor.service_endpoints());
                 }
                 spec::Platform::Cloud(saved)
             }

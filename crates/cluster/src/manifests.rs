@@ -28,7 +28,7 @@ pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) 
     let (spec, nodes) = (&blueprint.spec, &blueprint.layout.0);
 
     let mut texts = BTreeMap::new();
-    let own = if spec.platform.has_nodes() { objects(spec) } else { Vec::new() };
+    let own = if spec.platform.has_nodes() { objects(spec, seatrial_platforms::REGISTRY) } else { Vec::new() };
     let class = spec.storage.as_ref().map(storage_class);
     for object in own.into_iter().chain(class).chain(nodes.iter().map(|node| node_object(spec, node))) {
         let kind = object["kind"].as_str().unwrap_or_default().to_lowercase();

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use seatrial_artifacts::Cache;
-use seatrial_cloud::{CloudPlatform, InfrastructureProvider};
+use seatrial_cloud::CloudPlatform;
 use seatrial_engine::Ledger;
 use seatrial_node::Platform;
-use seatrial_spec::{self as spec, Cloud, Vendor};
+use seatrial_spec::{self as spec, Cloud};
 
 use crate::Context;
 use crate::existing::NoMachines;
@@ -34,14 +34,11 @@ pub(crate) fn platform(
         spec::Platform::Existing(_) => Arc::new(NoMachines),
         spec::Platform::Cloud(cloud) => {
             let cloud = Cloud { cluster_id: cluster_id.into(), ..cloud.clone() };
-            let provider: Arc<dyn InfrastructureProvider> = match cloud.vendor {
-                Vendor::Gcp(_) => Arc::new(seatrial_gcp::Gcp::new(&cloud, seatrial_gcp::Login::User)?),
-                Vendor::IbmCloud(_) => {
-                    let key = seatrial_ibmcloud::api_key_of_user();
-                    key.iter().for_each(|key| context.secrets.add_one(key));
-                    Arc::new(seatrial_ibmcloud::Ibm::new(&cloud, key)?)
-                }
-            };
+            let credentials = seatrial_platforms::user_credentials(cloud.kind());
+            if let Some(key) = &credentials.api_key {
+                context.secrets.add_one(key.expose());
+            }
+            let provider = seatrial_platforms::connect(&cloud, credentials)?;
             CloudPlatform::new(provider, ledger.entries(), prompt, progress)
         }
     })

@@ -81,7 +81,7 @@ impl Validation {
         let lock = folder.as_ref().map(|folder| Lock::read(&folder.lock_file())).transpose()?.flatten();
         let options =
             Options { source: context.source, locked_version: lock.as_ref().map(|lock| lock.kubernetes), ..options };
-        let checked = Checked::file(file, options);
+        let checked = Checked::file(file, options, seatrial_platforms::REGISTRY);
         context.secrets.add(&checked.document.secrets);
         Ok(Self {
             checked,
@@ -106,7 +106,12 @@ impl Validation {
     pub async fn of_chart(flags: &ValueFlags, kubernetes: Option<Version>, context: &Context) -> Result<Document> {
         let version = kubernetes.map(|version| format!("kubernetes: {{version: {version}}}")).unwrap_or_default();
         let text = format!("apiVersion: v1\nmetadata: {{name: trial}}\nplatform: {{local: {{}}}}\n{version}");
-        let plain = Checked::text("trial", text.into(), Options { source: context.source, ..Options::default() });
+        let plain = Checked::text(
+            "trial",
+            text.into(),
+            Options { source: context.source, ..Options::default() },
+            seatrial_platforms::REGISTRY,
+        );
         let unsupported = || {
             Failure::new(ExitCode::Usage, "the source lacks this release of Kubernetes")
                 .help("choose 1.31 or later; for the newest, pass `--artifacts upstream`")
@@ -129,8 +134,11 @@ impl Validation {
         };
         let saved = self.folder.as_ref().map(Metadata::read).transpose()?.flatten().and_then(|saved| saved.existing);
         let contact = Contact::make(&access, saved.as_ref().map(|saved| saved.uid.as_str())).await?;
-        self.checked =
-            Checked::file(&self.file, Options { locked_version: None, existing: Some(contact.facts), ..self.options });
+        self.checked = Checked::file(
+            &self.file,
+            Options { locked_version: None, existing: Some(contact.facts), ..self.options },
+            seatrial_platforms::REGISTRY,
+        );
         let (theirs, ours) = (contact.facts.version, self.checked.input.as_ref().map(|input| input.version()));
         if let Some(ours) = ours.filter(|ours| ours.minor != theirs.minor) {
             self.context

@@ -5,9 +5,10 @@ use std::fmt::Write;
 use seatrial_base::{ExitCode, Failure, one_of};
 use serde_json::{Map, Value, json};
 
+use crate::model::{CloudKind, PlatformKind};
 use crate::nearest::suggest;
 use crate::openshift::{self, Verdict};
-use crate::shape::{Field, INSTALL_CONFIG, MachineKind, Provider, Shape};
+use crate::shape::{Field, INSTALL_CONFIG, MachineKind, Shape};
 use crate::{Code, Path};
 
 const WIDTH: usize = 100;
@@ -59,19 +60,23 @@ pub fn explain(topic: &str) -> Result<String, Failure> {
         let names = &names[usize::from(names[0].eq_ignore_ascii_case(&INSTALL_CONFIG.name))..];
         return explain_field(&INSTALL_CONFIG, "KIND:     InstallConfig\nVERSION:  v1", names, topic);
     };
-    let [gcp, ibm] = [(Provider::Gcp, "GCP"), (Provider::Ibm, "IBM Cloud")].map(|(provider, cloud)| {
-        let cloud = if names.contains(&"providerSpec") && names.contains(&"value") {
-            format!("\nCLOUD:    {cloud}")
-        } else {
-            String::new()
-        };
-        let heading = format!("KIND:     {}\nVERSION:  machine.openshift.io/v1beta1{cloud}", kind.name());
-        explain_field(kind.field(provider), &heading, &names[1..], topic)
-    });
-    match (gcp, ibm) {
-        (Ok(gcp), Ok(ibm)) if gcp != ibm => Ok(format!("{gcp}\n{ibm}")),
-        (Err(_), Ok(ibm)) => Ok(ibm),
-        (gcp, _) => gcp,
+    let mut texts = Vec::new();
+    let mut first_failure = None;
+    for cloud in CloudKind::ALL {
+        let mut heading = format!("KIND:     {}\nVERSION:  machine.openshift.io/v1beta1", kind.name());
+        if names.contains(&"providerSpec") && names.contains(&"value") {
+            let _ = write!(heading, "\nCLOUD:    {}", cloud.title());
+        }
+        match explain_field(kind.field(*cloud), &heading, &names[1..], topic) {
+            Ok(text) => texts.push(text),
+            Err(failure) => first_failure = first_failure.or(Some(failure)),
+        }
+    }
+    // A field outside `providerSpec.value` reads the same on every cloud.
+    texts.dedup();
+    match first_failure {
+        Some(failure) if texts.is_empty() => Err(failure),
+        _ => Ok(texts.join("\n")),
     }
 }
 
@@ -144,7 +149,7 @@ fn shape_schema(shape: &Shape, path: &Path) -> Value {
                 let is_pool =
                     fields.iter().any(|field| matches!(field.name.as_str(), "replicas" | "osDisk" | "diskSizeGB"));
                 match openshift::field(&path.key(name))
-                    .filter(|_| is_pool || path.0.len() < 2 || path.last_key() == "gcp")
+                    .filter(|_| is_pool || path.0.len() < 2 || PlatformKind::named(path.last_key()).is_some())
                 {
                     Some(Verdict::Unsupported { accepted, help }) => {
                         let values = accepted.iter().map(|text| text.parse::<bool>().map_or(json!(text), Value::Bool));

@@ -3,6 +3,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::SecretText;
+
 pub const HIDDEN: &str = "(hidden)";
 
 /// A shorter secret is hidden only where it is quoted, or messages would lose their own words.
@@ -31,7 +33,7 @@ pub(crate) fn without_quotations(message: &str, secret: &str) -> String {
 
 /// Values that must appear in no output.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Secrets(BTreeSet<String>);
+pub struct Secrets(BTreeSet<SecretText>);
 
 impl Secrets {
     /// Whether a key such as `AWS_SECRET_ACCESS_KEY` announces a secret.
@@ -94,7 +96,7 @@ impl Secrets {
 
     /// `text` without any secret, in its own spelling or with the escapes that logs and units use.
     pub fn redact(&self, text: &str) -> String {
-        let mut longest_first: Vec<_> = self.0.iter().map(|secret| secret.trim()).collect();
+        let mut longest_first: Vec<_> = self.0.iter().map(|secret| secret.expose().trim()).collect();
         longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         longest_first.into_iter().fold(text.to_owned(), |text, secret| {
             if secret.len() < SHORTEST_LOOSE_MATCH {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::model::{GcpMachine, IbmMachine, InstallConfig, Machine, MachineSet};
+use crate::model::{CloudKind, InstallConfig, Machine, MachineSet};
 
 pub static INSTALL_CONFIG: LazyLock<Field> = LazyLock::new(|| Field::of::<InstallConfig>("installconfig"));
 
@@ -16,26 +16,15 @@ pub enum MachineKind {
     Single,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Provider {
-    Gcp,
-    Ibm,
-}
-
-impl Provider {
-    pub fn field(self) -> Field {
-        match self {
-            Self::Gcp => Field::of::<GcpMachine>("value"),
-            Self::Ibm => Field::of::<IbmMachine>("value"),
-        }
-    }
-}
-
 impl MachineKind {
     pub const ALL: [Self; 2] = [Self::Set, Self::Single];
 
     pub fn name(self) -> &'static str {
         if self == Self::Set { "MachineSet" } else { "Machine" }
+    }
+
+    pub fn plural(self) -> &'static str {
+        if self == Self::Set { "machinesets" } else { "machines" }
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -48,7 +37,7 @@ impl MachineKind {
     }
 
     /// The whole object, with one cloud's fields as its `providerSpec.value`.
-    pub fn field(self, provider: Provider) -> &'static Field {
+    pub fn field(self, cloud: CloudKind) -> &'static Field {
         fn graft(field: &mut Field, value: &Field) {
             let Shape::Record(fields) = &mut field.shape else { return };
             if field.name == "providerSpec" {
@@ -57,16 +46,20 @@ impl MachineKind {
             }
             fields.iter_mut().for_each(|field| graft(field, value));
         }
-        static FIELDS: LazyLock<[[Field; 2]; 2]> = LazyLock::new(|| {
-            [Field::of::<MachineSet>("MachineSet"), Field::of::<Machine>("Machine")].map(|plain| {
-                [Provider::Gcp, Provider::Ibm].map(|provider| {
-                    let mut field = plain.clone();
-                    graft(&mut field, &provider.field());
-                    field
-                })
-            })
-        });
-        &FIELDS[self as usize][provider as usize]
+        fn for_each_cloud(plain: &Field) -> Vec<Field> {
+            let with_provider_spec = |cloud: &CloudKind| {
+                let mut field = plain.clone();
+                graft(&mut field, &Field::of_provider_spec(*cloud));
+                field
+            };
+            CloudKind::ALL.iter().map(with_provider_spec).collect()
+        }
+        static SETS: LazyLock<Vec<Field>> = LazyLock::new(|| for_each_cloud(&Field::of::<MachineSet>("MachineSet")));
+        static SINGLES: LazyLock<Vec<Field>> = LazyLock::new(|| for_each_cloud(&Field::of::<Machine>("Machine")));
+        match self {
+            Self::Set => &SETS[cloud as usize],
+            Self::Single => &SINGLES[cloud as usize],
+        }
     }
 }
 
@@ -150,10 +143,17 @@ impl Shape {
     }
 }
 
+fn generator() -> schemars::SchemaGenerator {
+    SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true).into_generator()
+}
+
 impl Field {
     pub fn of<T: JsonSchema>(name: &str) -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-        Self::new(name, settings.into_generator().into_root_schema_for::<T>().as_value(), "")
+        Self::new(name, generator().into_root_schema_for::<T>().as_value(), "")
+    }
+
+    pub fn of_provider_spec(cloud: CloudKind) -> Self {
+        Self::new("value", cloud.provider_spec_schema(generator()).as_value(), "")
     }
 
     fn inherit_change(&mut self, change: &str) {

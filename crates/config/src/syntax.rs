@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::{Code, Document, Finding, Path};
+
 pub const DNS_LABEL_RULE: &str = "use at most 63 lower-case letters, digits and hyphens, with no hyphen at either end";
 
 fn is_word(text: &str, edge: impl Fn(char) -> bool + Copy, inner: &str) -> bool {
@@ -52,4 +54,17 @@ pub fn is_web_url(text: &str) -> bool {
 /// A node's name is also the value of its hostname label, hence the length.
 pub fn is_node_name(name: &str) -> bool {
     is_dns_name(name) && name.len() <= 63
+}
+
+/// The form that the clouds ask of a resource's name.
+pub fn is_resource_name(name: &str) -> bool {
+    is_dns_label(name) && name.starts_with(char::is_alphabetic)
+}
+
+pub fn check_resource_name(name: &str, path: &Path, document: &mut Document) {
+    if !is_resource_name(name) {
+        let message = format!("`{name}` is not a valid name on this cloud");
+        let help = "use at most 63 lower-case letters, digits and hyphens, starting with a letter";
+        document.report(Finding::error(Code::InvalidName, path, message, help));
+    }
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use google_cloud_compute_v1::model::{self, Operation, operation};
 use seatrial_cloud::retry;
-use seatrial_spec::Cloud;
+use seatrial_spec::{Caller, Cloud};
 
-use crate::clients::{Clients, Login};
+use crate::clients::Clients;
 use crate::error::{ApiError, RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
 use crate::kinds::{Key, Kind, Scope};
 use crate::object::{Object, linked_name, name_in, text};
@@ -21,8 +21,8 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub fn new(cloud: &Cloud, project: &str, login: Login) -> Self {
-        Self { clients: Clients::new(cloud, login), project: project.into(), region: cloud.region().into() }
+    pub fn new(cloud: &Cloud, project: &str, caller: Caller) -> Self {
+        Self { clients: Clients::new(cloud, caller), project: project.into(), region: cloud.region().into() }
     }
 
     /// Returns the link by which other resources refer to this one, from `projects/` on.

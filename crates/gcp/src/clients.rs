@@ -8,7 +8,7 @@ use google_cloud_auth::credentials::{self, Credentials};
 use google_cloud_compute_v1::client;
 use google_cloud_gax::retry_policy::NeverRetry;
 use seatrial_render::paths::METADATA_ADDRESS;
-use seatrial_spec::Cloud;
+use seatrial_spec::{Caller, Cloud};
 use tokio::sync::OnceCell;
 
 use crate::error::no_credentials;
@@ -16,36 +16,28 @@ use crate::error::no_credentials;
 /// The slowest call is an operation's `wait`, which answers within two minutes.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(150);
 
-#[derive(Clone, Copy)]
-pub enum Login {
-    /// Google's application default credentials.
-    User,
-    /// The account of the instance that this runs on.
-    Instance,
-}
-
 pub(crate) struct Clients {
     cloud: Cloud,
-    login: Login,
+    caller: Caller,
     credentials: OnceCell<Credentials>,
     built: BuiltClients,
 }
 
 impl Clients {
-    pub fn new(cloud: &Cloud, login: Login) -> Self {
-        Self { cloud: cloud.clone(), login, credentials: OnceCell::new(), built: BuiltClients::default() }
+    pub fn new(cloud: &Cloud, caller: Caller) -> Self {
+        Self { cloud: cloud.clone(), caller, credentials: OnceCell::new(), built: BuiltClients::default() }
     }
 
     async fn credentials(&self) -> Result<Credentials> {
-        let build = async || match self.login {
-            Login::User => {
+        let build = async || match self.caller {
+            Caller::User => {
                 let scopes = ["https://www.googleapis.com/auth/cloud-platform"];
                 let found = credentials::Builder::default().with_scopes(scopes).build()?;
                 // A client would take half a minute to learn that there is no metadata server either.
                 found.headers(Default::default()).await?;
                 anyhow::Ok(found)
             }
-            Login::Instance => {
+            Caller::ControlPlane => {
                 Ok(credentials::mds::Builder::default().with_endpoint(format!("http://{METADATA_ADDRESS}")).build()?)
             }
         };

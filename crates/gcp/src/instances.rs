@@ -17,11 +17,12 @@ use seatrial_config::model::{
     MachineDisk, MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
 };
 use seatrial_render::machine_api::{API_VERSION, recipe_name};
-use seatrial_spec::{Cloud, Hardware, Pool, gce};
+use seatrial_spec::{Cloud, Hardware, Pool};
 
 use crate::Gcp;
 use crate::error::ApiError;
 use crate::kinds::{Key, Kind};
+use crate::machine_types;
 use crate::object::{Object, linked_name, text};
 
 const USER: &str = "seatrial";
@@ -60,7 +61,7 @@ impl Gcp {
             boot: true,
             auto_delete: Some(true),
             size_gb: settings.os_disk.disk_size_gb.unwrap_or(DEFAULT_DISK_GB),
-            r#type: settings.os_disk.disk_type.or(Some(gce::usual_boot_disk(&machine_type))),
+            r#type: settings.os_disk.disk_type.or(Some(machine_types::default_boot_disk(&machine_type))),
             image: image.or(Some(default_image(self.cloud.arch))),
             encryption_key: settings.os_disk.encryption_key,
             ..MachineDisk::default()
@@ -69,7 +70,7 @@ impl Gcp {
             email: settings.service_account.unwrap_or_else(|| self.own_account(is_control_plane)),
             scopes: vec!["https://www.googleapis.com/auth/cloud-platform".into()],
         };
-        let has_gpus = pool.hardware.as_ref().is_some_and(Hardware::has_gpus);
+        let has_gpus = machine_types::has_gpus(&machine_type, &settings.gpus);
         GcpMachine {
             gpus: settings.gpus.into_iter().map(|gpu| MachineGpu { r#type: gpu.r#type, count: gpu.count }).collect(),
             on_host_maintenance: settings.on_host_maintenance.or(has_gpus.then_some(HostMaintenance::Terminate)),
@@ -153,7 +154,8 @@ impl Gcp {
         }
 
         let is_spot = *preemptible || provisioning_model.is_some();
-        let cannot_migrate = is_spot || !gpus.is_empty() || gce::built_in_gpu(machine.machine_type()).is_some();
+        let cannot_migrate =
+            is_spot || !gpus.is_empty() || machine_types::built_in_gpu(machine.machine_type()).is_some();
         let maintenance = match on_host_maintenance {
             Some(HostMaintenance::Migrate) => Some(OnHostMaintenance::Migrate),
             Some(HostMaintenance::Terminate) => Some(OnHostMaintenance::Terminate),
@@ -238,7 +240,7 @@ impl Gcp {
             let account = encryption.kms_key_service_account.as_deref().and_then(non_empty);
             model::CustomerEncryptionKey::new().set_kms_key_name(name).set_or_clear_kms_key_service_account(account)
         });
-        let disk_type = disk.r#type.unwrap_or(gce::usual_boot_disk(machine.machine_type()));
+        let disk_type = disk.r#type.unwrap_or(machine_types::default_boot_disk(machine.machine_type()));
         let parameters = model::AttachedDiskInitializeParams::new()
             .set_disk_size_gb(if disk.size_gb == 0 { DEFAULT_DISK_GB } else { disk.size_gb })
             .set_disk_type(format!("zones/{}/diskTypes/{disk_type}", machine.zone))
@@ -425,7 +427,8 @@ impl Compute for Gcp {
 
 #[cfg(test)]
 mod tests {
-    use seatrial_config::shape::{Provider, Shape};
+    use seatrial_config::shape::{Field, Shape};
+    use seatrial_spec::CloudKind;
     use serde_json::{Value, json};
 
     use super::*;
@@ -453,8 +456,10 @@ mod tests {
     #[test]
     fn every_field_reaches_the_request_or_is_rejected() {
         let config = "apiVersion: v1\nmetadata: {name: a}\nplatform: {gcp: {projectID: made-up, region: us-central1}}";
-        let spec = seatrial_check::Checked::text("a", config.into(), Default::default()).spec().unwrap();
-        let gcp = Gcp::new(spec.cloud().unwrap(), crate::Login::User).unwrap();
+        let spec = seatrial_check::Checked::text("a", config.into(), Default::default(), seatrial_platforms::REGISTRY)
+            .spec()
+            .unwrap();
+        let gcp = Gcp::new(spec.cloud().unwrap(), seatrial_spec::Caller::User).unwrap();
         let request = |value: &Value| {
             let machine = serde_json::from_value(value.clone()).unwrap();
             let plain = ProviderSpec::Gcp(Box::default());
@@ -463,7 +468,7 @@ mod tests {
             gcp.request(&order, &machine, &SshKeys::new("a")).ok()
         };
         let mut others = Vec::new();
-        let mut full = filled(&Provider::Gcp.field().shape, "", &mut others);
+        let mut full = filled(&Field::of_provider_spec(CloudKind::Gcp).shape, "", &mut others);
         (full["projectID"], full["region"]) = ("made-up".into(), "us-central1".into());
         let pools = full["targetPools"].take();
         full["targetPools"] = json!([]);

@@ -6,13 +6,21 @@ mod accounts;
 mod api;
 mod calls;
 mod clients;
+mod config_rules;
+mod defaults;
+mod definition;
 mod error;
+mod hardware_rules;
 mod instances;
 mod kinds;
+mod load_balancers;
+mod machine_types;
 mod network;
 mod object;
 mod owned;
 mod preflight;
+mod provider_spec;
+mod storage;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -27,13 +35,15 @@ use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Purpose, Qu
 use seatrial_config::Finding;
 use seatrial_config::model::{self, ProviderSpec};
 use seatrial_engine::{Entries, Resource, ResourceId, ResourceMeta};
-use seatrial_spec::{Cloud, Driver, Pool, Spec, Vendor};
+use seatrial_spec::{Caller, Cloud, Credentials, Driver, Pool, Spec, Vendor};
 
 use crate::accounts::PolicyTarget;
 use crate::api::Api;
-pub use crate::clients::Login;
+pub use crate::definition::Definition;
 use crate::kinds::{Key, Kind, Scope};
+pub use crate::load_balancers::balancer_uid;
 use crate::object::{Object, linked_name, name_in};
+pub use crate::storage::PersistentDisk;
 
 pub struct Gcp {
     cloud: Cloud,
@@ -56,10 +66,14 @@ struct Inventory {
     accounts: BTreeMap<String, ServiceAccount>,
 }
 
+pub fn connect(cloud: &Cloud, credentials: Credentials) -> Result<Arc<dyn InfrastructureProvider>> {
+    Ok(Arc::new(Gcp::new(cloud, credentials.caller)?))
+}
+
 impl Gcp {
-    pub fn new(cloud: &Cloud, login: Login) -> Result<Self> {
+    pub fn new(cloud: &Cloud, caller: Caller) -> Result<Self> {
         let Vendor::Gcp(settings) = &cloud.vendor else { anyhow::bail!("the cluster is not on GCP") };
-        let api = Api::new(cloud, &settings.project_id, login);
+        let api = Api::new(cloud, &settings.project_id, caller);
         Ok(Self { cloud: cloud.clone(), settings: (**settings).clone(), api, inventory: Mutex::default() })
     }
 

@@ -6,10 +6,10 @@ use anyhow::Result;
 use google_cloud_compute_v1::model::Disk;
 use seatrial_cloud::{CLUSTER_MARK, instance_meta, locked, route_meta};
 use seatrial_engine::{ResourceId, ResourceMeta};
-use seatrial_render::balancer_uid;
 
 use crate::accounts::account_id;
 use crate::kinds::{Key, Kind};
+use crate::load_balancers::balancer_uid;
 use crate::network::meta;
 use crate::object::{Object, linked_name, name_in, text};
 use crate::{Gcp, Inventory};

@@ -10,11 +10,12 @@ use seatrial_base::one_of;
 use seatrial_cloud::{Instance, QuotaRequest, locked, overlap, shadowing_route};
 use seatrial_config::model::{GcpDiskType, GcpMachine, ProviderSpec};
 use seatrial_config::{Code, Finding, Path};
-use seatrial_spec::{Pool, Spec, gce};
+use seatrial_spec::{Pool, Spec};
 
 use crate::error::{status, unless_missing, with_retries};
 use crate::instances::pool_settings;
 use crate::kinds::{Key, Kind};
+use crate::machine_types;
 use crate::object::{Object, linked_name, text};
 use crate::{Gcp, accounts};
 
@@ -301,8 +302,8 @@ impl Gcp {
         let name = text(&machine_type.name);
         let cpus = f64::from(machine_type.guest_cpus.unwrap_or(0));
         let mut amounts = vec![("INSTANCES".into(), 1.0)];
-        if gce::built_in_gpu(name).is_none() {
-            let family = gce::family(name);
+        if machine_types::built_in_gpu(name).is_none() {
+            let family = machine_types::family(name);
             let metric = if matches!(family, "n1" | "e2" | "f1" | "g1") {
                 "CPUS".into()
             } else {

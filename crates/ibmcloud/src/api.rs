@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::{Client, Method, RequestBuilder, Url};
 use seatrial_base::{ExitCode, Failure};
 use seatrial_cloud::{Json, retry};
+use seatrial_config::SecretText;
 use seatrial_spec::Cloud;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -75,23 +76,28 @@ pub(crate) fn is_uncertain(error: &anyhow::Error) -> bool {
 
 #[derive(Clone)]
 struct Token {
-    text: String,
+    text: SecretText,
     claims: Value,
     renew_at: Instant,
 }
 
 pub(crate) struct Api {
     cloud: Cloud,
-    pub key: Option<String>,
+    key: Option<SecretText>,
     client: Client,
     token: Mutex<Option<Token>>,
 }
 
 impl Api {
-    pub fn new(cloud: &Cloud, key: Option<String>) -> Result<Self> {
+    pub fn new(cloud: &Cloud, key: Option<SecretText>) -> Result<Self> {
         let client =
             Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(120)).build()?;
         Ok(Self { cloud: cloud.clone(), key, client, token: Mutex::default() })
+    }
+
+    /// The storage driver and the Machine controller are each given the key in a Secret.
+    pub fn exposed_key(&self) -> &str {
+        self.key.as_ref().map_or("", SecretText::expose)
     }
 
     /// Returns a service's base URL. Only the VPC's has a version in it.
@@ -110,10 +116,10 @@ impl Api {
     }
 
     /// IBM's own SDK also renews a token at four fifths of its life.
-    async fn token(&self, refused: Option<&str>) -> Result<Token> {
+    async fn token(&self, refused: Option<&SecretText>) -> Result<Token> {
         let mut slot = self.token.lock().await;
         if let Some(token) =
-            slot.as_ref().filter(|token| Instant::now() < token.renew_at && Some(&*token.text) != refused)
+            slot.as_ref().filter(|token| Instant::now() < token.renew_at && Some(&token.text) != refused)
         {
             return Ok(token.clone());
         }
@@ -121,7 +127,7 @@ impl Api {
             Failure::new(ExitCode::Infrastructure, message).help("put an API key of IBM Cloud in IC_API_KEY")
         };
         let key = self.key.as_ref().ok_or_else(|| failure("IC_API_KEY is not set".into()))?;
-        let form = [("grant_type", "urn:ibm:params:oauth:grant-type:apikey"), ("apikey", key)];
+        let form = [("grant_type", "urn:ibm:params:oauth:grant-type:apikey"), ("apikey", key.expose())];
         let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
         let url = format!("{}/identity/token", self.root(Service::Iam));
         let asked = Instant::now();
@@ -142,7 +148,11 @@ impl Api {
             claims.and_then(|json| serde_json::from_slice(&json).ok()).context("IAM's answer holds no token")?;
         let life = claims["exp"].as_f64().zip(claims["iat"].as_f64()).map_or(0.0, |(end, start)| end - start);
         Ok(slot
-            .insert(Token { text, claims, renew_at: asked + Duration::from_secs_f64(life.clamp(0.0, 86_400.0) * 0.8) })
+            .insert(Token {
+                text: text.into(),
+                claims,
+                renew_at: asked + Duration::from_secs_f64(life.clamp(0.0, 86_400.0) * 0.8),
+            })
             .clone())
     }
 
@@ -163,8 +173,8 @@ impl Api {
         body: Option<&Value>,
         repeatable: bool,
     ) -> Result<Value> {
-        let once = |token: &str| {
-            let mut request = self.client.request(method.clone(), url.clone()).bearer_auth(token);
+        let once = |token: &SecretText| {
+            let mut request = self.client.request(method.clone(), url.clone()).bearer_auth(token.expose());
             if let Some(body) = body {
                 let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
                 request = request.header("content-type", kind).body(body.to_string());

@@ -5,13 +5,17 @@
 //! or a route, which the controller makes too, says so itself: a name in it is a digest that holds the cluster's id.
 
 mod api;
+mod defaults;
+mod definition;
 mod instances;
 mod kinds;
 mod network;
 mod owned;
 mod preflight;
 mod routes;
+mod rules;
 mod security;
+mod storage;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -21,18 +25,18 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use seatrial_base::{ExitCode, Failure};
 use seatrial_cloud::{CLUSTER_MARK, InfrastructureProvider, Instance, Json, Purpose, QuotaRequest, SshKeys, locked};
-use seatrial_config::Finding;
 use seatrial_config::model::{self, IbmMachine, ProviderSpec};
+use seatrial_config::{Finding, SecretText};
 use seatrial_engine::{Entries, Ownership, Resource, ResourceId, ResourceMeta};
 use seatrial_render::machine_api::NAMESPACE;
-use seatrial_spec::{Cloud, Driver, Pool, Spec, Vendor};
-use serde_json::{Value, json};
+use seatrial_spec::{Cloud, Credentials, Driver, Pool, Spec, Vendor};
+use serde_json::Value;
 
 use crate::api::{Api, Service, status};
+use crate::definition::API_KEY;
+pub use crate::definition::Definition;
 use crate::kinds::{Key, Kind};
-
-/// The key of the API key in the Secret that the Machine controller reads.
-pub const API_KEY: &str = "ibmcloud_api_key";
+pub use crate::storage::VpcBlock;
 
 pub struct Ibm {
     cloud: Cloud,
@@ -59,9 +63,8 @@ struct Inventory {
     denied: Vec<&'static str>,
 }
 
-/// `IC_API_KEY`, as `openshift-install` takes it.
-pub fn api_key_of_user() -> Option<String> {
-    std::env::var("IC_API_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
+pub fn connect(cloud: &Cloud, credentials: Credentials) -> Result<Arc<dyn InfrastructureProvider>> {
+    Ok(Arc::new(Ibm::new(cloud, credentials.api_key)?))
 }
 
 impl Inventory {
@@ -84,7 +87,7 @@ impl Inventory {
 }
 
 impl Ibm {
-    pub fn new(cloud: &Cloud, api_key: Option<String>) -> Result<Self> {
+    pub fn new(cloud: &Cloud, api_key: Option<SecretText>) -> Result<Self> {
         let Vendor::IbmCloud(settings) = &cloud.vendor else { anyhow::bail!("the cluster is not on IBM Cloud") };
         Ok(Self {
             cloud: cloud.clone(),
@@ -296,16 +299,18 @@ impl InfrastructureProvider for Ibm {
             ("g2_token_exchange_endpoint_url", self.api.root(Service::Iam)),
             ("g2_riaas_endpoint_url", self.api.root(Service::Vpc).trim_end_matches("/v1").into()),
             ("g2_resource_group_id", self.find(&self.group()).unwrap_or_default().text("/id").into()),
-            ("g2_api_key", self.api.key.clone().unwrap_or_default()),
+            ("g2_api_key", self.api.exposed_key().into()),
         ];
-        let lines: String =
-            settings.iter().map(|(key, value): &(_, String)| format!("{key} = {}\n", json!(value))).collect();
-        class.credentials.get_or_insert(format!("[vpc]\n{lines}"));
+        let lines: String = settings
+            .iter()
+            .map(|(key, value): &(_, String)| format!("{key} = {}\n", Value::from(value.as_str())))
+            .collect();
+        class.credentials.get_or_insert(format!("[vpc]\n{lines}").into());
     }
 
     fn objects(&self) -> Vec<Value> {
-        let key = self.api.key.as_deref().unwrap_or_default();
-        vec![seatrial_render::secret(NAMESPACE, IbmMachine::CREDENTIALS, &[(API_KEY, key)])]
+        let key = self.api.exposed_key();
+        vec![seatrial_render::secret(NAMESPACE, IbmMachine::CREDENTIALS, &[(API_KEY.secret_key, key)])]
     }
 
     async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>> {

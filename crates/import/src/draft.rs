@@ -168,9 +168,13 @@ impl Draft {
 
     /// Removes the values that `check` refuses, and returns whether there were any.
     fn remove_refused(&mut self) -> Result<bool, Failure> {
-        let document =
-            Checked::text("install-config.yaml", seatrial_render::yaml(&self.config).into_bytes(), Options::default())
-                .document;
+        let document = Checked::text(
+            "install-config.yaml",
+            seatrial_render::yaml(&self.config).into_bytes(),
+            Options::default(),
+            seatrial_platforms::REGISTRY,
+        )
+        .document;
         let awaits_export = |path: &Path| path.find(&self.config).is_some_and(|value| value.get("fromEnv").is_some());
         let errors: Vec<_> = document
             .findings()

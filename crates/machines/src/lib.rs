@@ -19,9 +19,9 @@ pub use join::join;
 use seatrial_agent::CloudControllers;
 use seatrial_api::Api;
 use seatrial_cloud::{Compute, Instance, Json, Purpose};
-use seatrial_config::model::IbmMachine;
+use seatrial_platforms::REGISTRY;
 use seatrial_render::machine_api::NAMESPACE;
-use seatrial_spec::{Cloud, Vendor};
+use seatrial_spec::{Caller, Cloud, Credentials};
 use tokio::sync::Mutex;
 pub use worker_config::recipes;
 
@@ -37,7 +37,7 @@ pub struct Controllers {
     listed: Mutex<Option<(Instant, Vec<Instance>)>>,
 }
 
-type Login = (Cloud, Option<String>);
+type Login = (Cloud, Credentials);
 
 async fn connect(kubeconfig: &str) -> Result<Api> {
     Api::new(&std::fs::read_to_string(kubeconfig)?).await
@@ -51,20 +51,17 @@ async fn secret(api: &Api, name: &str, key: &str) -> Result<Vec<u8>> {
 
 impl Controllers {
     async fn compute(&self, cloud: &Cloud, api: &Api) -> Result<Arc<dyn Compute>> {
-        let key = match cloud.vendor {
-            Vendor::Gcp(_) => None,
-            Vendor::IbmCloud(_) => {
-                Some(String::from_utf8(secret(api, IbmMachine::CREDENTIALS, seatrial_ibmcloud::API_KEY).await?)?)
-            }
+        let profile = REGISTRY.cloud(cloud.kind()).profile();
+        let api_key = match &profile.api_key {
+            Some(source) => Some(String::from_utf8(secret(api, profile.credentials_secret, source.secret_key).await?)?),
+            None => None,
         };
-        let (login, mut slot) = ((cloud.clone(), key.clone()), self.compute.lock().await);
+        let credentials = Credentials { caller: Caller::ControlPlane, api_key: api_key.map(Into::into) };
+        let (login, mut slot) = ((cloud.clone(), credentials.clone()), self.compute.lock().await);
         if let Some((_, compute)) = slot.as_ref().filter(|(known, _)| *known == login) {
             return Ok(compute.clone());
         }
-        let compute: Arc<dyn Compute> = match key {
-            None => Arc::new(seatrial_gcp::Gcp::new(cloud, seatrial_gcp::Login::Instance)?),
-            key => Arc::new(seatrial_ibmcloud::Ibm::new(cloud, key)?),
-        };
+        let compute: Arc<dyn Compute> = seatrial_platforms::connect(cloud, credentials)?;
         Ok(slot.insert((login, compute)).1.clone())
     }
 }

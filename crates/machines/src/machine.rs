@@ -101,7 +101,7 @@ impl Job<'_> {
             finalizers.push(FINALIZER);
             self.set(json!({"metadata": {"finalizers": finalizers}})).await?;
         }
-        let machine = seatrial_check::machine(&self.object).map_err(Rejected)?;
+        let machine = seatrial_check::machine(&self.object, seatrial_platforms::REGISTRY).map_err(Rejected)?;
         let was_provisioned = !self.object["status"]["addresses"].is_null();
         let instance = match self.instance().filter(|it| it.state != State::Gone).cloned() {
             // A launch that was cut short may have left an instance that runs, but lacks something.

@@ -1,252 +1,196 @@
-//! The CSI drivers that have no chart, and the credentials of all of them.
+//! The objects of a CSI driver that has no chart: its controller with the standard sidecars, and its node plugin.
 
-use seatrial_spec::{Class, Cloud, Driver};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    Container, EmptyDirVolumeSource, EnvVar, EnvVarSource, HostPathVolumeSource, ObjectFieldSelector, PodSpec,
+    SecretVolumeSource, SecurityContext, Toleration, Volume, VolumeMount,
+};
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSIDriverSpec};
+use serde_json::Value;
 
-use crate::objects::{binding, control_plane_taint, namespaced_rights, role, rule, secret};
+use crate::addon::{Workload, control_plane_pod, mount, named, rule, strings, to_value};
 
 const SIDECARS: &str = "registry.k8s.io/sig-storage";
 const SOCKET: &str = "/csi/csi.sock";
-const SYSTEM: &str = "kube-system";
-/// IBM's driver reads a Secret of a fixed name from its pod's namespace, so the one with the key needs another.
-const IBM_CONTROLLER_NAMESPACE: &str = "ibm-vpc-block-csi";
-const IBM_SECRET: &str = "storage-secret-store";
-/// IBM's node plugin does not start without a key, but never calls the cloud.
-const IBM_NODE_CONFIG: &str = "[vpc]\nprovider_type = \"g2\"\ng2_api_key = \"none\"\n";
+const READ: &[&str] = &["get", "list", "watch"];
+/// The node plugin sees these folders of its node at their own paths, as it does the kubelet's.
+const DEVICE_FOLDERS: [(&str, &str); 5] =
+    [("dev", "/dev"), ("sys", "/sys"), ("udev-etc", "/etc/udev"), ("udev-lib", "/lib/udev"), ("udev-run", "/run/udev")];
 
 /// What sets one driver apart.
-struct Recipe<'a> {
-    name: &'static str,
-    image: &'static str,
-    controller_args: Vec<&'a str>,
-    node_args: &'static [&'static str],
-    env: Vec<Value>,
-    controller_namespace: &'static str,
-    /// The Secret that the controller mounts, and where.
-    secret: Option<(&'static str, &'static str)>,
+pub struct CsiDriver {
+    /// The names of its objects start with this.
+    pub name: &'static str,
+    pub provisioner: &'static str,
+    pub image: &'static str,
+    pub controller_namespace: &'static str,
+    pub controller_args: Vec<String>,
+    pub controller_env: Vec<(&'static str, &'static str)>,
+    pub node_args: Vec<String>,
+    pub node_env: Vec<(&'static str, &'static str)>,
+    /// The controller mounts this Secret.
+    pub secret: Option<SecretMount>,
     /// The controller and the node plugin each read a Secret of that name through the API.
-    reads_secret: bool,
-    /// It needs the machine's metadata service.
-    host_network: bool,
+    pub reads_secret_from_api: bool,
+    pub pod_info_on_mount: bool,
+    pub host_network: bool,
 }
 
-pub(crate) fn objects(class: &Class, cloud: Option<&Cloud>) -> Vec<Value> {
-    // So that destroy also finds the disks of the user's own classes.
-    let mark = cloud.map(|cloud| format!("--extra-labels={}={}", Cloud::MARK, cloud.cluster_id));
-    let credentials = class.credentials.as_deref();
-    let variable = |name: &str, value: &str| json!({"name": name, "value": value});
-    let (objects, recipe) = match class.driver {
-        Driver::Local => return Vec::new(),
-        Driver::AwsEbs => {
-            let login = credentials.and_then(|it| it.split_once(':'));
-            (
-                Vec::from_iter(
-                    login.map(|(id, key)| secret(SYSTEM, "aws-secret", &[("key_id", id), ("access_key", key)])),
-                ),
-                None,
-            )
-        }
-        Driver::Cinder => (
-            Vec::from_iter(credentials.map(|it| secret(SYSTEM, "cinder-csi-cloud-config", &[("cloud.conf", it)]))),
-            None,
-        ),
-        Driver::GcePd => {
-            let recipe = Recipe {
-                name: "csi-gce-pd",
-                image: "registry.k8s.io/cloud-provider-gcp/gcp-compute-persistent-disk-csi-driver:v1.26.0",
-                controller_args: [
-                    "--run-node-service=false",
-                    "--supports-dynamic-iops-provisioning=hyperdisk-balanced,hyperdisk-extreme",
-                    "--supports-dynamic-throughput-provisioning=hyperdisk-balanced,hyperdisk-throughput,hyperdisk-ml",
-                ]
-                .into_iter()
-                .chain(mark.as_deref())
-                .collect(),
-                node_args: &["--run-controller-service=false", "--node-name=$(KUBE_NODE_NAME)"],
-                env: Vec::from_iter(
-                    credentials.map(|_| variable("GOOGLE_APPLICATION_CREDENTIALS", "/etc/cloud-sa/cloud-sa.json")),
-                ),
-                controller_namespace: SYSTEM,
-                secret: credentials.map(|_| ("cloud-sa", "/etc/cloud-sa")),
-                reads_secret: false,
-                host_network: true,
-            };
-            (Vec::from_iter(credentials.map(|it| secret(SYSTEM, "cloud-sa", &[("cloud-sa.json", it)]))), Some(recipe))
-        }
-        Driver::IbmVpc => {
-            let settings = [
-                ("SECRET_CONFIG_PATH", "/etc/storage_ibmc"),
-                ("VPC_ENABLED", "True"),
-                ("VPC_API_TIMEOUT", "90s"),
-                ("VPC_RETRY_ATTEMPT", "10"),
-                ("VPC_RETRY_INTERVAL", "60"),
-            ];
-            let recipe = Recipe {
-                name: "ibm-vpc-block-csi",
-                image: "registry.k8s.io/cloud-provider-ibm/ibm-vpc-block-csi-driver:v5.2.21",
-                controller_args: vec!["--lock_enabled=false"],
-                node_args: &[],
-                env: settings.map(|(name, value)| variable(name, value)).into(),
-                controller_namespace: IBM_CONTROLLER_NAMESPACE,
-                secret: Some((IBM_SECRET, "/etc/storage_ibmc")),
-                reads_secret: true,
-                host_network: false,
-            };
-            let config = |namespace, text| secret(namespace, IBM_SECRET, &[("slclient.toml", text)]);
-            let mut objects = vec![
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": IBM_CONTROLLER_NAMESPACE}}),
-                config(SYSTEM, IBM_NODE_CONFIG),
-            ];
-            objects.extend(credentials.map(|text| config(IBM_CONTROLLER_NAMESPACE, text)));
-            (objects, Some(recipe))
-        }
-    };
-    objects
-        .into_iter()
-        .chain(recipe.into_iter().flat_map(|recipe| recipe.objects(class.driver.provisioner())))
-        .collect()
+#[derive(Clone, Copy)]
+pub struct SecretMount {
+    pub name: &'static str,
+    pub path: &'static str,
 }
 
-fn namespaced(namespace: &str, api_version: &str, kind: &str, name: &str, key: &str, body: Value) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace}, key: body})
-}
+impl CsiDriver {
+    pub fn objects(&self) -> Vec<Value> {
+        let spec = CSIDriverSpec {
+            attach_required: Some(true),
+            pod_info_on_mount: Some(self.pod_info_on_mount),
+            ..Default::default()
+        };
+        let mut objects = vec![to_value(CSIDriver { metadata: named(self.provisioner), spec: spec.into() })];
 
-impl Recipe<'_> {
-    fn objects(&self, driver: &str) -> Vec<Value> {
-        let (read, storage) = (["get", "list", "watch"], "storage.k8s.io");
-        let controller_rules = json!([
-            rule("", &["persistentvolumes"], &["get", "list", "watch", "create", "delete", "patch", "update"]),
-            rule("", &["persistentvolumeclaims"], &["get", "list", "watch", "update"]),
-            rule("", &["persistentvolumeclaims/status"], &["patch", "update"]),
-            rule("", &["nodes", "pods"], &read),
-            rule("", &["events"], &["list", "watch", "create", "patch", "update"]),
-            rule(storage, &["storageclasses", "csinodes", "volumeattributesclasses"], &read),
-            rule(storage, &["volumeattachments"], &["get", "list", "watch", "patch", "update"]),
-            rule(storage, &["volumeattachments/status"], &["patch"]),
-        ]);
-        let spec = json!({"attachRequired": true, "podInfoOnMount": self.reads_secret});
-        let mut objects = vec![
-            json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": driver}, "spec": spec}),
-        ];
-        for (part, rules) in [("controller", controller_rules), ("node", json!([rule("", &["nodes"], &read)]))] {
-            let name = format!("{}-{part}", self.name);
-            let namespace = if part == "controller" { self.controller_namespace } else { SYSTEM };
-            let account = json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
-            objects.extend([
-                namespaced(namespace, "v1", "ServiceAccount", &name, "automountServiceAccountToken", true.into()),
-                role(&name, &rules),
-                binding(&name, &name, &account),
-            ]);
-            objects.extend(self.rights_in_namespace(namespace, &name, part == "controller", &account));
-            let labels = json!({"app.kubernetes.io/name": name});
-            let mut pod = if part == "controller" { self.controller() } else { self.node(driver) };
-            (pod["serviceAccountName"], pod["hostNetwork"]) = (name.as_str().into(), self.host_network.into());
-            pod.as_object_mut().into_iter().for_each(|pod| pod.retain(|_, value| *value != false));
-            let spec =
-                json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
-            objects.push(namespaced(
-                namespace,
-                "apps/v1",
-                if part == "controller" { "Deployment" } else { "DaemonSet" },
-                &name,
-                "spec",
-                spec,
-            ));
-        }
+        let controller = Workload { namespace: self.controller_namespace, name: &format!("{}-controller", self.name) };
+        let election =
+            rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "update", "delete"]);
+        let namespace_rules = [vec![election], self.secret_rules()].concat();
+        objects.extend(controller.account(controller.name, controller_rules(), namespace_rules));
+        objects.push(controller.deployment(self.controller_pod()));
+
+        let node = Workload { namespace: "kube-system", name: &format!("{}-node", self.name) };
+        objects.extend(node.account(node.name, vec![rule("", &["nodes"], READ)], self.secret_rules()));
+        objects.push(node.daemon_set(self.node_pod()));
         objects
     }
 
-    fn rights_in_namespace(&self, namespace: &str, name: &str, elects: bool, account: &Value) -> Vec<Value> {
-        let mut rules = Vec::from_iter(elects.then(|| {
-            rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "update", "delete"])
-        }));
-        if let Some((secret, _)) = self.secret.filter(|_| self.reads_secret) {
-            let mut own = rule("", &["secrets"], &["get", "list", "watch"]);
-            own["resourceNames"] = json!([secret]);
-            rules.extend([own, rule("", &["configmaps"], &["get", "list", "watch"])]);
-        }
-        if rules.is_empty() { Vec::new() } else { namespaced_rights(namespace, name, &rules.into(), account).into() }
+    fn secret_rules(&self) -> Vec<PolicyRule> {
+        let Some(secret) = self.secret.filter(|_| self.reads_secret_from_api) else { return Vec::new() };
+        let own_secret = PolicyRule { resource_names: strings(&[secret.name]), ..rule("", &["secrets"], READ) };
+        vec![own_secret, rule("", &["configmaps"], READ)]
     }
 
-    fn driver(&self, args: &[&str], mounts: &[Value], has_settings: bool) -> Value {
-        let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    fn container(&self, own_args: &[String], own_env: &[(&str, &str)], mounts: Vec<VolumeMount>) -> Container {
+        let mut args = vec![format!("--endpoint=unix:{SOCKET}")];
+        args.extend_from_slice(own_args);
         let mut env = vec![
-            field("KUBE_NODE_NAME", "spec.nodeName"),
-            field("POD_NAME", "metadata.name"),
-            field("POD_NAMESPACE", "metadata.namespace"),
+            from_field("KUBE_NODE_NAME", "spec.nodeName"),
+            from_field("POD_NAME", "metadata.name"),
+            from_field("POD_NAMESPACE", "metadata.namespace"),
         ];
-        if has_settings {
-            env.extend(self.env.clone());
+        for (name, value) in own_env {
+            env.push(EnvVar { name: name.to_string(), value: Some(value.to_string()), value_from: None });
         }
-        let args: Value =
-            [format!("--endpoint=unix:{SOCKET}")].into_iter().chain(args.iter().map(ToString::to_string)).collect();
-        json!({"name": "driver", "image": self.image, "args": args, "env": env, "volumeMounts": mounts})
+        Container {
+            name: "driver".into(),
+            image: Some(self.image.into()),
+            args: Some(args),
+            env: Some(env),
+            volume_mounts: Some(mounts),
+            ..Default::default()
+        }
     }
 
-    fn controller(&self) -> Value {
-        let socket = json!({"name": "socket", "mountPath": "/csi"});
-        let sidecar = |(name, version, own): (&str, &str, &[&str])| {
-            let args =
-                [&[&format!("--csi-address={SOCKET}"), "--leader-election", "--timeout=600s"], own].concat().join(" ");
-            json!({"name": name, "image": format!("{SIDECARS}/{name}:{version}"), "args": args.split(' ').collect::<Value>(), "volumeMounts": [socket]})
+    fn controller_pod(&self) -> PodSpec {
+        let mut mounts = vec![socket_mount()];
+        let mut volumes = vec![Volume {
+            name: "socket".into(),
+            empty_dir: Some(EmptyDirVolumeSource::default()),
+            ..Default::default()
+        }];
+        if let Some(secret) = self.secret {
+            let source = SecretVolumeSource { secret_name: Some(secret.name.into()), ..Default::default() };
+            mounts.push(VolumeMount { read_only: Some(true), ..mount("credentials", secret.path) });
+            volumes.push(Volume { name: "credentials".into(), secret: Some(source), ..Default::default() });
+        }
+        PodSpec {
+            containers: vec![
+                self.container(&self.controller_args, &self.controller_env, mounts),
+                sidecar("csi-provisioner", "v5.2.0", &["--default-fstype=ext4", "--extra-create-metadata"]),
+                sidecar("csi-attacher", "v4.8.1", &[]),
+                sidecar("csi-resizer", "v1.13.2", &["--handle-volume-inuse-error=false"]),
+            ],
+            volumes: Some(volumes),
+            host_network: self.host_network.then_some(true),
+            ..control_plane_pod()
+        }
+    }
+
+    fn node_pod(&self) -> PodSpec {
+        let kubelet = "/var/lib/kubelet";
+        let plugin = format!("{kubelet}/plugins/{}", self.provisioner);
+        let mut mounts =
+            vec![VolumeMount { mount_propagation: Some("Bidirectional".into()), ..mount("kubelet", kubelet) }];
+        let mut volumes = vec![host_folder("kubelet", kubelet)];
+        for (name, path) in DEVICE_FOLDERS {
+            mounts.push(mount(name, path));
+            volumes.push(host_folder(name, path));
+        }
+        mounts.push(socket_mount());
+        volumes.push(host_folder("socket", &plugin));
+        volumes.push(host_folder("registry", &format!("{kubelet}/plugins_registry")));
+
+        let driver = Container {
+            security_context: Some(SecurityContext { privileged: Some(true), ..Default::default() }),
+            ..self.container(&self.node_args, &self.node_env, mounts)
         };
-        let sidecars = [
-            ("csi-provisioner", "v5.2.0", &["--default-fstype=ext4", "--extra-create-metadata"][..]),
-            ("csi-attacher", "v4.8.1", &[]),
-            ("csi-resizer", "v1.13.2", &["--handle-volume-inuse-error=false"]),
-        ];
-        let mut mounts = vec![socket.clone()];
-        let mut volumes = vec![json!({"name": "socket", "emptyDir": {}})];
-        if let Some((name, path)) = self.secret {
-            mounts.push(json!({"name": "credentials", "mountPath": path, "readOnly": true}));
-            volumes.push(json!({"name": "credentials", "secret": {"secretName": name}}));
+        let registrar = Container {
+            name: "registrar".into(),
+            image: Some(format!("{SIDECARS}/csi-node-driver-registrar:v2.13.0")),
+            args: Some(vec![
+                format!("--csi-address={SOCKET}"),
+                format!("--kubelet-registration-path={plugin}/csi.sock"),
+            ]),
+            volume_mounts: Some(vec![socket_mount(), mount("registry", "/registration")]),
+            ..Default::default()
+        };
+        PodSpec {
+            priority_class_name: Some("system-node-critical".into()),
+            tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Default::default() }]),
+            containers: vec![driver, registrar],
+            volumes: Some(volumes),
+            host_network: self.host_network.then_some(true),
+            ..Default::default()
         }
-        let containers: Value =
-            [self.driver(&self.controller_args, &mounts, true)].into_iter().chain(sidecars.map(sidecar)).collect();
-        // It holds the cloud's credentials, which no worker should.
-        json!({
-            "priorityClassName": "system-cluster-critical",
-            "nodeSelector": {control_plane_taint().key: ""},
-            "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
-            "containers": containers,
-            "volumes": volumes,
-        })
     }
+}
 
-    fn node(&self, driver: &str) -> Value {
-        let plugin = format!("/var/lib/kubelet/plugins/{driver}");
-        let shown = [
-            ("kubelet", "/var/lib/kubelet"),
-            ("dev", "/dev"),
-            ("sys", "/sys"),
-            ("udev-etc", "/etc/udev"),
-            ("udev-lib", "/lib/udev"),
-            ("udev-run", "/run/udev"),
-        ];
-        let socket = json!({"name": "socket", "mountPath": "/csi"});
-        let mut mounts: Vec<_> =
-            shown.iter().map(|(name, path)| json!({"name": name, "mountPath": path})).chain([socket.clone()]).collect();
-        mounts[0]["mountPropagation"] = "Bidirectional".into();
-        let mut container = self.driver(self.node_args, &mounts, self.reads_secret);
-        container["securityContext"] = json!({"privileged": true});
-        if let Some(env) = container["env"].as_array_mut().filter(|_| self.reads_secret) {
-            env.push(json!({"name": "IS_NODE_SERVER", "value": "true"}));
-        }
-        let registrar = json!({
-            "name": "registrar",
-            "image": format!("{SIDECARS}/csi-node-driver-registrar:v2.13.0"),
-            "args": [format!("--csi-address={SOCKET}"), format!("--kubelet-registration-path={plugin}/csi.sock")],
-            "volumeMounts": [socket, {"name": "registry", "mountPath": "/registration"}],
-        });
-        let folders =
-            shown.into_iter().chain([("socket", plugin.as_str()), ("registry", "/var/lib/kubelet/plugins_registry")]);
-        let volumes =
-            folders.map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
-        json!({
-            "priorityClassName": "system-node-critical",
-            "tolerations": [{"operator": "Exists"}],
-            "containers": [container, registrar],
-            "volumes": volumes.collect::<Value>(),
-        })
+fn controller_rules() -> Vec<PolicyRule> {
+    let storage = "storage.k8s.io";
+    vec![
+        rule("", &["persistentvolumes"], &["get", "list", "watch", "create", "delete", "patch", "update"]),
+        rule("", &["persistentvolumeclaims"], &["get", "list", "watch", "update"]),
+        rule("", &["persistentvolumeclaims/status"], &["patch", "update"]),
+        rule("", &["nodes", "pods"], READ),
+        rule("", &["events"], &["list", "watch", "create", "patch", "update"]),
+        rule(storage, &["storageclasses", "csinodes", "volumeattributesclasses"], READ),
+        rule(storage, &["volumeattachments"], &["get", "list", "watch", "patch", "update"]),
+        rule(storage, &["volumeattachments/status"], &["patch"]),
+    ]
+}
+
+fn sidecar(name: &str, version: &str, own_args: &[&str]) -> Container {
+    let address = format!("--csi-address={SOCKET}");
+    Container {
+        name: name.into(),
+        image: Some(format!("{SIDECARS}/{name}:{version}")),
+        args: strings(&[&[&address, "--leader-election", "--timeout=600s"], own_args].concat()),
+        volume_mounts: Some(vec![socket_mount()]),
+        ..Default::default()
     }
+}
+
+fn socket_mount() -> VolumeMount {
+    mount("socket", "/csi")
+}
+
+fn host_folder(name: &str, path: &str) -> Volume {
+    let source = HostPathVolumeSource { path: path.into(), type_: Some("DirectoryOrCreate".into()) };
+    Volume { name: name.into(), host_path: Some(source), ..Default::default() }
+}
+
+fn from_field(name: &str, path: &str) -> EnvVar {
+    let field = ObjectFieldSelector { field_path: path.into(), api_version: None };
+    let source = EnvVarSource { field_ref: Some(field), ..Default::default() };
+    EnvVar { name: name.into(), value: None, value_from: Some(source) }
 }

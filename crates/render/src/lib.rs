@@ -2,10 +2,11 @@
 //!
 //! `apply`, `plan`, `create manifests` and the trial all start from here, so they cannot disagree.
 
+pub mod addon;
 mod agent;
 mod authentication;
 mod control_plane;
-mod csi;
+pub mod csi;
 mod dns;
 mod facts;
 pub mod keys;
@@ -13,6 +14,9 @@ mod kubeconfig;
 mod layout;
 mod load_balancers;
 pub mod machine_api;
+mod machine_crds;
+mod machine_objects;
+mod machine_policy;
 mod objects;
 pub mod paths;
 mod runtime;
@@ -28,7 +32,6 @@ pub use facts::Facts;
 pub use keys::Keyring;
 pub use kubeconfig::{Endpoint, kubeconfig, read_kubeconfig, token_kubeconfig};
 pub use layout::{Identity, Layout, Node, Placement, Role};
-pub use load_balancers::balancer_uid;
 pub use objects::{LabelsAndTaints, STARTUP_TAINT, api_path, labels_and_taints, node_object, objects, secret};
 use seatrial_base::{Arch, Artifact};
 use seatrial_spec::Spec;

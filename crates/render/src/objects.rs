@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_config::model::{NetworkType, Taint, TaintEffect, UnenforcedPolicies};
-use seatrial_spec::Spec;
+use seatrial_spec::{Registry, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ pub(crate) fn control_plane_taint() -> Taint {
 }
 
 /// Every object but the Nodes.
-pub fn objects(spec: &Spec) -> Vec<Value> {
+pub fn objects(spec: &Spec, registry: &dyn Registry) -> Vec<Value> {
     let csr = "certificates.k8s.io";
     let approver_rules = json!([
         {"apiGroups": [csr], "resources": ["certificatesigningrequests"], "verbs": ["get", "list", "watch"]},
@@ -99,15 +99,18 @@ pub fn objects(spec: &Spec) -> Vec<Value> {
     ];
     objects.extend(crate::dns::objects(spec));
     objects.extend(crate::storage::node_rights());
-    objects.extend(spec.storage.iter().flat_map(|class| crate::csi::objects(class, spec.cloud())));
+    if let Some(class) = &spec.storage {
+        objects.extend(registry.storage_driver(class.driver).objects(class, spec.cloud()));
+    }
     if spec.networking.network_type == NetworkType::Routed
         && spec.networking.unenforced_policies == UnenforcedPolicies::Refuse
     {
         objects.extend(policy_refusal());
     }
     if let Some(cloud) = spec.cloud() {
-        objects.extend(crate::machine_api::objects(spec, cloud));
-        objects.extend(crate::load_balancers::objects(cloud));
+        let definition = registry.cloud(cloud.kind());
+        objects.extend(crate::machine_objects::objects(spec, cloud, definition));
+        objects.extend(crate::load_balancers::objects(cloud, definition));
     }
     objects
 }
@@ -119,14 +122,6 @@ pub fn secret(namespace: &str, name: &str, entries: &[(&str, &str)]) -> Value {
 
 pub(crate) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
-}
-
-/// A Role and its binding.
-pub(crate) fn namespaced_rights(namespace: &str, name: &str, rules: &Value, subject: &Value) -> [Value; 2] {
-    let (mut role, mut binding) = (role(name, rules), binding(name, name, subject));
-    (role["kind"], binding["kind"], binding["roleRef"]["kind"]) = ("Role".into(), "RoleBinding".into(), "Role".into());
-    (role["metadata"]["namespace"], binding["metadata"]["namespace"]) = (namespace.into(), namespace.into());
-    [role, binding]
 }
 
 pub(crate) fn user(name: &str) -> Value {

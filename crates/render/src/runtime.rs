@@ -111,7 +111,7 @@ impl Context<'_> {
                 .contains(&host)
                 .then(|| (host.into(), json!({"auth": {"username": show(user), "password": show(password)}})))
         };
-        self.spec.pull_secret.as_deref().map(logins).unwrap_or_default().into_iter().filter_map(entry).collect()
+        self.spec.pull_secret.as_ref().map(logins).unwrap_or_default().into_iter().filter_map(entry).collect()
     }
 
     /// A `hosts.toml` per mirrored registry. A mirror may `pull` but not `resolve`, so tags never come from it.

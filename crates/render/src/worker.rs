@@ -55,7 +55,9 @@ impl Context<'_> {
             "node-ip": self.node.address,
         };
         files.push(config);
-        files.extend(self.spec.pull_secret.iter().map(|json| File::secret("/var/lib/kubelet/config.json", json)));
+        files.extend(
+            self.spec.pull_secret.iter().map(|json| File::secret("/var/lib/kubelet/config.json", json.expose())),
+        );
         let service = NodeUnit {
             files,
             after: vec![Unit::Containerd, Unit::Images],

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 fn spec(rest: &str) -> Spec {
     let text = format!("apiVersion: v1\nmetadata: {{name: a}}\nplatform: {{local: {{}}}}\n{rest}");
-    Checked::text("a.yaml", text.into_bytes(), Options::default()).spec().unwrap()
+    Checked::text("a.yaml", text.into_bytes(), Options::default(), seatrial_platforms::REGISTRY).spec().unwrap()
 }
 
 fn units(rest: &str, facts: &Facts) -> Vec<NodeUnit> {

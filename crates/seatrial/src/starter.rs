@@ -5,11 +5,12 @@ use std::fmt::Write;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use seatrial_base::{ExitCode, Failure, files};
 use seatrial_check::{Checked, Options, report};
 use seatrial_cluster::Folder;
-use seatrial_config::model::ArtifactSource;
+use seatrial_config::model::{ArtifactSource, CloudKind, PlatformKind};
+use seatrial_platforms::REGISTRY;
 
 use crate::display::eprint;
 
@@ -28,8 +29,8 @@ pub struct Answers {
     #[arg(long)]
     name: Option<String>,
     /// Where it runs [default: local]
-    #[arg(long)]
-    platform: Option<Platform>,
+    #[arg(long, value_parser = platform_parser())]
+    platform: Option<PlatformKind>,
     /// How many control planes, except on ssh [default: 1 on local, 3 on a cloud]
     #[arg(long, value_name = "N")]
     control_planes: Option<String>,
@@ -59,13 +60,9 @@ pub struct Answers {
     kubeconfig: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Platform {
-    Local,
-    Ssh,
-    Gcp,
-    Ibmcloud,
-    Existing,
+fn platform_parser() -> impl TypedValueParser<Value = PlatformKind> {
+    PossibleValuesParser::new(PlatformKind::all().map(PlatformKind::name))
+        .try_map(|name| PlatformKind::named(&name).ok_or("this is not a platform"))
 }
 
 pub fn write(flags: &Answers, folder: &Folder, source: Option<ArtifactSource>) -> Result<String> {
@@ -84,7 +81,8 @@ pub fn write(flags: &Answers, folder: &Folder, source: Option<ArtifactSource>) -
         let mut text = answers.compose(&mut interview)?;
         answers.refuse_the_unused()?;
         text.extend(source.map(|source| format!("artifacts:\n  source: {source}\n")));
-        let checked = Checked::text(&path.display().to_string(), text.clone().into_bytes(), Options::default());
+        let checked =
+            Checked::text(&path.display().to_string(), text.clone().into_bytes(), Options::default(), REGISTRY);
         if !checked.document.has_errors() {
             break text;
         }
@@ -126,14 +124,19 @@ impl Interview {
         }
     }
 
-    fn platform(&mut self) -> Result<Platform> {
-        let choices =
-            ["local: machines on this computer", "ssh: your own hosts", "gcp", "ibmcloud", "existing: add-ons only"];
+    fn platform(&mut self) -> Result<PlatformKind> {
+        let platforms: Vec<_> = PlatformKind::all().collect();
+        let choices = platforms.iter().map(|platform| match platform {
+            PlatformKind::Local => "local: machines on this computer",
+            PlatformKind::Ssh => "ssh: your own hosts",
+            PlatformKind::Cloud(cloud) => cloud.name(),
+            PlatformKind::Existing => "existing: add-ons only",
+        });
         if self.is_terminal {
             self.chosen =
                 dialoguer::Select::new().with_prompt("Platform").items(choices).default(self.chosen).interact()?;
         }
-        Ok(Platform::value_variants()[self.chosen])
+        Ok(platforms[self.chosen])
     }
 }
 
@@ -158,33 +161,22 @@ impl Answers {
             "# `seatrial explain installconfig` describes every field.\napiVersion: v1\nmetadata:\n  name: {}\nplatform:\n",
             text(&name)
         );
-        let mut region = |interview: &mut Interview, example| {
-            interview.ask(&mut self.region, "region", &format!("Region, such as {example}"), None)
-        };
         file += &match platform {
-            Platform::Local => "  local:\n    egress: true # false cuts the machines off from the outside\n".into(),
-            Platform::Ssh => match interview
+            PlatformKind::Local => "  local:\n    egress: true # false cuts the machines off from the outside\n".into(),
+            PlatformKind::Ssh => match interview
                 .ask(&mut self.ssh_user, "ssh-user", "SSH user (empty for OpenSSH's choice)", Some(""))?
                 .as_str()
             {
                 "" => "  ssh: {} # user, privateKeyFile, knownHostsFile, apiAddress\n".into(),
                 user => format!("  ssh:\n    user: {} # root, or a user with passwordless sudo\n", text(user)),
             },
-            Platform::Gcp => {
-                let project = interview.ask(&mut self.project, "project", "Project id", None)?;
-                format!(
-                    "  gcp:\n    projectID: {}\n    region: {}\n",
-                    text(&project),
-                    text(&region(interview, "us-central1")?)
-                )
-            }
-            Platform::Ibmcloud => format!("  ibmcloud:\n    region: {}\n", text(&region(interview, "eu-de")?)),
-            Platform::Existing => {
+            PlatformKind::Cloud(cloud) => self.cloud_section(cloud, interview)?,
+            PlatformKind::Existing => {
                 let kubeconfig = interview.ask(&mut self.kubeconfig, "kubeconfig", "Path of the kubeconfig", None)?;
                 return Ok(format!("{file}  existing:\n    kubeconfig: {}\n", text(&kubeconfig)));
             }
         };
-        let (control_plane, workers) = if platform == Platform::Ssh {
+        let (control_plane, workers) = if platform == PlatformKind::Ssh {
             let control_planes = interview.ask(
                 &mut self.control_plane_hosts,
                 "control-plane-hosts",
@@ -194,9 +186,13 @@ impl Answers {
             let workers = interview.ask(&mut self.worker_hosts, "worker-hosts", "Workers' addresses", Some(""))?;
             (hosts(&control_planes, "  "), (!workers.is_empty()).then(|| hosts(&workers, "  ")))
         } else {
-            let usual = if platform == Platform::Local { "1" } else { "3" };
-            let control_planes =
-                interview.ask(&mut self.control_planes, "control-planes", "Control planes (1, 3 or 5)", Some(usual))?;
+            let default = if platform == PlatformKind::Local { "1" } else { "3" };
+            let control_planes = interview.ask(
+                &mut self.control_planes,
+                "control-planes",
+                "Control planes (1, 3 or 5)",
+                Some(default),
+            )?;
             let workers = interview.ask(&mut self.workers, "workers", "Workers", Some("2"))?;
             let replicas = |answer: &str| {
                 format!("  replicas: {}\n", answer.parse::<u32>().map_or_else(|_| text(answer), |it| it.to_string()))
@@ -214,6 +210,18 @@ impl Answers {
             }
         };
         Ok(file + COMMENTS)
+    }
+
+    fn cloud_section(&mut self, cloud: CloudKind, interview: &mut Interview) -> Result<String> {
+        let profile = REGISTRY.cloud(cloud).profile();
+        let mut section = format!("  {cloud}:\n");
+        if let Some(field) = profile.project_field {
+            let project = interview.ask(&mut self.project, "project", "Project id", None)?;
+            let _ = writeln!(section, "    {field}: {}", text(&project));
+        }
+        let question = format!("Region, such as {}", profile.example_region);
+        let region = interview.ask(&mut self.region, "region", &question, None)?;
+        Ok(format!("{section}    region: {}\n", text(&region)))
     }
 
     /// Each flag that was read has been taken.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use ipnet::Ipv4Net;
 use seatrial_base::{Arch, Version};
-use seatrial_config::model::{ArtifactSource, FreeMap, ImageSource, Networking, Proxy, Taint};
-use seatrial_config::{HIDDEN, Path, Secrets};
+use seatrial_config::model::{ArtifactSource, FreeMap, Hardware, ImageSource, Networking, PlatformKind, Proxy, Taint};
+use seatrial_config::{HIDDEN, Path, SecretText, Secrets};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Component;
-use crate::cloud::{Cloud, Hardware, Vendor};
+use crate::cloud::Cloud;
 use crate::release::{ChartSource, Release};
 use crate::storage::Class;
 
@@ -36,7 +36,7 @@ pub struct Spec {
     /// The control plane comes first.
     pub pools: Vec<Pool>,
     pub ssh_keys: Vec<String>,
-    pub pull_secret: Option<String>,
+    pub pull_secret: Option<SecretText>,
     pub proxy: Option<Proxy>,
     pub trust_bundle: Option<String>,
     pub image_sources: Vec<ImageSource>,
@@ -89,7 +89,7 @@ pub struct Pool {
     pub taints: Vec<Taint>,
     pub kubelet: Settings,
     pub max_unavailable: usize,
-    /// On a cloud.
+    /// On a cloud, the pool's own settings over the defaults. Its type is always set.
     pub hardware: Option<Hardware>,
 }
 
@@ -126,15 +126,18 @@ pub struct UserFile {
 }
 
 impl Platform {
+    pub fn kind(&self) -> PlatformKind {
+        match self {
+            Self::Local { .. } => PlatformKind::Local,
+            Self::Ssh(_) => PlatformKind::Ssh,
+            Self::Cloud(cloud) => PlatformKind::Cloud(cloud.kind()),
+            Self::Existing(_) => PlatformKind::Existing,
+        }
+    }
+
     /// Its key in the file.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Local { .. } => "local",
-            Self::Ssh(_) => "ssh",
-            Self::Cloud(Cloud { vendor: Vendor::Gcp(_), .. }) => "gcp",
-            Self::Cloud(_) => "ibmcloud",
-            Self::Existing(_) => "existing",
-        }
+        self.kind().name()
     }
 
     /// Whether seatrial builds the cluster, and does not just add to it.
@@ -177,7 +180,7 @@ impl Spec {
         match &mut portable.platform {
             Platform::Ssh(ssh) => (ssh.private_key_file, ssh.known_hosts_file) = (None, None),
             Platform::Existing(access) => access.file.clear(),
-            _ => {}
+            Platform::Local { .. } | Platform::Cloud(_) => {}
         }
         for release in &mut portable.releases {
             if let ChartSource::Local(path) = &mut release.source {

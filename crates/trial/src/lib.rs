@@ -81,7 +81,9 @@ pub async fn run(
         networking.network_type == NetworkType::Routed && networking.unenforced_policies == UnenforcedPolicies::Refuse;
     let policy = ClusterPolicy {
         refuses_network_policies: spec.platform.has_nodes() && is_unenforced,
-        refuses_load_balancers: spec.platform.name() == "ibmcloud",
+        refuses_load_balancers: spec.cloud().is_some_and(|cloud| {
+            seatrial_platforms::REGISTRY.cloud(cloud.kind()).load_balancer_controller(cloud).is_none()
+        }),
         other_api_versions: served,
         has_default_class: spec.storage.is_some(),
         may_have_other_kinds: !spec.platform.has_nodes(),

@@ -17,7 +17,7 @@ pub(crate) async fn delete_default_account(api: &Client) -> Result<()> {
 /// Returns the first refusal, if there is one.
 pub(crate) async fn dry_run(api: &Client, blueprint: &Blueprint) -> Result<Option<String>> {
     let nodes = blueprint.layout.0.iter().map(|node| node_object(&blueprint.spec, node));
-    let all: Vec<_> = objects(&blueprint.spec)
+    let all: Vec<_> = objects(&blueprint.spec, seatrial_platforms::REGISTRY)
         .into_iter()
         .chain(nodes)
         .chain(blueprint.spec.storage.as_ref().map(storage_class))

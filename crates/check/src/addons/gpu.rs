@@ -1,10 +1,10 @@
 //! NVIDIA's GPU operator: its values from a preset, and what its releases are known to ignore.
 
 use seatrial_base::Version;
-use seatrial_config::model::{ContainerdPreset, GpuOperator};
+use seatrial_config::model::{ContainerdPreset, GpuOperator, PlatformKind};
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_spec::gpu::{NAME, WITH_CDI, WITH_NRI};
-use seatrial_spec::{ChartSource, Hardware, Release, Spec};
+use seatrial_spec::{ChartSource, Release, Spec};
 use serde_json::{Value, json};
 
 use super::{map, toolkit};
@@ -52,7 +52,7 @@ fn preset(containerd: ContainerdPreset, version: Version) -> Value {
 }
 
 pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
-    let has_gpus = spec.pools.iter().any(|pool| pool.hardware.as_ref().is_some_and(Hardware::has_gpus));
+    let has_gpus = input.pools().iter().filter_map(|at| input.cloud_pool(at)).any(|pool| pool.has_gpus);
     let is_among_charts = input.config.charts.iter().any(|chart| chart.name == NAME);
     let implied = (has_gpus && !is_among_charts).then(GpuOperator::default);
     let operator = input.config.gpu_operator.as_ref().or(implied.as_ref()).filter(|operator| operator.enabled)?;
@@ -116,7 +116,7 @@ pub(super) fn check_section(operator: &GpuOperator, input: &Input, document: &mu
             format!("write it as in {DEFAULT_VERSION}"),
         ));
     };
-    if operator.containerd != ContainerdPreset::Standard && input.platform() != Some("existing") {
+    if operator.containerd != ContainerdPreset::Standard && !input.is_on(PlatformKind::Existing) {
         let message = "the nodes that seatrial sets up have containerd at its standard paths";
         document.report(Finding::error(
             Code::BreaksCluster,
@@ -127,7 +127,7 @@ pub(super) fn check_section(operator: &GpuOperator, input: &Input, document: &mu
     }
     let mut release = Release::new(NAME, NAME, ChartSource::Local("".into()), &section);
     (release.preset, release.values) = (map(preset(operator.containerd, version)), operator.values.clone().into());
-    let own = (input.platform() != Some("existing")).then(|| input.version());
+    let own = (!input.is_on(PlatformKind::Existing)).then(|| input.version());
     let kubernetes = input.options.existing.map(|cluster| cluster.version).or(own);
     findings(&release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));
 }

@@ -25,7 +25,7 @@ pub(crate) fn built_in_names(input: &Input) -> Vec<&'static str> {
 
 /// In the order of their installation.
 pub(crate) fn releases(input: &Input, spec: &Spec, is_sound: &dyn Fn(&Path) -> bool) -> Vec<Release> {
-    let mut releases: Vec<_> = network::release(spec).into_iter().chain(storage::release(spec)).collect();
+    let mut releases: Vec<_> = network::release(spec).into_iter().chain(storage::release(input, spec)).collect();
     let built_in = releases.len();
     let has_sound_source = |section: &Path| {
         ["name", "namespace", "chart", "repo", "version"].iter().all(|key| is_sound(&section.key(key)))

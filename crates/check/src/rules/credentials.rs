@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use seatrial_config::syntax::{is_authority, is_web_url};
-use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_config::{Code, Document, Finding, Path, SecretText};
 use seatrial_spec::{logins, split_repository};
 use serde_json::Value;
 
@@ -17,23 +17,28 @@ pub(super) fn check(input: &Input, document: &mut Document) {
     for (key, value, judge, help) in [
         (
             "sshKey",
-            &config.ssh_key,
+            config.ssh_key.as_deref(),
             ssh_keys as Judge,
             "paste the `.pub` file's line, or write `{fromFile: ~/.ssh/id_ed25519.pub}`",
         ),
-        ("pullSecret", &config.pull_secret, pull_secret, r#"it looks like '{"auths": {"HOST": {"auth": "BASE64"}}}'"#),
+        (
+            "pullSecret",
+            config.pull_secret.as_ref().map(SecretText::expose),
+            pull_secret,
+            r#"it looks like '{"auths": {"HOST": {"auth": "BASE64"}}}'"#,
+        ),
         (
             "additionalTrustBundle",
-            &config.additional_trust_bundle,
+            config.additional_trust_bundle.as_deref(),
             certificates,
             "paste PEM after `|`, or use fromFile",
         ),
     ] {
-        if let Some(message) = value.as_deref().and_then(judge) {
+        if let Some(message) = value.and_then(judge) {
             document.report(Finding::error(Code::InvalidValue, &Path::of(key), message, help));
         }
     }
-    for (_, login) in config.pull_secret.as_deref().map(logins).unwrap_or_default() {
+    for (_, login) in config.pull_secret.as_ref().map(logins).unwrap_or_default() {
         document.secrets.add(&BASE64_STANDARD.encode(&login));
         document.secrets.add(login.split_once(':').unwrap_or_default().1);
     }
@@ -63,7 +68,7 @@ fn pull_secret(text: &str) -> Option<String> {
     let Some(auths) = parsed["auths"].as_object() else {
         return Some("the JSON of `pullSecret` has no `auths`".into());
     };
-    let usable: HashMap<_, _> = logins(text).into_iter().collect();
+    let usable: HashMap<_, _> = logins(&text.into()).into_iter().collect();
     let broken = auths.keys().position(|host| !usable.contains_key(host))?;
     Some(format!("entry {} of `pullSecret` has no `auth` that is the base64 of user:password", broken + 1))
 }

@@ -6,7 +6,6 @@ mod clouds;
 mod controllers;
 pub(crate) mod credentials;
 mod files;
-mod gce;
 mod hosts;
 mod kubelet;
 pub(crate) mod machines;

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use seatrial_base::count;
-use seatrial_config::model::NetworkType;
+use seatrial_config::model::{NetworkType, PlatformKind};
 use seatrial_config::{Code, Document, Finding, Path};
 
 use super::pools::size_path;
@@ -46,7 +46,7 @@ fn list(key: &str) -> Path {
 
 fn lengths(input: &Input, document: &mut Document) {
     let networking = &input.config.networking;
-    let most_machine_ranges = if input.platform() == Some("ssh") { MAX_RANGES } else { 1 };
+    let most_machine_ranges = if input.is_on(PlatformKind::Ssh) { MAX_RANGES } else { 1 };
     for (key, length, least, most) in [
         ("clusterNetwork", networking.cluster_network.len(), 1, MAX_RANGES),
         ("serviceNetwork", networking.service_network.len(), 1, 1),

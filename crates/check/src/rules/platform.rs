@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use seatrial_base::{Arch, Version, one_of};
-use seatrial_config::model::{ArtifactSource, Publish};
+use seatrial_config::model::{ArtifactSource, CloudKind, PlatformKind, Publish};
 use seatrial_config::syntax::{DNS_LABEL_RULE, is_dns_label, is_dns_name, is_web_url};
 use seatrial_config::{Code, Document, Finding, Path, resolve_path};
 use seatrial_spec::versions::NEWEST_PACKAGE;
@@ -40,15 +40,17 @@ pub(super) fn check(input: &Input, document: &mut Document) {
 
 fn choice(input: &Input, document: &mut Document) {
     let path = Path::of("platform");
-    match input.platforms()[..] {
+    match input.config.platform.kinds()[..] {
         [] => {
-            let help = "set one of `local`, `ssh`, `gcp`, `ibmcloud` and `existing`, as in `local: {}`";
+            let clouds: Vec<_> = CloudKind::ALL.iter().map(|cloud| cloud.name()).collect();
+            let help =
+                format!("set one of `local`, `ssh`, `{}` and `existing`, as in `local: {{}}`", clouds.join("`, `"));
             document.report(Finding::error(Code::MissingField, &path, "no platform is set", help).given(&path));
         }
         [_] => {}
         [first, second, ..] => {
             let message = format!("`{first}` and `{second}` are both set, but a cluster has exactly one platform");
-            document.report(Finding::error(Code::Conflict, &path.key(second), message, "keep one").at_key());
+            document.report(Finding::error(Code::Conflict, &path.key(second.name()), message, "keep one").at_key());
         }
     }
     let Some(platform) = input.platform() else { return };
@@ -64,20 +66,22 @@ fn choice(input: &Input, document: &mut Document) {
         }
         super::files::read(input, &existing.kubeconfig, &path.keys("existing.kubeconfig"), document);
     }
-    if input.config.publish == Publish::Internal && !matches!(platform, "gcp" | "ibmcloud") {
+    if input.config.publish == Publish::Internal && platform.cloud().is_none() {
         document.report(no_effect(&Path::of("publish"), "remove it: only a cloud's API can have a public address"));
     }
-    if input.config.artifacts.agent.is_some() && matches!(platform, "local" | "existing") {
+    if input.config.artifacts.agent.is_some() && matches!(platform, PlatformKind::Local | PlatformKind::Existing) {
         document.report(no_effect(&Path::of("artifacts.agent"), "remove it: it is for hosts of another architecture"));
     }
     for pool in input.pools() {
-        for other in ["local", "ssh", "gcp", "ibmcloud"].into_iter().filter(|other| *other != platform) {
-            let path = pool.path.key("platform").key(other);
+        for other in PlatformKind::all().filter(|other| ![platform, PlatformKind::Existing].contains(other)) {
+            let path = pool.path.key("platform").key(other.name());
             if document.has(&path) {
                 document.report(no_effect(&path, &format!("remove it, or write the pool's settings for `{platform}`")));
             }
         }
-        if platform == "local" && pool.pool.architecture.is_some_and(|arch| Arch::from(arch) != Arch::NATIVE) {
+        if platform == PlatformKind::Local
+            && pool.pool.architecture.is_some_and(|arch| Arch::from(arch) != Arch::NATIVE)
+        {
             let message = format!("local machines have this computer's architecture, {}", Arch::NATIVE);
             document.report(Finding::error(Code::InvalidValue, &pool.path.key("architecture"), message, "remove it"));
         }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use seatrial_config::model::PlatformKind;
 use seatrial_config::syntax::{DNS_LABEL_RULE, is_dns_label, is_label_key, is_label_value};
-use seatrial_config::{Code, Document, Finding, Path};
+use seatrial_config::{Code, Document, Finding, Path, PoolAt};
 
-use crate::Input;
-use crate::resolve::{MAX_MACHINES, PoolAt};
+use crate::input::{Input, MAX_MACHINES};
 
 const KEY_RULE: &str = "use at most 63 letters, digits, `-`, `_` and `.`, after an optional DNS name and `/`";
 const VALUE_RULE: &str = "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
@@ -17,7 +17,7 @@ const MANAGED_LABELS: &[&str] =
 const CLOUD_NAME_OVERHEAD: usize = "-xxxxxxxx--z-xxxxx".len();
 
 pub(super) fn check(input: &Input, document: &mut Document) {
-    if input.platform() == Some("existing") {
+    if input.is_on(PlatformKind::Existing) {
         return;
     }
     let pools = input.pools();
@@ -49,16 +49,16 @@ pub(super) fn check(input: &Input, document: &mut Document) {
 
 /// The field that decides how many machines a pool has.
 pub(super) fn size_path(input: &Input, pool: &PoolAt<'_>) -> Path {
-    pool.path.keys(if input.platform() == Some("ssh") { "platform.ssh.hosts" } else { "replicas" })
+    pool.path.keys(if input.is_on(PlatformKind::Ssh) { "platform.ssh.hosts" } else { "replicas" })
 }
 
 fn name(input: &Input, pool: &PoolAt<'_>, document: &mut Document) {
     let (name, path) = (pool.name(), pool.path.key("name"));
     let cluster = Path::of("metadata.name");
     let derived = match input.platform() {
-        Some("gcp" | "ibmcloud") => input.config.metadata.name.len() + CLOUD_NAME_OVERHEAD + name.len(),
-        Some("local") => format!("{name}-{}", input.size(pool).saturating_sub(1)).len(),
-        _ => 0,
+        Some(PlatformKind::Cloud(_)) => input.config.metadata.name.len() + CLOUD_NAME_OVERHEAD + name.len(),
+        Some(PlatformKind::Local) => format!("{name}-{}", input.size(pool).saturating_sub(1)).len(),
+        Some(PlatformKind::Ssh | PlatformKind::Existing) | None => 0,
     };
     if !is_dns_label(name) {
         document.report(Finding::error(
@@ -70,7 +70,7 @@ fn name(input: &Input, pool: &PoolAt<'_>, document: &mut Document) {
     } else if derived > 63 {
         let message =
             format!("the names of the machines of `{name}` would have {derived} characters, but 63 is the limit");
-        let blames_cluster = input.platform() != Some("local") && input.config.metadata.name.len() > name.len();
+        let blames_cluster = !input.is_on(PlatformKind::Local) && input.config.metadata.name.len() > name.len();
         let (at, other) = if blames_cluster { (&cluster, &path) } else { (&path, &cluster) };
         let help = format!("shorten it by {}", seatrial_base::count(derived - 63, "character"));
         document.report(Finding::error(Code::InvalidName, at, message, help).given(other));

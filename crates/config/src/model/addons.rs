@@ -43,7 +43,7 @@ sections! {
         ///
         /// Default: the machines' own identity, on AWS and GCE
         /// Example: `{fromFile: ./cloud.conf}`
-        pub credentials: Option<String>,
+        pub credentials: Option<crate::SecretText>,
     }
 
     pub struct GpuOperator {

@@ -21,3 +21,5 @@ macro_rules! formats {
 }
 
 formats!(Scalar = "scalar", Flag = "flag", Cidr = "cidr", Release = "version");
+
+pub type FreeMap = serde_json::Map<String, serde_json::Value>;

@@ -1,7 +1,10 @@
+//! IBM Cloud: the platform's section, a pool's, and a Machine's `providerSpec`.
+
 use ipnet::Ipv4Net;
 
-use super::ServiceEndpoint;
-use super::formats::Cidr;
+use super::endpoint::ServiceEndpoint;
+use super::formats::{Cidr, FreeMap};
+use super::machine::SecretName;
 
 sections! {
     #[derive(Default)]
@@ -98,4 +101,121 @@ sections! {
         /// Example: `bx2-host-152x608`
         pub profile: Option<String>,
     }
+}
+
+sections! {
+    /// An instance on IBM Cloud. Everything in the cloud is given by name.
+    #[derive(Default)]
+    pub struct IbmMachine {
+        /// `ibmcloudproviderconfig.openshift.io/v1beta1`.
+        pub api_version: Option<String>,
+        /// `IBMCloudMachineProviderSpec`.
+        pub kind: Option<String>,
+        /// Unused.
+        pub metadata: FreeMap,
+        /// The region.
+        ///
+        /// Required.
+        /// Example: `eu-de`
+        pub region: String,
+        /// The zone.
+        ///
+        /// Required.
+        /// Example: `eu-de-1`
+        pub zone: String,
+        /// The instance profile. GPUs come with it, as in `gx3-16x80x1l4`.
+        ///
+        /// Required.
+        /// Example: `bx2-4x16`
+        pub profile: String,
+        /// The image.
+        ///
+        /// Default: the newest Ubuntu LTS; OpenShift needs a name
+        pub image: Option<String>,
+        /// The VPC.
+        ///
+        /// Required.
+        pub vpc: String,
+        /// The instance's resource group. Destroy keeps a group that seatrial did not make.
+        ///
+        /// Required.
+        pub resource_group: String,
+        /// The group of the VPC and the subnet.
+        ///
+        /// Default: resourceGroup
+        pub network_resource_group: Option<String>,
+        /// The node's network interface.
+        ///
+        /// Required.
+        pub primary_network_interface: IbmInterface,
+        /// A dedicated host in the zone. Destroy keeps a host that seatrial did not make.
+        pub dedicated_host: Option<String>,
+        /// The boot volume.
+        pub boot_volume: MachineVolume,
+        /// Tags for the instance, attached as `name:value`.
+        pub tags: Vec<IbmTag>,
+        /// What is installed on the instance. Each pool has a Secret `POOL-user-data` with its kubelet settings.
+        ///
+        /// Default: {name: worker-user-data}
+        pub user_data_secret: Option<SecretName>,
+        /// A seatrial cluster takes only `ibmcloud-credentials`.
+        pub credentials_secret: Option<SecretName>,
+    }
+
+    #[derive(Default)]
+    pub struct IbmInterface {
+        /// The subnet.
+        ///
+        /// Required.
+        pub subnet: String,
+        /// Security groups, besides the one that all of the cluster's nodes are in.
+        pub security_groups: Vec<String>,
+    }
+
+    #[derive(Default)]
+    pub struct MachineVolume {
+        /// The CRN of your own key. Destroy keeps the key.
+        pub encryption_key: Option<String>,
+        /// The volume's profile.
+        ///
+        /// Default: general-purpose
+        pub profile: Option<VolumeProfile>,
+        /// Its size: up to 250, or 32000 with `sdp`.
+        ///
+        /// Default: 100
+        #[serde(rename = "sizeGiB")]
+        #[schemars(range(max = 32000))]
+        pub size_gib: Option<u32>,
+        /// Operations a second, with `custom` and `sdp`.
+        pub iops: Option<u32>,
+        /// Megabits a second, with `sdp`.
+        pub bandwidth: Option<u32>,
+    }
+
+    #[derive(Default)]
+    pub struct IbmTag {
+        /// The tag's name.
+        ///
+        /// Required.
+        pub name: String,
+        /// Its value.
+        ///
+        /// Required.
+        pub value: String,
+    }
+}
+
+choices! {
+    pub enum VolumeProfile {
+        GeneralPurpose = "general-purpose",
+        Tier5 = "5iops-tier",
+        Tier10 = "10iops-tier",
+        Custom = "custom",
+        Sdp = "sdp",
+    }
+}
+
+impl IbmMachine {
+    pub const KIND: &str = "IBMCloudMachineProviderSpec";
+    pub const CREDENTIALS: &str = "ibmcloud-credentials";
 }

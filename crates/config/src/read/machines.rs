@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::Reader;
 use crate::document::Origin;
-use crate::model::{GcpMachine, IbmMachine, MachineSpec, ProviderSpec, Selector};
-use crate::shape::{MachineKind, Provider};
+use crate::model::{CloudKind, MachineSpec, ProviderSpec, Selector};
+use crate::shape::MachineKind;
 use crate::yaml::Node;
 use crate::{Code, Document, Finding, Path, Step};
 
@@ -71,16 +71,23 @@ fn one(reader: &mut Reader<'_>, node: &Node, path: &Path) -> (Option<MachineDocu
     let keys = machine_kind.spec_keys();
     let value =
         keys.split('.').chain(["providerSpec", "value"]).try_fold(node, |node, key| node.get(key).map(|it| &**it));
-    let provider = match value.map(kind).unwrap_or_default() {
-        IbmMachine::KIND => Provider::Ibm,
-        "" if value.is_some_and(|value| value.get("profile").is_some()) => Provider::Ibm,
-        GcpMachine::KIND | "" => Provider::Gcp,
-        other => {
-            let help = format!("seatrial knows `{}` and `{}`", GcpMachine::KIND, IbmMachine::KIND);
-            return refuse(value.unwrap_or(node), format!("`{other}` is not supported"), &help);
+    let clouds = || CloudKind::ALL.iter().copied();
+    let cloud = match value.map(kind).unwrap_or_default() {
+        "" => {
+            let is_identified =
+                |cloud: &CloudKind| value.is_some_and(|value| value.get(cloud.identifying_field()).is_some());
+            clouds().rfind(is_identified).unwrap_or_default()
         }
+        written => match clouds().find(|cloud| cloud.provider_spec_kind() == written) {
+            Some(cloud) => cloud,
+            None => {
+                let known: Vec<_> = clouds().map(CloudKind::provider_spec_kind).collect();
+                let help = format!("seatrial knows `{}`", known.join("` and `"));
+                return refuse(value.unwrap_or(node), format!("`{written}` is not supported"), &help);
+            }
+        },
     };
-    let (object, origin) = reader.read(node, &machine_kind.field(provider).shape, path);
+    let (object, origin) = reader.read(node, &machine_kind.field(cloud).shape, path);
     if value.is_none() && node.get("spec").is_some() {
         let missing = path.keys(keys).keys("providerSpec.value");
         let finding = Finding::error(
@@ -94,10 +101,7 @@ fn one(reader: &mut Reader<'_>, node: &Node, path: &Path) -> (Option<MachineDocu
     let typed = |object: Value| {
         let spec: MachineSpec = serde_json::from_value(Path::of(keys).find(&object)?.clone()).ok()?;
         let value = Value::from(spec.provider_spec.value.clone());
-        let provider = match provider {
-            Provider::Gcp => ProviderSpec::Gcp(serde_json::from_value(value).ok()?),
-            Provider::Ibm => ProviderSpec::Ibm(serde_json::from_value(value).ok()?),
-        };
+        let provider = ProviderSpec::parse(cloud, value).ok()?;
         let selection = (machine_kind == MachineKind::Set).then(|| {
             let (selector, labels) = (&object["spec"]["selector"], &object["spec"]["template"]["metadata"]["labels"]);
             (

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::Reader;
 use crate::document::Origin;
+use crate::model::CloudKind;
 use crate::nearest::{certain, nearest};
 use crate::openshift::{self, Verdict};
 use crate::shape::{Field, INSTALL_CONFIG, Shape};
@@ -104,7 +105,8 @@ impl Reader<'_> {
 
 pub(super) fn other_platform(path: &Path) -> Finding {
     let message = format!("the platform `{}` is not supported", path.last_key());
-    let help = "use `local`, `gcp` or `ibmcloud`; for machines anywhere else, make them yourself and use `ssh`";
+    let with_machines = ["local"].into_iter().chain(CloudKind::ALL.iter().map(|cloud| cloud.name()));
+    let help = format!("use {}; for machines anywhere else, make them yourself and use `ssh`", one_of(with_machines));
     Finding::error(Code::Unsupported, path, message, help)
 }
 

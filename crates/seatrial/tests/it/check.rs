@@ -422,7 +422,12 @@ fn a_pool_with_gpus_gets_the_operator_unless_the_file_says_no() {
             "apiVersion: v1\nmetadata: {{name: a}}\nplatform: {{{platform}}}\ncompute: [{{platform: {{{pool}}}}}]\n"
         );
         let releases = |more: &str| {
-            let checked = seatrial_check::Checked::text("a", format!("{config}{more}").into(), Default::default());
+            let checked = seatrial_check::Checked::text(
+                "a",
+                format!("{config}{more}").into(),
+                Default::default(),
+                seatrial_platforms::REGISTRY,
+            );
             checked.spec().unwrap().releases.into_iter().map(|release| release.name).collect::<Vec<_>>()
         };
         assert_eq!(releases(""), ["gpu-operator"]);

@@ -316,9 +316,11 @@ fn the_volume_drivers_key_is_out_of_a_workers_reach() {
     assert!(!object("clusterrole-ibm-vpc-block-csi-node").to_string().contains("secrets"));
 
     // `create manifests` shows no Secret.
-    let mut spec = seatrial_check::Checked::text("a", config.into(), Default::default()).spec().unwrap();
+    let mut spec = seatrial_check::Checked::text("a", config.into(), Default::default(), seatrial_platforms::REGISTRY)
+        .spec()
+        .unwrap();
     spec.storage.as_mut().unwrap().credentials = Some(API_KEY.into());
-    let objects = seatrial_render::objects(&spec);
+    let objects = seatrial_render::objects(&spec, seatrial_platforms::REGISTRY);
     let holders = objects.iter().filter(|it| it.to_string().contains(&BASE64_STANDARD.encode(API_KEY)));
     assert_eq!(holders.map(|it| it.text("/metadata/namespace")).collect::<Vec<_>>(), [home]);
 }

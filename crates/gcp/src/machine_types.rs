@@ -14,7 +14,7 @@ pub struct Attachable {
     pub name: &'static str,
     /// Each possible count, and the most vCPUs that go with it.
     pub counts: &'static [(u32, u32)],
-    /// What Google has said of its end.
+    /// What Google has announced about its retirement.
     pub retirement: Option<&'static str>,
 }
 
@@ -77,7 +77,11 @@ pub fn refuses_disk(machine_type: &str, disk: &str) -> bool {
     DISK_REFUSALS.iter().any(|(families, disks)| has(families, family) && has(disks, disk))
 }
 
-pub fn usual_boot_disk(machine_type: &str) -> GcpDiskType {
+pub fn default_boot_disk(machine_type: &str) -> GcpDiskType {
     let is_taken = |disk: &GcpDiskType| !refuses_disk(machine_type, &disk.to_string());
     [GcpDiskType::Ssd, GcpDiskType::Balanced].into_iter().find(is_taken).unwrap_or(GcpDiskType::Hyperdisk)
+}
+
+pub fn has_gpus<Gpu>(machine_type: &str, attached: &[Gpu]) -> bool {
+    !attached.is_empty() || built_in_gpu(machine_type).is_some()
 }

@@ -4,10 +4,11 @@ use seatrial_base::one_of;
 use seatrial_config::model::{GcpDiskType, HostMaintenance};
 use seatrial_config::nearest::{certain, suggest};
 use seatrial_config::{Code, Document, Finding, Path};
-use seatrial_spec::gce::{self, ATTACHABLE, BUILT_IN};
+
+use crate::machine_types::{self, ATTACHABLE, BUILT_IN};
 
 /// Each value comes with its place.
-pub(super) struct Hardware<'a> {
+pub(crate) struct Hardware<'a> {
     pub machine_type: (&'a str, Path),
     /// Types and counts.
     pub gpus: (Vec<(&'a str, u32)>, Path),
@@ -15,14 +16,16 @@ pub(super) struct Hardware<'a> {
     pub disks: Vec<(GcpDiskType, Path)>,
 }
 
-pub(super) fn check(hardware: &Hardware<'_>, document: &mut Document) {
+pub(crate) fn check(hardware: &Hardware<'_>, document: &mut Document) {
     let ((machine_type, type_path), (gpus, gpus_path)) = (&hardware.machine_type, &hardware.gpus);
-    for (disk, path) in hardware.disks.iter().filter(|(disk, _)| gce::refuses_disk(machine_type, &disk.to_string())) {
-        let message = format!("the machine family `{}` takes no `{disk}` disk", gce::family(machine_type));
-        let help = format!("write `{}`", gce::usual_boot_disk(machine_type));
+    for (disk, path) in
+        hardware.disks.iter().filter(|(disk, _)| machine_types::refuses_disk(machine_type, &disk.to_string()))
+    {
+        let message = format!("the machine family `{}` takes no `{disk}` disk", machine_types::family(machine_type));
+        let help = format!("write `{}`", machine_types::default_boot_disk(machine_type));
         document.report(Finding::error(Code::Conflict, path, message, help).given(type_path));
     }
-    let has_gpus = !gpus.is_empty() || gce::built_in_gpu(machine_type).is_some();
+    let has_gpus = machine_types::has_gpus(machine_type, gpus);
     if let (Some(HostMaintenance::Migrate), path) = &hardware.maintenance
         && has_gpus
     {
@@ -34,14 +37,16 @@ pub(super) fn check(hardware: &Hardware<'_>, document: &mut Document) {
         document.report(Finding::error(Code::InvalidValue, &gpus_path.index(1), message, help));
     }
     if let Some(&(name, count)) = gpus.first() {
-        gpu(name, count, hardware).into_iter().for_each(|finding| document.report(finding));
+        for finding in gpu(name, count, hardware) {
+            document.report(finding);
+        }
     }
 }
 
 fn gpu(name: &str, count: u32, hardware: &Hardware<'_>) -> Vec<Finding> {
     let ((machine_type, type_path), list) = (&hardware.machine_type, &hardware.gpus.1);
     let (name_path, count_path) = (list.index(0).key("type"), list.index(0).key("count"));
-    if let Some(own) = gce::built_in_gpu(machine_type) {
+    if let Some(own) = machine_types::built_in_gpu(machine_type) {
         let message = format!("`{machine_type}` comes with its own GPUs, `{own}`; only `n1` types take `gpus`");
         return vec![Finding::error(Code::Conflict, list, message, "remove `gpus`").at_key().given(type_path)];
     }
@@ -60,7 +65,7 @@ fn gpu(name: &str, count: u32, hardware: &Hardware<'_>) -> Vec<Finding> {
         let is_same_model = |it: &&str| it.rsplit('-').next() == last.rsplit('-').next();
         return vec![finding.fixed_by(certain(last, names()).filter(is_same_model))];
     };
-    if gce::family(machine_type) != "n1" {
+    if machine_types::family(machine_type) != "n1" {
         let message = format!("GPUs are attached only to `n1` machine types, and this is `{machine_type}`");
         let help =
             "choose one such as `n1-standard-8`; or remove `gpus`, and choose `g2-standard-8`, which has its own";
@@ -70,7 +75,7 @@ fn gpu(name: &str, count: u32, hardware: &Hardware<'_>) -> Vec<Finding> {
         let help = "its successor is `nvidia-l4`, which comes with the `g2` machine types";
         Finding::warning(Code::Deprecated, &name_path, format!("`{name}` {end}"), help)
     });
-    let vcpus = gce::vcpus(machine_type).unwrap_or_default();
+    let vcpus = machine_types::vcpus(machine_type).unwrap_or_default();
     let fitting = || known.counts.iter().filter(|(_, most)| vcpus <= *most).map(|(count, _)| count);
     let message = match known.counts.iter().find(|(known, _)| *known == count) {
         None => Some(format!("an instance cannot have {count} of `{name}`")),

@@ -1,0 +1,41 @@
+//! OpenStack's Cinder driver, for hosts of the user's that run there.
+
+use seatrial_config::model::FreeMap;
+use seatrial_render::secret;
+use seatrial_spec::{Class, Cloud, StorageDriver};
+use serde_json::{Value, json};
+
+const SECRET: &str = "cinder-csi-cloud-config";
+
+pub(crate) struct Cinder;
+
+impl StorageDriver for Cinder {
+    fn parameters(&self) -> &'static [&'static str] {
+        &["type", "availability"]
+    }
+
+    fn check_credentials(&self, credentials: Option<&str>) -> Result<(), &'static str> {
+        if credentials.is_some_and(|text| text.contains("[Global]")) {
+            return Ok(());
+        }
+        Err("the text of a cloud.conf")
+    }
+
+    fn chart(&self) -> Option<[&'static str; 3]> {
+        Some(["https://kubernetes.github.io/cloud-provider-openstack", "openstack-cinder-csi", "2.36.0"])
+    }
+
+    fn chart_values(&self) -> FreeMap {
+        // The chart's own classes would stand beside the default one.
+        let values = json!({
+            "storageClass": {"enabled": false},
+            "secret": {"enabled": true, "hostMount": false, "name": SECRET},
+        });
+        values.as_object().cloned().unwrap_or_default()
+    }
+
+    fn objects(&self, class: &Class, _: Option<&Cloud>) -> Vec<Value> {
+        let Some(config) = class.credentials() else { return Vec::new() };
+        vec![secret("kube-system", SECRET, &[("cloud.conf", config)])]
+    }
+}
