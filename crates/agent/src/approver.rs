@@ -1,17 +1,20 @@
 //! Approves kubelets' serving certificates, which Kubernetes leaves to the installer, and signs workers' own.
 //!
-//! A request is held against seatrial's own list of nodes, not against the addresses that a node reports of itself:
+//! A request is checked against seatrial's own list of nodes, not against the addresses that a node reports of itself:
 //! a node that could choose its names could pose as the API server.
 
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::{
+    CertificateSigningRequest, CertificateSigningRequestCondition, CertificateSigningRequestSpec,
+    CertificateSigningRequestStatus,
+};
+use kube::ResourceExt;
 use kube::runtime::watcher;
-use kube::{Api, Client, ResourceExt};
 use rcgen::CertificateSigningRequestParams;
+use seatrial_api::{Api, ObjectExt, follow};
 use seatrial_render::keys::{self, Ca, JOINING_GROUP, NODE_USER, worker_requests};
 use serde_json::json;
 use x509_parser::certification_request::X509CertificationRequest;
@@ -23,57 +26,78 @@ use crate::renewal::{WANTED, signer};
 const SERVING: &str = "kubernetes.io/kubelet-serving";
 const USAGES: [&str; 3] = ["server auth", "digital signature", "key encipherment"];
 
-/// `address_of` knows the nodes that seatrial has made. `life` is in seconds.
+/// `address_of` knows the nodes that seatrial has made. `validity` is in seconds.
 pub(crate) async fn run(
-    client: Client,
-    life: i64,
+    api: &Api,
+    validity: i64,
     address_of: impl AsyncFn(&str) -> Result<Option<Ipv4Addr>>,
 ) -> Result<()> {
-    let api = Api::<CertificateSigningRequest>::all(client);
     let handle = async |request: CertificateSigningRequest| {
-        let (spec, status) = (&request.spec, request.status.clone().unwrap_or_default());
-        let is_ours = spec.signer_name == keys::SIGNER;
-        let is_open = match &status.conditions {
-            None => is_ours || spec.signer_name == SERVING,
-            Some(all) => is_ours && status.certificate.is_none() && all.iter().all(|it| it.type_ == "Approved"),
-        };
-        let Some(node) = requester(spec).filter(|_| is_open) else { return Ok(()) };
+        let Some(node) = requester(&request.spec).filter(|_| is_pending(&request)) else { return Ok(()) };
         let address = address_of(node).await?;
-        let verdict = match is_ours {
-            true => issue(&request, address.map(|_| node), life).map(Some),
-            false => judge(spec, |_| address).map(|()| None),
+        let verdict = if request.spec.signer_name == keys::SIGNER {
+            issue(&request, address.map(|_| node), validity).map(Some)
+        } else {
+            validate_serving_request(&request.spec, |_| address).map(|()| None)
         };
-        let certificate = match verdict {
-            Err(reason) if reason.is::<std::io::Error>() => return Err(reason),
+        match verdict {
+            Ok(certificate) => match approve(api, &request, certificate).await {
+                // Each control plane does this, and a conflict means that another was first.
+                Err(error) if error.is_conflict() => Ok(()),
+                outcome => Ok(outcome?),
+            },
+            // The CA's files could not be read, which is no fault of the request.
+            Err(reason) if reason.is::<std::io::Error>() => Err(reason),
             Err(reason) => {
-                tracing::warn!("not approving {}: {reason:#}", request.name_any());
-                return Ok(());
+                tracing::warn!("not approving {}: {reason:#}", request.name());
+                Ok(())
             }
-            Ok(certificate) => certificate,
-        };
-        // The version ties the approval to the request that was judged, should it be replaced meanwhile.
-        let patch = |version: Option<String>, status| {
-            Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}))
-        };
-        let (name, mut version) = (request.name_any(), request.resource_version());
-        if status.conditions.is_none() {
-            let condition =
-                json!({"type": "Approved", "status": "True", "reason": "KnownNode", "message": "approved by seatrial"});
-            let approval = patch(version, json!({"conditions": [condition]}));
-            version = api.patch_approval(&name, &PatchParams::default(), &approval).await?.resource_version();
         }
-        if let Some(certificate) = certificate {
-            let signature = patch(version, json!({"certificate": BASE64_STANDARD.encode(certificate)}));
-            api.patch_status(&name, &PatchParams::default(), &signature).await?;
-        }
-        Ok(())
     };
-    // Each control plane does this, and a conflict means that another was first.
-    let is_conflict =
-        |error: &anyhow::Error| matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409);
-    let handle =
-        async |request| handle(request).await.or_else(|error| if is_conflict(&error) { Ok(()) } else { Err(error) });
-    crate::api::follow(&api, watcher::Config::default(), handle).await
+    follow(kube::Api::all(api.client()), watcher::Config::default(), handle).await
+}
+
+fn conditions(request: &CertificateSigningRequest) -> &[CertificateSigningRequestCondition] {
+    request.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
+}
+
+/// Whether the request waits for seatrial's approval or signature.
+fn is_pending(request: &CertificateSigningRequest) -> bool {
+    let is_signed = request.status.as_ref().is_some_and(|status| status.certificate.is_some());
+    match request.spec.signer_name.as_str() {
+        SERVING => conditions(request).is_empty(),
+        keys::SIGNER => !is_signed && conditions(request).iter().all(|condition| condition.type_ == "Approved"),
+        _ => false,
+    }
+}
+
+async fn approve(
+    api: &Api,
+    request: &CertificateSigningRequest,
+    certificate: Option<String>,
+) -> Result<(), seatrial_api::Error> {
+    let requests = api.all::<CertificateSigningRequest>().once();
+    // The version ties the approval to the request that was validated, should it be replaced meanwhile.
+    let patch = |version: Option<String>, status: CertificateSigningRequestStatus| json!({"metadata": {"resourceVersion": version}, "status": status});
+    let mut version = request.resource_version();
+    if conditions(request).is_empty() {
+        let approval = CertificateSigningRequestCondition {
+            type_: "Approved".into(),
+            status: "True".into(),
+            reason: Some("KnownNode".into()),
+            message: Some("approved by seatrial".into()),
+            ..Default::default()
+        };
+        let status = CertificateSigningRequestStatus { conditions: Some(vec![approval]), certificate: None };
+        let approved = requests.patch_subresource(request.name(), "approval", &patch(version, status)).await?;
+        let Some(approved) = approved else { return Ok(()) };
+        version = approved.resource_version();
+    }
+    if let Some(pem) = certificate {
+        let status = CertificateSigningRequestStatus { conditions: None, certificate: Some(ByteString(pem.into())) };
+        requests.patch_subresource(request.name(), "status", &patch(version, status)).await?;
+    }
+    Ok(())
 }
 
 /// The node that asks: by its kubelet's certificate, by its agent's, or by the token that it joins with.
@@ -87,15 +111,18 @@ fn requester(spec: &CertificateSigningRequestSpec) -> Option<&str> {
 }
 
 /// Only the key is taken from the request. All that the certificate says follows from who asks.
-fn issue(request: &CertificateSigningRequest, node: Option<&str>, life: i64) -> Result<String> {
+fn issue(request: &CertificateSigningRequest, node: Option<&str>, validity: i64) -> Result<String> {
     let mut possible = worker_requests(node.context("seatrial did not make this node")?).into_iter();
-    let wanted = request.annotations().get(WANTED).map(String::as_str);
+    let wanted = request.annotation(WANTED);
     let (_, content) = possible.find(|(name, _)| Some(*name) == wanted).context("a worker has no such certificate")?;
     let key = CertificateSigningRequestParams::from_pem(str::from_utf8(&request.spec.request.0)?)?.public_key;
-    signer(Ca::Cluster)?.sign(&content, &key, life)
+    signer(Ca::Cluster)?.sign(&content, &key, validity)
 }
 
-fn judge(spec: &CertificateSigningRequestSpec, address_of: impl Fn(&str) -> Option<Ipv4Addr>) -> Result<()> {
+fn validate_serving_request(
+    spec: &CertificateSigningRequestSpec,
+    address_of: impl Fn(&str) -> Option<Ipv4Addr>,
+) -> Result<()> {
     let user = spec.username.as_deref().unwrap_or_default();
     let node = user.strip_prefix("system:node:").context("the requester is no node")?;
     let address = address_of(node).context("seatrial did not make this node")?;
@@ -137,10 +164,10 @@ mod tests {
             username: Some(format!("system:node:{user}")),
             groups: Some(vec!["system:nodes".into()]),
             usages: Some(vec![usage.into()]),
-            request: k8s_openapi::ByteString(pem.into_bytes()),
+            request: ByteString(pem.into_bytes()),
             ..Default::default()
         };
-        judge(&spec, |node| (node == "w1").then_some(Ipv4Addr::new(10, 0, 0, 3)))
+        validate_serving_request(&spec, |node| (node == "w1").then_some(Ipv4Addr::new(10, 0, 0, 3)))
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! What the seatrial binary does on a node: the resident agent, and the one-off jobs that the CLI asks of it.
 
-mod api;
 mod approver;
 mod cri;
 mod firewall_cleanup;
@@ -10,6 +9,7 @@ mod install;
 mod network;
 mod probes;
 pub mod protocol;
+mod provisioner;
 pub mod proxy;
 mod reload;
 pub mod renewal;

@@ -5,12 +5,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
-use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::api::ObjectMeta;
 use rcgen::{CertificateParams, KeyPair};
+use seatrial_api::{Api, ObjectExt, until};
 use seatrial_base::process::call;
 use seatrial_base::{digest, files};
 use seatrial_render::keys::{Ca, Request, SIGNER, Signer, expiry, is_due, now};
@@ -24,6 +24,7 @@ pub(crate) const WANTED: &str = "seatrial/certificate";
 /// These read a new client certificate by themselves, but only every five minutes.
 const SLOW_READERS: [&str; 4] = ["kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet"];
 const SLOWEST_READ: i64 = 600;
+const SIGNING_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) async fn keep_valid(mut config: watch::Receiver<AgentConfig>) -> Result<()> {
     loop {
@@ -39,20 +40,22 @@ pub(crate) async fn keep_valid(mut config: watch::Receiver<AgentConfig>) -> Resu
     }
 }
 
-/// Whether a service would go on using the certificate at `path` past its end, were the file replaced now.
+/// Whether a service would go on using the certificate at `path` past its expiry, were the file replaced now.
 pub(crate) fn needs_restart(service: &str, path: &str) -> bool {
-    let ends = files::read(Path::new(path)).ok().flatten().and_then(|pem| expiry(&pem));
-    SLOW_READERS.contains(&service) && ends.is_some_and(|ends| ends - now() < SLOWEST_READ)
+    let expires = files::read(Path::new(path)).ok().flatten().and_then(|pem| expiry(&pem));
+    SLOW_READERS.contains(&service) && expires.is_some_and(|expires| expires - now() < SLOWEST_READ)
 }
 
 async fn renew_if_due(name: &str, request: &Request, config: &AgentConfig) -> Result<()> {
     let (path, life) = (format!("{}.crt", paths::pki(name)), config.certificate_validity);
     let read = || files::read(Path::new(&path));
-    let Some(old) = read()?.filter(|pem| expiry(pem).is_some_and(|ends| is_due(ends, life))) else { return Ok(()) };
+    let Some(old) = read()?.filter(|pem| expiry(pem).is_some_and(|expires| is_due(expires, life))) else {
+        return Ok(());
+    };
     let key = KeyPair::from_pem(&std::fs::read_to_string(format!("{}.key", paths::pki(name)))?)?;
     let certificate = match config.approver {
         Some(_) => signer(request.authority)?.sign(request, &key, life)?,
-        None => ask(crate::api::client(&config.volumes).await?, name, &key).await?,
+        None => ask(&Api::from_file(&config.volumes).await?, name, &key).await?,
     };
     let owner =
         records()?.into_iter().find(|record| record.files.contains_key(&path)).context("no service has it")?.name;
@@ -79,7 +82,7 @@ pub(crate) fn signer(authority: Ca) -> Result<Signer> {
 }
 
 /// Has a control plane issue one of this node's certificates for `key`.
-pub async fn ask(client: Client, name: &str, key: &KeyPair) -> Result<String> {
+pub async fn ask(api: &Api, name: &str, key: &KeyPair) -> Result<String> {
     let metadata = ObjectMeta {
         generate_name: Some("seatrial-".into()),
         annotations: Some([(WANTED.into(), name.into())].into()),
@@ -91,14 +94,11 @@ pub async fn ask(client: Client, name: &str, key: &KeyPair) -> Result<String> {
         usages: Some(vec!["client auth".into()]),
         ..CertificateSigningRequestSpec::default()
     };
-    let api = Api::<CertificateSigningRequest>::all(client);
-    let request =
-        api.create(&PostParams::default(), &CertificateSigningRequest { metadata, spec, status: None }).await?;
-    for _ in 0..150 {
-        if let Some(certificate) = api.get(&request.name_any()).await?.status.and_then(|status| status.certificate) {
-            return Ok(String::from_utf8(certificate.0)?);
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    bail!("no control plane has signed the request {}", request.name_any())
+    let requests = api.all::<CertificateSigningRequest>();
+    let request = requests.create(&CertificateSigningRequest { metadata, spec, status: None }).await?;
+    let is_signed = async || {
+        let certificate = requests.get(request.name()).await?.and_then(|request| request.status?.certificate);
+        certificate.with_context(|| format!("no control plane has signed the request {}", request.name()))
+    };
+    Ok(String::from_utf8(until(SIGNING_TIMEOUT, is_signed).await?.0)?)
 }

@@ -2,25 +2,28 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use seatrial_api::Api;
 use seatrial_render::{AgentConfig, paths};
 use seatrial_spec::Cloud;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::{api, approver, follow, health, images, network, proxy, renewal, servers, volumes};
+use crate::reload::follow;
+use crate::{approver, health, images, network, provisioner, proxy, renewal, servers, volumes};
 
-/// The controllers that the agent also runs on a cloud's control plane. `kubeconfig` is the file with its rights.
+/// The controllers that the agent also runs on a cloud's control plane.
 #[async_trait(?Send)]
 pub trait CloudControllers {
     /// Runs the Machine controller, for ever.
-    async fn run(&self, cloud: &Cloud, kubeconfig: &str) -> Result<()>;
+    async fn run(&self, cloud: &Cloud, api: &Arc<Api>) -> Result<()>;
 
     /// The address of the instance of this name, if it was made for this cluster.
-    async fn address_of(&self, cloud: &Cloud, kubeconfig: &str, name: &str) -> Result<Option<Ipv4Addr>>;
+    async fn address_of(&self, cloud: &Cloud, api: &Api, name: &str) -> Result<Option<Ipv4Addr>>;
 }
 
 pub(crate) async fn run(controllers: &dyn CloudControllers) -> Result<()> {
@@ -67,26 +70,26 @@ async fn serve_api(mut config: watch::Receiver<AgentConfig>, controllers: &dyn C
 }
 
 async fn follow_api(config: &AgentConfig, controllers: &dyn CloudControllers) -> Result<()> {
-    let own = api::client(&config.volumes).await?;
+    let own = Api::from_file(&config.volumes).await?;
     let on_control_plane = async {
         let Some(kubeconfig) = &config.approver else { return Ok(()) };
+        let api = Arc::new(Api::from_file(kubeconfig).await?);
         let address_of = async |name: &str| match &config.cloud {
-            Some(cloud) if name != config.node => controllers.address_of(cloud, kubeconfig, name).await,
+            Some(cloud) if name != config.node => controllers.address_of(cloud, &api, name).await,
             _ => Ok(config.nodes.iter().find(|(known, ..)| known == name).map(|(_, address, _)| *address)),
         };
         let machines = async {
             let Some(cloud) = &config.cloud else { return Ok(()) };
-            controllers.run(cloud, kubeconfig).await
+            controllers.run(cloud, &api).await
         };
-        let client = api::client(kubeconfig).await?;
-        let approver = approver::run(client.clone(), config.certificate_validity, address_of);
-        tokio::try_join!(approver, volumes::provision(client), machines).map(drop)
+        let approver = approver::run(&api, config.certificate_validity, address_of);
+        tokio::try_join!(approver, provisioner::run(&api), machines).map(drop)
     };
     let in_cloud = async {
         if !config.is_in_cloud {
             return Ok(());
         }
-        tokio::try_join!(servers::learn(own.clone()), volumes::report_folders(&config.node)).map(drop)
+        tokio::try_join!(servers::learn(&own), volumes::report_folders(&config.node)).map(drop)
     };
-    tokio::try_join!(volumes::keep_folders(own.clone(), &config.node), in_cloud, on_control_plane).map(drop)
+    tokio::try_join!(volumes::keep_folders(&own, &config.node), in_cloud, on_control_plane).map(drop)
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher;
-use kube::{Api, Client};
+use seatrial_api::{Api, follow};
 use seatrial_base::files;
 use seatrial_render::{ApiEndpoints, paths};
 
-pub(crate) async fn learn(client: Client) -> Result<()> {
+pub(crate) async fn learn(api: &Api) -> Result<()> {
     let note = async |slice: EndpointSlice| {
         let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
         let servers: Vec<_> =
@@ -19,7 +19,7 @@ pub(crate) async fn learn(client: Client) -> Result<()> {
         if servers.is_empty() { Ok(()) } else { files::write_json(Path::new(paths::LEARNT_SERVERS), &servers, 0o644) }
     };
     let selection = watcher::Config::default().fields("metadata.name=kubernetes");
-    crate::api::follow(&Api::namespaced(client, "default"), selection, note).await
+    follow(kube::Api::namespaced(api.client(), "default"), selection, note).await
 }
 
 /// The configured servers, and after them those that were learnt.

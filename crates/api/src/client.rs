@@ -1,27 +1,30 @@
-//! The Kubernetes API, through whichever of a kubeconfig's contexts answers.
+//! The connection to the Kubernetes API, through whichever of a kubeconfig's contexts answers.
 
-use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use futures::future::select_ok;
-use http::{Method, Request};
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Failure, one_of};
-use seatrial_helm::discovery;
 use seatrial_spec::KubeconfigContext;
-use serde_json::Value;
+use tokio::time::timeout;
 
-/// Long enough to ride out the restart of the only API server.
+use crate::error::Error;
+use crate::wait::until;
+
+/// This is long enough to ride out the restart of the only API server.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
-const ONE_TRY: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
-/// How much of a head start each context has on the next.
-const PREFERENCE: Duration = Duration::from_millis(150);
+/// Each context is probed this much later than the one before it, so that the first is preferred.
+const PROBE_STAGGER: Duration = Duration::from_millis(150);
 
 pub struct Api {
     contexts: Vec<(String, Client)>,
@@ -34,10 +37,10 @@ enum Source {
     Users(PathBuf),
 }
 
-/// How helm reaches the same server.
+/// The flags with which helm reaches the same server.
 pub struct HelmAccess {
     flags: [String; 2],
-    /// It has no name, so no kill can leave the key behind.
+    /// The file has no name, so a killed command cannot leave the key behind.
     _file: Option<std::fs::File>,
 }
 
@@ -46,32 +49,6 @@ impl HelmAccess {
         self.flags.iter().map(String::as_str).collect()
     }
 }
-
-/// What a request has besides its method and path.
-#[derive(Clone, Copy)]
-pub enum Payload<'a> {
-    Nothing,
-    /// A media type's second half, and the body.
-    Body(&'static str, &'a Value),
-    /// The media type of the answer.
-    Accept(&'static str),
-}
-
-/// The status code of a request that the server refused.
-pub fn refusal(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refused>().map(|refused| refused.0)
-}
-
-#[derive(Debug)]
-struct Refused(u16, String);
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Refused {}
 
 impl Api {
     pub async fn new(kubeconfig: &str) -> Result<Self> {
@@ -89,7 +66,11 @@ impl Api {
         Ok(Self { contexts, current: AtomicUsize::new(0), kubeconfig: Source::Ours(kubeconfig.into()) })
     }
 
-    /// Its current context never counts, as that changes with whatever the user did last.
+    pub async fn from_file(path: &str) -> Result<Self> {
+        Self::new(&std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?).await
+    }
+
+    /// Uses the user's own kubeconfig. Its current context is ignored, as that changes with whatever the user did last.
     pub async fn of_user(access: &KubeconfigContext) -> Result<Self> {
         let failure = |what: &str| Failure::new(ExitCode::Configuration, format!("{} {what}", access.file.display()));
         let file = Kubeconfig::read_from(&access.file).map_err(|_| failure("is not a kubeconfig that can be read"))?;
@@ -107,7 +88,7 @@ impl Api {
     }
 
     pub async fn for_helm(&self) -> Result<HelmAccess> {
-        let (context, _) = crate::until(RETRY_TIMEOUT, || self.choose()).await?;
+        let (context, _) = until(RETRY_TIMEOUT, || self.choose()).await?;
         let (path, _file) = match &self.kubeconfig {
             Source::Users(path) => (path.display().to_string(), None),
             Source::Ours(text) => {
@@ -119,179 +100,105 @@ impl Api {
         Ok(HelmAccess { flags: [format!("--kubeconfig={path}"), format!("--kube-context={context}")], _file })
     }
 
-    /// Finds a context whose server is ready, and goes on with it. Returns its name, and whether it is the first.
+    /// Switches to a context whose server is ready. Returns its name, and whether it is the first.
     pub async fn choose(&self) -> Result<(&str, bool)> {
         self.choose_by("/readyz").await
     }
 
-    /// The same for a server that has something at `path`.
+    /// Switches to a context whose server has something at `path`.
     pub async fn choose_by(&self, path: &str) -> Result<(&str, bool)> {
-        let probe = async |at: usize| {
-            tokio::time::sleep(PREFERENCE * at as u32).await;
-            self.probe(at, path).await.map(|()| at)
+        let probe = async |index: usize| {
+            tokio::time::sleep(PROBE_STAGGER * index as u32).await;
+            self.probe(index, path).await.map(|()| index)
         };
-        let (at, _) = select_ok((0..self.contexts.len()).map(|at| Box::pin(probe(at))))
-            .await
-            .context("the API does not answer")?;
-        self.current.store(at, Ordering::Relaxed);
-        Ok((&self.contexts[at].0, at == 0))
+        let mut probes: FuturesUnordered<_> = (0..self.contexts.len()).map(probe).collect();
+        let mut errors = Vec::new();
+        while let Some(outcome) = probes.next().await {
+            match outcome {
+                Ok(index) => {
+                    self.current.store(index, Ordering::Relaxed);
+                    return Ok((&self.contexts[index].0, index == 0));
+                }
+                Err(error) => errors.push(error),
+            }
+        }
+        // Waiting is worthwhile as long as one of the servers may still come up.
+        let error = errors.into_iter().max_by_key(Error::is_retryable).context("the kubeconfig has no context")?;
+        Err(error).context("the API does not answer")
     }
 
     /// Fails unless a ready server answers through the kubeconfig's current context, which is all that kubectl tries.
     pub async fn try_current_context(&self) -> Result<()> {
-        self.probe(0, "/readyz").await
+        Ok(self.probe(0, "/readyz").await?)
     }
 
-    async fn probe(&self, context: usize, path: &str) -> Result<()> {
-        let request = Request::get(path).body(Vec::new())?;
-        tokio::time::timeout(PROBE_TIMEOUT, self.contexts[context].1.request_text(request))
-            .await?
-            .map(drop)
-            .map_err(simplify)
+    async fn probe(&self, context: usize, path: &str) -> Result<(), Error> {
+        timeout(PROBE_TIMEOUT, self.contexts[context].1.request_text(get_request(path)?)).await??;
+        Ok(())
     }
 
-    /// That of the namespace `kube-system`, which lasts as long as etcd's data does.
-    pub async fn cluster_uid(&self) -> Result<String> {
-        let system = self.get("/api/v1/namespaces/kube-system").await?.context("the cluster has no kube-system")?;
-        Ok(system["metadata"]["uid"].as_str().unwrap_or_default().into())
+    pub async fn version(&self) -> Result<Info, Error> {
+        self.call(async |client| client.apiserver_version().await).await
     }
 
-    /// Every kind that the server has.
-    pub async fn kinds(&self) -> Result<discovery::Kinds> {
-        let list = |root| self.items(root, Payload::Accept(discovery::DISCOVERY));
-        let (core, groups) = tokio::try_join!(list("/api"), list("/apis"))?;
-        Ok(discovery::kinds(&[core, groups].concat()))
+    /// The current server's own metrics.
+    pub async fn metrics(&self) -> Result<String, Error> {
+        let request = get_request("/metrics")?;
+        self.call_once(async |client| client.request_text(request).await).await
     }
 
+    /// The client of the current server, for watches and `exec`. It neither retries nor fails over.
     pub fn client(&self) -> Client {
         self.contexts[self.current.load(Ordering::Relaxed)].1.clone()
     }
 
-    /// One request to the current server.
-    pub async fn once(&self, method: Method, path: &str, body: Payload<'_>) -> Result<String> {
-        let request = Request::builder().method(method).uri(path);
-        let request = match body {
-            Payload::Accept(kind) => request.header("accept", kind).body(Vec::new()),
-            Payload::Body(kind, body) => {
-                request.header("content-type", format!("application/{kind}")).body(serde_json::to_vec(body)?)
-            }
-            Payload::Nothing => request.body(Vec::new()),
+    pub(crate) async fn call_once<T, F>(&self, request: impl FnOnce(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        Ok(timeout(REQUEST_TIMEOUT, request(self.client())).await??)
+    }
+
+    /// Repeats a request after a retryable error, on another server if one is ready.
+    pub(crate) async fn call<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let attempt = || async { Ok(self.call_and_fail_over(&request).await?) };
+        let is_retryable = |error: &anyhow::Error| error.downcast_ref().is_some_and(Error::is_retryable);
+        let outcome = Retry::polling(RETRY_TIMEOUT).run_if(attempt, is_retryable).await;
+        outcome.map_err(|error| error.downcast().expect("an attempt fails only with an API error"))
+    }
+
+    /// After a failure of the current server, the next call goes to another one that is ready.
+    async fn call_and_fail_over<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let error = match self.call_once(&request).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
         };
-        tokio::time::timeout(ONE_TRY, self.client().request_text(request?))
-            .await
-            .context("the API does not answer")?
-            .map_err(simplify)
-    }
-
-    /// A request that may be repeated, on another server if this one fails.
-    pub async fn send(&self, method: Method, path: &str, body: Payload<'_>) -> Result<Value> {
-        let deadline = Instant::now() + RETRY_TIMEOUT;
-        loop {
-            match self.once(method.clone(), path, body).await {
-                Err(error) if is_retryable(&error) && Instant::now() < deadline => {
-                    tracing::debug!("{method} {path} is tried again after: {error:#}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                    let _ = self.choose().await;
-                }
-                outcome => return Ok(serde_json::from_str(&outcome?)?),
-            }
+        if error.is_retryable() {
+            tracing::debug!("a request to the API failed: {error}");
+            let _ = self.choose().await;
+        } else if matches!(error, Error::WrongCa(_)) && self.choose().await.is_ok() {
+            // Only this context's address leads to some other server.
+            return self.call_once(&request).await;
         }
+        Err(error)
     }
+}
 
-    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
-        unless_missing(self.send(Method::GET, path, Payload::Nothing).await)
-    }
-
-    pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        self.items(path, Payload::Nothing).await
-    }
-
-    pub async fn list_metadata(&self, path: &str) -> Result<Vec<Value>> {
-        self.items(path, Payload::Accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")).await
-    }
-
-    /// What a chart finds in `.Capabilities.APIVersions`, beyond Kubernetes' own core.
-    pub async fn api_versions(&self) -> Result<BTreeSet<String>> {
-        Ok(discovery::api_versions(&discovery::kinds(
-            &self.items("/apis", Payload::Accept(discovery::DISCOVERY)).await?,
-        )))
-    }
-
-    async fn items(&self, path: &str, payload: Payload<'_>) -> Result<Vec<Value>> {
-        let mut list = self.send(Method::GET, path, payload).await?;
-        Ok(if let Value::Array(items) = list["items"].take() { items } else { Vec::new() })
-    }
-
-    /// A server-side apply, which also takes away the fields that an earlier one set and this one does not.
-    pub async fn apply(&self, object: &Value) -> Result<Value> {
-        let path =
-            format!("{}?fieldManager=seatrial&force=true&fieldValidation=Strict", seatrial_render::api_path(object));
-        self.send(Method::PATCH, &path, Payload::Body("apply-patch+yaml", object)).await
-    }
-
-    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Option<Value>> {
-        unless_missing(self.send(Method::PATCH, path, Payload::Body("merge-patch+json", patch)).await)
-    }
-
-    /// `None` if one of that name exists.
-    pub async fn create(&self, object: &Value) -> Result<Option<Value>> {
-        let path = seatrial_render::api_path(object);
-        match self.send(Method::POST, path.rsplit_once('/').unwrap_or_default().0, Payload::Body("json", object)).await
-        {
-            Err(error) if refusal(&error) == Some(409) => Ok(None),
-            other => other.map(Some),
-        }
-    }
-
-    /// Fails with a conflict if the object has changed since it was read.
-    pub async fn replace(&self, object: &Value) -> Result<Value> {
-        self.send(Method::PUT, &seatrial_render::api_path(object), Payload::Body("json", object)).await
-    }
-
-    pub async fn delete(&self, path: &str) -> Result<()> {
-        unless_missing(self.send(Method::DELETE, path, Payload::Nothing).await).map(drop)
-    }
+fn get_request(path: &str) -> Result<http::Request<Vec<u8>>, Error> {
+    Ok(http::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)?)
 }
 
 async fn connect(file: &Kubeconfig, context: String) -> Result<(String, Client)> {
     let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
     let mut config = Config::from_custom_kubeconfig(file.clone(), &options).await?;
-    (config.proxy_url, config.connect_timeout, config.default_retry) = (None, Some(PROBE_TIMEOUT), false);
+    config.proxy_url = None;
+    config.connect_timeout = Some(PROBE_TIMEOUT);
+    config.default_retry = false;
     Ok((context, Client::try_from(config)?))
-}
-
-fn is_retryable(error: &anyhow::Error) -> bool {
-    // An earlier try that timed out may still hold a Service's address.
-    refusal(error).is_none_or(|code| code >= 500 || code == 429) || error.to_string().contains("already allocated")
-}
-
-fn unless_missing(outcome: Result<Value>) -> Result<Option<Value>> {
-    match outcome {
-        Err(error) if refusal(&error) == Some(404) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// kube's errors print their causes twice, and the whole status with them.
-fn simplify(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => {
-            Refused(status.code, status.message.lines().next().unwrap_or_default().into()).into()
-        }
-        other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
-    }
-}
-
-/// Whether a node or pod has the condition `Ready`.
-pub fn is_ready(object: &Value) -> bool {
-    items(&object["status"]["conditions"])
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-}
-
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -1,91 +1,117 @@
-//! Moving a node's pods elsewhere, as far as their disruption budgets allow.
+//! Moves a node's pods elsewhere, as far as their disruption budgets allow.
 
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, bail};
-use http::Method;
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use kube::api::ListParams;
 use seatrial_base::progress::Progress;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{Api, LONG, Payload, is_ready, items, name_of, refusal, until};
+use crate::client::Api;
+use crate::object::{NodeExt, ObjectExt};
+use crate::wait::{LONG, until};
 
-/// Set while seatrial drains a node, so that a drain that was given up can be undone.
+/// A Node has this annotation while seatrial drains it, so that an abandoned drain can be undone.
 pub const DRAINING: &str = "seatrial/draining";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Removal,
-    /// The node comes back, so a pod that nothing would make again stays on it.
+    /// The node comes back, so a pod that no controller would replace stays on it.
     Upgrade,
 }
 
-pub fn node_path(name: &str) -> String {
-    format!("/api/v1/nodes/{name}")
+/// Why a drain has not finished. Each variant holds a pod as `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Blocker {
+    #[error("a disruption budget does not let the pod {0} go")]
+    Budget(String),
+    #[error("the pod {0} has not ended")]
+    Terminating(String),
 }
 
 /// Waits for up to five minutes.
 pub async fn drain(api: &Api, name: &str, cause: Cause, progress: &dyn Progress) -> Result<()> {
-    let said = Mutex::new(HashSet::new());
-    let round = async || {
-        let Some(reason) = round(api, name, cause).await? else { return Ok(()) };
-        if reason.starts_with(BUDGET) && said.lock().unwrap_or_else(PoisonError::into_inner).insert(reason.clone()) {
-            progress.note(&format!("{name}: waiting, as {reason}"));
+    let reported = Mutex::new(HashSet::new());
+    let is_new = |blocker: &Blocker| reported.lock().unwrap_or_else(PoisonError::into_inner).insert(blocker.clone());
+    let is_drained = async || {
+        let Some(blocker) = evict_pods(api, name, cause).await? else { return Ok(()) };
+        if matches!(blocker, Blocker::Budget(_)) && is_new(&blocker) {
+            progress.note(&format!("{name}: waiting, as {blocker}"));
         }
-        bail!(reason)
+        Err(blocker.into())
     };
-    until(LONG, round).await
+    until(LONG, is_drained).await
 }
 
-const BUDGET: &str = "a disruption budget";
-
-/// Cordons the node and evicts what may go. Returns what there is still to wait for.
-pub async fn round(api: &Api, name: &str, cause: Cause) -> Result<Option<String>> {
-    let Some(node) = api.get(&node_path(name)).await? else { return Ok(None) };
+/// Cordons the node and evicts the pods that may go, without waiting for them.
+pub async fn evict_pods(api: &Api, name: &str, cause: Cause) -> Result<Option<Blocker>> {
+    let nodes = api.all::<Node>();
+    let Some(node) = nodes.get(name).await? else { return Ok(None) };
     // A node that the user has cordoned stays so afterwards.
-    if node["spec"]["unschedulable"] != true {
+    if !node.is_cordoned() {
         let cordon = json!({"metadata": {"annotations": {DRAINING: "true"}}, "spec": {"unschedulable": true}});
-        api.merge(&node_path(name), &cordon).await?;
+        nodes.patch(name, &cordon).await?;
     }
-    let mut waiting = None;
-    let pods = api.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")).await?;
+    let mut blocker = None;
+    let pods = api.all::<Pod>().list_with(&ListParams::default().fields(&format!("spec.nodeName={name}"))).await?;
     for pod in pods.iter().filter(|pod| must_move(pod, cause)) {
-        let title = format!("the pod {}/{}", pod["metadata"]["namespace"].as_str().unwrap_or_default(), name_of(pod));
-        if pod["metadata"]["deletionTimestamp"].is_null() && !evict(api, pod).await? {
-            waiting = Some(format!("{BUDGET} does not let {title} go"));
-        } else if is_ready(&node) {
+        let namespace = pod.namespace().unwrap_or_default();
+        let title = format!("{namespace}/{}", pod.name());
+        if !pod.is_deleting() && !api.namespaced::<Pod>(&namespace).evict(pod).await? {
+            blocker = Some(Blocker::Budget(title));
+        } else if node.is_ready() {
             // On a node that is down, no kubelet will ever confirm that a pod has ended.
-            waiting.get_or_insert(format!("{title} has not ended"));
+            blocker.get_or_insert(Blocker::Terminating(title));
         }
     }
-    Ok(waiting)
+    Ok(blocker)
+}
+
+/// Whether seatrial has cordoned the node, as opposed to the user.
+pub fn is_draining(node: &Node) -> bool {
+    node.annotation(DRAINING).is_some()
 }
 
 /// Undoes seatrial's own cordon.
-pub async fn uncordon(api: &Api, node: &Value) -> Result<()> {
-    if !node["metadata"]["annotations"][DRAINING].is_null() {
+pub async fn uncordon(api: &Api, node: &Node) -> Result<()> {
+    if is_draining(node) {
         let patch = json!({"metadata": {"annotations": {DRAINING: null}}, "spec": {"unschedulable": null}});
-        api.merge(&node_path(name_of(node)), &patch).await?;
+        api.all::<Node>().patch(node.name(), &patch).await?;
     }
     Ok(())
 }
 
-/// A DaemonSet's pod and a static one belong to the node.
-fn must_move(pod: &Value, cause: Cause) -> bool {
-    let owners = || items(&pod["metadata"]["ownerReferences"]);
-    !owners().any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
-        && (cause == Cause::Removal || owners().any(|owner| owner["controller"] == true))
+fn must_move(pod: &Pod, cause: Cause) -> bool {
+    let owners = pod.owner_references();
+    // The owner of a static pod is its Node.
+    let belongs_to_node = owners.iter().any(|owner| owner.kind == "DaemonSet" || owner.kind == "Node");
+    let has_controller = owners.iter().any(|owner| owner.controller == Some(true));
+    !belongs_to_node && (cause == Cause::Removal || has_controller)
 }
 
-/// Returns false if a budget forbids it for now.
-async fn evict(api: &Api, pod: &Value) -> Result<bool> {
-    let (namespace, name) = (pod["metadata"]["namespace"].as_str().unwrap_or_default(), name_of(pod));
-    let eviction =
-        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});
-    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
-    match api.once(Method::POST, &path, Payload::Body("json", &eviction)).await {
-        Err(error) if refusal(&error) == Some(429) => Ok(false),
-        Err(error) if refusal(&error) != Some(404) => Err(error),
-        _ => Ok(true),
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+    use super::*;
+
+    fn moves(owner: Option<&str>) -> [bool; 2] {
+        let mut pod = Pod::default();
+        let owner =
+            owner.map(|kind| OwnerReference { kind: kind.into(), controller: Some(true), ..Default::default() });
+        pod.owner_references_mut().extend(owner);
+        [Cause::Removal, Cause::Upgrade].map(|cause| must_move(&pod, cause))
+    }
+
+    #[test]
+    fn a_bare_pod_is_evicted_only_from_a_node_that_goes_and_the_nodes_own_pods_never() {
+        assert_eq!(moves(Some("ReplicaSet")), [true, true]);
+        assert_eq!(moves(None), [true, false]);
+        assert_eq!(moves(Some("DaemonSet")), [false, false]);
+        assert_eq!(moves(Some("Node")), [false, false]);
     }
 }

@@ -3,28 +3,29 @@
 //! The wanted values are put back into a copy of the object, and a dry run tells whether storing that would change
 //! anything. So the server's defaults, its spelling of quantities and what its webhooks inject are never drift.
 
-use anyhow::Result;
-use http::Method;
+use http::StatusCode;
 use serde_json::Value;
 
-use crate::{Api, Payload, items, refusal};
+use crate::collection::Collection;
+use crate::error::Error;
+use crate::object::name_of;
 
 /// What the name of a controller's field manager tends to hold.
 const CONTROLLER_WORDS: [&str; 8] =
     ["controller", "operator", "manager", "autoscaler", "injector", "reloader", "webhook", "certgen"];
-const CONFLICT_RETRIES: usize = 10;
+const MAX_CONFLICTS: usize = 10;
 
 /// Who installed the object. It is also the field manager's name.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Installer {
-    /// Nobody else has any business in the object, but for an autoscaler.
+    /// Only an autoscaler may own a part of the object.
     Seatrial,
     /// Controllers may own parts of the object.
     Helm,
 }
 
 impl Installer {
-    fn manager(self) -> &'static str {
+    pub fn manager(self) -> &'static str {
         match self {
             Self::Seatrial => "seatrial",
             Self::Helm => "helm",
@@ -32,48 +33,48 @@ impl Installer {
     }
 }
 
-/// The fields in which `live`, the object at `path`, has been edited away from `wanted`.
-pub async fn find(api: &Api, path: &str, wanted: &Value, live: Value, by: Installer) -> Result<Vec<String>> {
-    correct(api, path, wanted, live, by, true).await
+/// The fields in which `live` has been edited away from `wanted`.
+pub async fn find(
+    objects: Collection<'_, Value>,
+    wanted: &Value,
+    live: Value,
+    by: Installer,
+) -> Result<Vec<String>, Error> {
+    // A dry run is not repeated, since `plan` must work while a webhook is down.
+    correct(&objects, &objects.clone().dry_run().once(), wanted, live, by).await
 }
 
-pub async fn undo(api: &Api, path: &str, wanted: &Value, live: Value, by: Installer) -> Result<()> {
-    correct(api, path, wanted, live, by, false).await.map(drop)
+pub async fn undo(objects: Collection<'_, Value>, wanted: &Value, live: Value, by: Installer) -> Result<(), Error> {
+    correct(&objects, &objects, wanted, live, by).await.map(drop)
 }
 
 async fn correct(
-    api: &Api,
-    path: &str,
+    reader: &Collection<'_, Value>,
+    writer: &Collection<'_, Value>,
     wanted: &Value,
     mut live: Value,
     by: Installer,
-    is_dry_run: bool,
-) -> Result<Vec<String>> {
-    let url = format!("{path}?fieldManager={}{}", by.manager(), if is_dry_run { "&dryRun=All" } else { "" });
-    let mut retries = 0;
+) -> Result<Vec<String>, Error> {
+    let name = name_of(wanted);
+    let writer = writer.clone().managed_by(by.manager());
+    let mut conflicts = 0;
     loop {
         let corrected = corrected(&live, wanted, by);
         if corrected == live {
             return Ok(Vec::new());
         }
-        let body = Payload::Body("json", &corrected);
-        // A dry run is not repeated, since `plan` must work while a webhook is down.
-        let answer = match is_dry_run {
-            true => api.once(Method::PUT, &url, body).await.and_then(|text| Ok(serde_json::from_str(&text)?)),
-            false => api.send(Method::PUT, &url, body).await,
-        };
-        match answer {
+        match writer.replace(name, &corrected).await {
             Ok(stored) => return Ok(differing_fields(&live, &stored)),
-            Err(error) if refusal(&error) == Some(409) && retries < CONFLICT_RETRIES => retries += 1,
-            // The server cannot read our copy, which says nothing about the object. Its complaint may quote a secret.
-            Err(error) if refusal(&error) == Some(400) && by == Installer::Helm => {
-                tracing::warn!("{path} cannot be compared with what was installed");
+            Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => conflicts += 1,
+            // The server cannot read our copy, which says nothing about the object. Its message may quote a secret.
+            Err(error) if error.status() == Some(StatusCode::BAD_REQUEST) && by == Installer::Helm => {
+                tracing::warn!("{} cannot be compared with what was installed", reader.path_of(name));
                 return Ok(Vec::new());
             }
-            Err(error) if is_dry_run && refusal(&error).is_some() => return Ok(differing_fields(&live, &corrected)),
+            Err(Error::Refused(_)) if writer.is_dry_run() => return Ok(differing_fields(&live, &corrected)),
             Err(error) => return Err(error),
         }
-        let Some(newer) = api.get(path).await? else { return Ok(Vec::new()) };
+        let Some(newer) = reader.get(name).await? else { return Ok(Vec::new()) };
         live = newer;
     }
 }
@@ -91,7 +92,7 @@ struct Owners<'a> {
 impl<'a> Owners<'a> {
     fn of(live: &'a Value, by: Installer) -> Self {
         let mut owners = Self::default();
-        for entry in items(&live["metadata"]["managedFields"]) {
+        for entry in live["metadata"]["managedFields"].as_array().into_iter().flatten() {
             let (name, fields) = (entry["manager"].as_str().unwrap_or_default().to_lowercase(), &entry["fieldsV1"]);
             let is_controller = by == Installer::Helm && CONTROLLER_WORDS.iter().any(|word| name.contains(word));
             if name.starts_with("kubectl") {

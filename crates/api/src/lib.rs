@@ -1,31 +1,20 @@
-//! The Kubernetes API as the command line and the Machine controller use it.
+//! The one Kubernetes client of the command line, the agent and the Machine controller.
 
 mod client;
+mod collection;
+pub mod discovery;
 pub mod drain;
 pub mod drift;
+mod error;
+mod object;
 pub mod volumes;
+mod wait;
+mod watch;
 
-use std::time::{Duration, Instant};
-
-use anyhow::Result;
-pub use client::{Api, HelmAccess, Payload, is_ready, items, name_of, refusal};
-
-pub const SHORT: Duration = Duration::from_secs(60);
-pub const LONG: Duration = Duration::from_secs(300);
-
-/// Repeats `check` until it passes, less eagerly as time goes by. At the end, its last error is the reason.
-pub async fn until<T, F: Future<Output = Result<T>>>(timeout: Duration, check: impl Fn() -> F) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        match check().await {
-            Err(error) if began.elapsed() > timeout => {
-                return Err(error.context(format!("after {} s", timeout.as_secs())));
-            }
-            Err(_) => {
-                tokio::time::sleep((began.elapsed() / 40).clamp(Duration::from_millis(50), Duration::from_secs(2)))
-                    .await
-            }
-            done => return done,
-        }
-    }
-}
+pub use client::{Api, HelmAccess};
+pub use collection::{Collection, path_of};
+pub use error::Error;
+pub use kube::api::ListParams;
+pub use object::{NodeExt, ObjectExt, PodExt, cluster_ip, name_of};
+pub use wait::{LONG, SHORT, until};
+pub use watch::follow;

@@ -11,6 +11,7 @@ use seatrial_config::{Code, Finding, Path};
 use seatrial_engine::ResourceId;
 use seatrial_engine::{Entries, Remover, Resource, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell};
+use seatrial_render::machine_types::{Machine, MachineSet};
 use seatrial_render::{Blueprint, Endpoint, Facts, Keyring, Layout, Node, paths};
 use seatrial_spec::Spec;
 use serde_json::Value;
@@ -269,7 +270,7 @@ impl Platform for CloudPlatform {
         self.provider.objects()
     }
 
-    fn machine_sets(&self, blueprint: &Blueprint) -> Vec<(Value, Vec<Value>)> {
+    fn machine_sets(&self, blueprint: &Blueprint) -> Vec<(MachineSet, Vec<Machine>)> {
         let sets = self.members(&blueprint.spec, &blueprint.layout.0).into_iter().filter(|(set, _)| set.pool > 0);
         sets.map(|(set, nodes)| crate::sets::objects(self.provider.cloud(), &set, &nodes, blueprint)).collect()
     }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use seatrial_api::drain::node_path;
 use seatrial_api::{Api, until};
 use seatrial_artifacts::Store;
 use seatrial_base::Unit;
@@ -16,10 +15,11 @@ use seatrial_render::{Blueprint, Layout, Node, kubeconfig};
 use seatrial_spec::{self as spec, Spec};
 
 use crate::addons::Addons;
-use crate::graph::{Graph, is_task, on_each};
+use crate::graph::{Graph, is_task};
 use crate::guard::Guard;
 use crate::immutable::ImmutableFields;
 use crate::node_object::NodeObject;
+use crate::parallel::on_each;
 use crate::probe::Probe;
 use crate::ready::After;
 use crate::remote_state::{self, ControlPlaneStatus, RemoteState};
@@ -310,7 +310,9 @@ impl Cluster {
         }
         let api = self.addons().await?.api.clone();
         for node in absent.iter().filter(|node| node.role == seatrial_render::Role::Worker) {
-            if api.choose().await.is_ok() && api.get(&node_path(&node.name)).await?.is_none() {
+            if api.choose().await.is_ok()
+                && api.all::<k8s_openapi::api::core::v1::Node>().get(&node.name).await?.is_none()
+            {
                 self.state.layout.0.retain(|known| known.name != node.name);
                 self.ledger.retain(|meta| meta.node() != Some(&node.name));
             }
@@ -411,13 +413,13 @@ impl Cluster {
         outcome.and(guard.finish().await)?;
         // What is new must work before what is old goes.
         if let Some(probe) = &probe {
-            ready::wait(graph, &self.spec, probe, after).await?;
+            ready::wait(&graph.machines, &self.spec, probe, after).await?;
         }
         // A volume may have come since the plan was approved.
         let mut going = self.leaving();
         going.retain(|node| plan.removals().any(|change| change.node() == Some(&node.name)));
         let volumes = self.volumes_on(&graph.api, &going).await?;
-        volumes.require_consent(approvals)?;
+        volumes.require_consent(approvals.delete_volumes)?;
         let removal = Removal {
             platform: &*self.platform,
             cluster_id: &self.metadata.cluster_id,

@@ -94,10 +94,10 @@ impl Cluster {
         }
         let leaving = self.leaving();
         let volumes = self.volumes_on(&graph.api, &leaving).await?;
-        for line in volumes.lines(approvals, |_| false) {
+        for line in volumes.lines(approvals.delete_volumes, |_| false) {
             self.context.progress.note(&line);
         }
-        volumes.require_consent(approvals)?;
+        volumes.require_consent(approvals.delete_volumes)?;
         if self.spec.cloud().is_some() && plan.removals().next().is_some() {
             machine_sets::require_no_objection(&graph.api, &self.spec, &leaving).await?;
         }
@@ -106,7 +106,7 @@ impl Cluster {
         {
             return Err(Failure::new(ExitCode::Configuration, finding.message).help(finding.help).into());
         }
-        graph.addons.forbid_planned_losses(plan, approvals).await
+        graph.addons.forbid_planned_losses(plan, approvals.delete_volumes).await
     }
 
     pub(crate) async fn volumes_on(&self, api: &Api, nodes: &[Node]) -> Result<Volumes> {

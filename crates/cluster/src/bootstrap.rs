@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use http::Method;
-use seatrial_api::{Api, LONG, Payload, until};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use seatrial_api::{Api, LONG, until};
 use seatrial_base::ExitCode;
 use seatrial_base::Unit;
 use seatrial_engine::Scope;
@@ -107,9 +107,11 @@ impl Resource for WaitForLeaders {
     }
 
     async fn apply(&self) -> Result<()> {
-        let first_work = "/api/v1/namespaces/default/serviceaccounts/default";
+        let accounts = self.api.namespaced::<ServiceAccount>("default").once();
         // If it never comes, the wait for the cluster says why.
-        let _ = until(Self::LONGEST, || self.api.once(Method::GET, first_work, Payload::Nothing)).await;
+        let _ =
+            until(Self::LONGEST, async || anyhow::Context::context(accounts.get("default").await?, "it is missing"))
+                .await;
         Ok(())
     }
 }

@@ -148,7 +148,7 @@ impl Destruction {
 
     pub fn volumes(&self, approvals: &Approvals) -> Vec<String> {
         let deleted = || self.plan.changes.iter().filter(|change| change.action == Action::Delete);
-        self.volumes.lines(approvals, |name| deleted().any(|it| it.title.ends_with(&format!(" {name}"))))
+        self.volumes.lines(approvals.delete_volumes, |name| deleted().any(|it| it.title.ends_with(&format!(" {name}"))))
     }
 
     /// `usual` ends a line that has no reason of its own.
@@ -169,10 +169,10 @@ impl Destruction {
         check_forgotten(&approvals.forget, &layout.0)?;
         let is_resumed = state.as_ref().is_some_and(|state| state.destroying);
         if !is_resumed {
-            self.volumes.require_consent(approvals)?;
+            self.volumes.require_consent(approvals.delete_volumes)?;
         }
         if let Some(addons) = &self.addons {
-            addons.forbid_planned_losses(&self.plan, approvals).await?;
+            addons.forbid_planned_losses(&self.plan, approvals.delete_volumes).await?;
         }
         let verb = if self.addons.is_some() { "Remove seatrial's add-ons from" } else { "Destroy" };
         approvals.confirm(context, &format!("{verb} the cluster {}?", metadata.cluster_name))?;

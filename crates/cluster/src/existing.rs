@@ -12,7 +12,7 @@ use seatrial_node::{Artifacts, Platform, Preflight, Shell};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node};
 use seatrial_spec::{KubeconfigContext, Spec};
 
-use seatrial_api::Api;
+use seatrial_api::{Api, ListParams, NodeExt};
 
 const PROVIDER_IDS: [(&str, CloudProvider); 4] = [
     ("aws:", CloudProvider::Aws),
@@ -44,12 +44,12 @@ impl Contact {
             );
             return Err(failure.help("point it back, or use a new folder for the new cluster").into());
         }
-        let reported = api.get("/version").await?.unwrap_or_default();
-        let release = reported["gitVersion"].as_str().unwrap_or_default().split(['-', '+']).next().unwrap_or_default();
+        let reported = api.version().await?;
+        let release = reported.git_version.split(['-', '+']).next().unwrap_or_default();
         let version: Version = release.parse().map_err(anyhow::Error::msg)?;
-        let nodes = api.list("/api/v1/nodes?limit=50").await?;
+        let nodes = api.all::<k8s_openapi::api::core::v1::Node>().list_with(&ListParams::default().limit(50)).await?;
         let cloud_of = |id: &str| PROVIDER_IDS.iter().find(|(start, _)| id.starts_with(start)).map(|(_, cloud)| *cloud);
-        let cloud = nodes.iter().filter_map(|node| node["spec"]["providerID"].as_str()).find_map(cloud_of);
+        let cloud = nodes.iter().filter_map(|node| node.provider_id()).find_map(cloud_of);
         Ok(Self { api: Arc::new(api), uid, facts: ExistingCluster { version, cloud } })
     }
 }

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use anyhow::Result;
 use seatrial_base::Unit;
 use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::{Resource, ResourceId, ResourceMeta};
 use seatrial_node::etcd::{Alarms, EtcdMember, EtcdPromotion, JoinMode, Quorum};
 use seatrial_node::{Artifacts, Installation, Machine, Staging, UnitResource, unit_id};
-use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
+use seatrial_render::{Blueprint, Node, objects, storage_class};
 use seatrial_spec::Spec;
 
 use crate::Cluster;
@@ -21,7 +20,7 @@ use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
 use crate::saved::RESTORE_HELP;
 use crate::upgrade::Rollout;
-use seatrial_api::Api;
+use seatrial_api::{Api, ObjectExt};
 
 /// The kind of a resource that is done rather than made. The ledger does not keep it.
 pub(crate) const TASK: &str = "deed";
@@ -31,8 +30,6 @@ pub(crate) const URGENT: [Unit; 3] = [Unit::Agent, Unit::Etcd, Unit::ApiServer];
 
 /// These elect a leader among the control planes.
 pub(crate) const MANAGERS: [Unit; 2] = [Unit::ControllerManager, Unit::Scheduler];
-
-pub(crate) const PARALLEL_MACHINES: usize = 32;
 
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
@@ -92,11 +89,11 @@ impl Graph {
         let objects = [
             objects(spec, seatrial_platforms::REGISTRY),
             platform.objects(),
-            seatrial_machines::recipes(&blueprint, &artifacts)?,
+            seatrial_machines::user_data_secrets(&blueprint, &artifacts)?,
         ]
         .concat();
         for (body, machines) in platform.machine_sets(&blueprint) {
-            let nodes = machines.iter().map(|machine| NodeObject::id(seatrial_api::name_of(machine)));
+            let nodes = machines.iter().map(|machine| NodeObject::id(machine.name()));
             let needs = objects.iter().map(Object::id).chain(nodes).collect();
             graph.add(MachineSet { api: graph.api.clone(), body, machines, needs });
         }
@@ -109,7 +106,10 @@ impl Graph {
     /// The first release comes after all else, and each other after the one before it.
     async fn with_addons(mut self, cluster: &Cluster, spec: &Spec) -> Result<Self> {
         if let Some(class) = spec.storage.as_ref().filter(|_| cluster.makes_class) {
-            self.add(ClassResource { addons: self.addons.clone(), body: storage_class(class) });
+            self.add(ClassResource {
+                addons: self.addons.clone(),
+                body: serde_json::from_value(storage_class(class))?,
+            });
         }
         let ids = self.resources.iter().map(|resource| resource.meta().id);
         let mut needs: Vec<_> = ids
@@ -232,20 +232,4 @@ impl Graph {
         }
         self.resources.iter().zip(&metas).filter(|(_, it)| needed.contains(&it.id)).map(|(it, _)| it.clone()).collect()
     }
-}
-
-/// Works on several machines at once. The first failure ends it, and names its machine.
-pub(crate) async fn on_each<'g, F: Future<Output = Result<()>>>(
-    machines: impl IntoIterator<Item = &'g Arc<Machine>>,
-    work: impl Fn(&'g Machine) -> F,
-) -> Result<()> {
-    let all: Vec<_> = machines.into_iter().map(|machine| (machine, work(machine))).collect();
-    let named = stream::iter(all).map(async |(machine, work)| work.await.with_context(|| machine.node.name.clone()));
-    named.buffer_unordered(PARALLEL_MACHINES).try_collect().await
-}
-
-/// A control plane's drain comes before the loss of its vote.
-pub(crate) fn before_node_object(node: &Node) -> Vec<ResourceId> {
-    let vote = (node.role == Role::ControlPlane).then(|| EtcdPromotion::id(&node.name));
-    vote.into_iter().chain([seatrial_node::installation_id(&node.name)]).collect()
 }

@@ -283,6 +283,39 @@ impl Installed {
         Ok(command)
     }
 
+    /// Calls `passed` after each step.
+    pub async fn verify(&self, passed: impl Fn(&str)) -> Result<()> {
+        self.require_nodes()?;
+        crate::verify::verify(&*self.api().await?, passed).await
+    }
+
+    /// Returns what could not be collected, which the archive says too.
+    pub async fn gather(&mut self, path: &Path) -> Result<Vec<String>> {
+        self.require_nodes()?;
+        self.platform.require_access(true)?;
+        seatrial_base::files::require_replaceable(path, "empty file", || false)?;
+        let mut archive = crate::gather::Archive::new();
+        if let Err(error) = self.catch_up(false).await {
+            archive.gaps.push(format!("{error:#}"));
+        }
+        let mut secrets = self.context.secrets.all();
+        if let Some(state) = &self.state {
+            for key in state.keys.secrets() {
+                secrets.add_pieces(key);
+            }
+            secrets.extend(&state.secrets_used());
+        }
+        if let Some(current) = &self.current {
+            secrets.extend(&crate::gather::secrets_of(&current.spec));
+        }
+        archive.add_file(&self.folder.metadata())?;
+        archive.add_file(&self.folder.lock_file())?;
+        archive.add(crate::folder::CONFIG, &self.shown_config);
+        let (api, has_machine_api) = (self.api().await, self.metadata.cloud.is_some());
+        archive.add_cluster(&self.machines().0, &*self.platform, api, has_machine_api, &*self.context.progress).await;
+        archive.write(path, &self.metadata.cluster_id, &secrets)
+    }
+
     /// Imports an image archive on every node, and returns how many those are.
     pub async fn load_image(&self, archive: &Path) -> Result<usize> {
         self.require_nodes()?;

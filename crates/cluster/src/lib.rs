@@ -23,6 +23,7 @@ mod manifests;
 mod node_object;
 mod objects;
 mod opening;
+mod parallel;
 mod platforms;
 mod probe;
 mod ready;
@@ -54,7 +55,6 @@ pub use seatrial_helm::ValueFlags;
 use seatrial_node::Prompt;
 pub use status::{EtcdHealth, Health, NodeHealth};
 pub use validation::{Depth, Purpose, Validation};
-pub use verify::verify;
 
 /// What every command has from the command line and the terminal.
 #[derive(Clone)]

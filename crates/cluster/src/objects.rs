@@ -2,27 +2,28 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use k8s_openapi::api::networking::v1::IPAddress;
+use seatrial_api::drift::{self, Installer};
+use seatrial_api::{Api, ObjectExt, cluster_ip, name_of, path_of};
 use seatrial_base::ExitCode;
-use seatrial_engine::Scope;
-use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
-use seatrial_render::{api_path, yaml};
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
+use seatrial_render::yaml;
+use serde::Deserialize;
 use serde_json::Value;
 
-use seatrial_api::drift::{self, Installer};
-use seatrial_api::{Api, Payload, name_of};
-
-/// Holds the digest of the object as it was applied, which tells a change of ours from an edit.
+/// This annotation holds the digest of the object as it was applied, which tells a change of ours from an edit.
 const DIGEST: &str = "seatrial/digest";
 const FIELD: &str = "object";
 
-/// That the API answers this computer.
+/// It is present once the API answers this computer.
 pub(crate) struct ApiGate {
     pub api: Arc<Api>,
     pub servers: Vec<ResourceId>,
     pub is_established: bool,
-    /// Someone else's cluster.
+    /// The cluster is someone else's.
     pub is_borrowed: bool,
 }
 
@@ -45,7 +46,7 @@ impl Resource for ApiGate {
         // Objects can be made once the server has made the namespace that they go into.
         let has_namespace = async || {
             self.api.choose().await?;
-            self.api.once(http::Method::GET, "/api/v1/namespaces/kube-system", Payload::Nothing).await.map(drop)
+            self.api.all::<Namespace>().once().get("kube-system").await?.map(drop).context("kube-system is missing")
         };
         seatrial_api::until(seatrial_api::SHORT, has_namespace).await
     }
@@ -62,20 +63,26 @@ impl Object {
     }
 
     pub fn id(body: &Value) -> ResourceId {
-        ResourceId::Object(api_path(body)[1..].into())
+        ResourceId::Object(path_of(body)[1..].into())
     }
 
     /// A request that is cut off can leave a Service's address taken, and the server's own repair takes minutes.
     async fn free_leaked_address(&self) -> Result<()> {
-        let Some(address) = self.body["spec"]["clusterIP"].as_str() else { return Ok(()) };
-        let path = format!("/apis/networking.k8s.io/v1/ipaddresses/{address}");
-        let Some(taken) = self.api.get(&path).await? else { return Ok(()) };
-        let is_for_it =
-            ["namespace", "name"].iter().all(|key| taken["spec"]["parentRef"][key] == self.body["metadata"][key]);
-        if is_for_it && self.api.get(&api_path(&self.body)).await?.is_none() {
-            self.api.delete(&path).await?;
+        // Decoding fails for any other kind.
+        let Ok(service) = Service::deserialize(&self.body) else { return Ok(()) };
+        let Some(address) = cluster_ip(&service) else { return Ok(()) };
+        let addresses = self.api.all::<IPAddress>();
+        let holder = addresses.get(address).await?.and_then(|taken| taken.spec).map(|spec| spec.parent_ref);
+        let is_for_it = holder
+            .is_some_and(|holder| holder.name == service.name() && holder.namespace == service.metadata.namespace);
+        if is_for_it && self.live().await?.is_none() {
+            addresses.delete(address).await?;
         }
         Ok(())
+    }
+
+    async fn live(&self) -> Result<Option<Value>> {
+        Ok(self.api.collection_of(&self.body).get(name_of(&self.body)).await?)
     }
 
     fn field(&self, object: &Value) -> Field {
@@ -100,13 +107,13 @@ impl Resource for Object {
     }
 
     async fn observe(&self) -> Result<Found> {
-        let Some(live) = self.api.get(&api_path(&self.body)).await? else { return Ok(Found::Absent) };
+        let Some(live) = self.live().await? else { return Ok(Found::Absent) };
         let field = match live["metadata"]["annotations"][DIGEST].as_str() {
             Some(digest) if digest != self.wanted()[FIELD].digest => Field::opaque(digest),
             _ => {
                 let mut shown = project(&live, &self.body);
                 let edits =
-                    drift::find(&self.api, &api_path(&self.body), &self.body, live, Installer::Seatrial).await?;
+                    drift::find(self.api.collection_of(&self.body), &self.body, live, Installer::Seatrial).await?;
                 if edits.is_empty() {
                     return Ok(Found::Present(self.wanted()));
                 }
@@ -122,8 +129,9 @@ impl Resource for Object {
         let mut body = self.body.clone();
         body["metadata"]["annotations"][DIGEST] = self.wanted()[FIELD].digest.as_str().into();
         // A server-side apply leaves what others have added.
-        let live = self.api.apply(&body).await?;
-        drift::undo(&self.api, &api_path(&body), &body, live, Installer::Seatrial).await
+        let objects = self.api.collection_of(&body);
+        let live = objects.apply(name_of(&body), &body).await?;
+        Ok(drift::undo(objects, &body, live, Installer::Seatrial).await?)
     }
 }
 
@@ -133,9 +141,11 @@ fn project(live: &Value, shape: &Value) -> Value {
         (Value::Object(live), Value::Object(shape)) => {
             shape.iter().filter_map(|(key, inner)| Some((key.clone(), project(live.get(key)?, inner)))).collect()
         }
-        (Value::Array(live), Value::Array(shape)) => {
-            live.iter().enumerate().map(|(at, item)| project(item, shape.get(at).unwrap_or(&Value::Null))).collect()
-        }
+        (Value::Array(live), Value::Array(shape)) => live
+            .iter()
+            .enumerate()
+            .map(|(index, item)| project(item, shape.get(index).unwrap_or(&Value::Null)))
+            .collect(),
         _ => live.clone(),
     }
 }

@@ -8,22 +8,30 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::Method;
-use seatrial_api::drain::node_path;
-use seatrial_api::{Api, Payload, is_ready, items, name_of, refusal, until};
+use anyhow::{Context, Result, anyhow, ensure};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, Event, Node, Pod, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Service,
+    ServiceAccount, ServicePort, ServiceSpec, Toleration,
+};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::Resource;
+use kube::api::ObjectMeta;
+use seatrial_api::{Api, ListParams, NodeExt, ObjectExt, PodExt, cluster_ip, until};
 use seatrial_base::progress::Progress;
 use seatrial_base::{Artifact, digest};
 use seatrial_config::model::NetworkType;
 use seatrial_node::{Machine, Shell};
 use seatrial_spec::Spec;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-const NAMESPACE: &str = "/api/v1/namespaces/kube-system";
-/// Longer than the scheduler's backoff.
+const NAMESPACE: &str = "kube-system";
+/// This is longer than the scheduler's backoff.
 const SCHEDULER_RETRIES: Duration = Duration::from_secs(12);
+const TOKEN_SECONDS: i64 = 3 * 3600;
 const LABEL: &str = "seatrial/probe";
-pub(crate) const DNS_PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns";
 
 pub(crate) struct Probe {
     pub api: Arc<Api>,
@@ -32,11 +40,10 @@ pub(crate) struct Probe {
     dns: Ipv4Addr,
 }
 
-/// What became of a request to create a pod.
-enum Admission {
-    Created(String),
-    Refused(anyhow::Error),
-}
+/// The cluster's admission control does not let the probe in, so the probe says nothing about the cluster's health.
+#[derive(Debug, thiserror::Error)]
+#[error("the API refuses the probe: {0}")]
+pub(crate) struct Refused(seatrial_api::Error);
 
 impl Probe {
     pub fn new(api: Arc<Api>, spec: &Spec, progress: Arc<dyn Progress>) -> Self {
@@ -48,21 +55,20 @@ impl Probe {
         if self.network == NetworkType::Routed {
             return Ok(false);
         }
-        Ok(!self.api.get(&node_path(node)).await?.is_some_and(|node| is_ready(&node)))
+        Ok(!self.api.all::<Node>().get(node).await?.is_some_and(|node| node.is_ready()))
     }
 
     /// Where the API or the kubelet takes no more pods, containerd runs a pod sandbox instead.
     pub async fn pod_starts(&self, node: &str, shell: &Shell, host_network: bool, timeout: Duration) -> Result<()> {
-        let has_started = match self.create_pod(json!({"nodeName": node, "hostNetwork": host_network}), timeout).await?
-        {
-            Admission::Created(path) => {
-                let outcome = self.await_start(&path, timeout).await;
-                self.delete(&path).await;
+        let spec = PodSpec { node_name: Some(node.into()), host_network: Some(host_network), ..pause_pod() };
+        let has_started = match self.create_pod(spec, timeout).await? {
+            Ok(pod) => {
+                let outcome = self.await_start(pod.name(), timeout).await;
+                self.delete(&pod).await;
                 outcome.with_context(|| format!("a new pod does not start on {node}"))?
             }
-            Admission::Refused(error) => {
-                self.progress
-                    .note(&format!("{node}: only containerd is tried, as the probe pod is refused: {error:#}"));
+            Err(Refused(error)) => {
+                self.progress.note(&format!("{node}: only containerd is tried, as the probe pod is refused: {error}"));
                 false
             }
         };
@@ -75,74 +81,70 @@ impl Probe {
         outcome.map(drop).with_context(|| format!("a new pod does not start on {node}"))
     }
 
-    /// The same on the network that the node has now.
+    /// Starts a pod on the pod network, or on the host's if the node has none yet.
     pub async fn any_pod_starts(&self, node: &str, shell: &Shell, timeout: Duration) -> Result<()> {
         self.pod_starts(node, shell, self.lacks_network(node).await?, timeout).await
     }
 
     /// Returns false if the kubelet has no room for the pod.
-    async fn await_start(&self, path: &str, timeout: Duration) -> Result<bool> {
+    async fn await_start(&self, name: &str, timeout: Duration) -> Result<bool> {
         let has_settled = async || {
-            let pod = self.api.get(path).await?.context("it was deleted")?;
-            ensure!(pod["status"]["phase"] != "Pending", "{}", describe_pod(&pod));
+            let pod = self.pod(name).await?;
+            ensure!(pod.phase() != Some("Pending"), "{}", describe_pod(&pod));
             Ok(pod)
         };
         let pod = match until(timeout, has_settled).await {
             Ok(pod) => pod,
-            Err(error) => match self.last_warning(path).await {
-                Some(warning) => bail!("{error:#}: {warning}"),
+            Err(error) => match self.last_warning(name).await {
+                Some(warning) => return Err(anyhow!("{error:#}: {warning}")),
                 None => return Err(error),
             },
         };
-        let status = &pod["status"];
-        if status["reason"].as_str().is_some_and(|reason| reason.starts_with("OutOf")) {
+        let status = pod.status.clone().unwrap_or_default();
+        if status.reason.is_some_and(|reason| reason.starts_with("OutOf")) {
             return Ok(false);
         }
-        ensure!(status["phase"] == "Running", "{}", status["message"].as_str().map_or(describe_pod(&pod), Into::into));
+        ensure!(pod.phase() == Some("Running"), "{}", status.message.unwrap_or_else(|| describe_pod(&pod)));
         Ok(true)
     }
 
-    async fn last_warning(&self, path: &str) -> Option<String> {
-        let name = path.rsplit('/').next()?;
-        let url = format!("{NAMESPACE}/events?fieldSelector=type%3DWarning,involvedObject.name%3D{name}");
-        let events: Value =
-            serde_json::from_str(&self.api.once(Method::GET, &url, Payload::Nothing).await.ok()?).ok()?;
-        Some(items(&events["items"]).last()?["message"].as_str()?.into())
+    async fn pod(&self, name: &str) -> Result<Pod> {
+        self.api.namespaced(NAMESPACE).get(name).await?.context("it was deleted")
+    }
+
+    async fn last_warning(&self, pod: &str) -> Option<String> {
+        let warnings = ListParams::default().fields(&format!("type=Warning,involvedObject.name={pod}"));
+        self.api.namespaced::<Event>(NAMESPACE).once().list_with(&warnings).await.ok()?.pop()?.message
     }
 
     pub async fn pod_is_scheduled(&self, timeout: Duration) -> Result<()> {
-        let path = match self.create_pod(json!({}), timeout).await? {
-            Admission::Created(path) => path,
-            Admission::Refused(error) => bail!(Refused(format!("{error:#}"))),
-        };
+        let created = self.create_pod(pause_pod(), timeout).await??;
         let began = Instant::now();
         let verdict = async || {
-            let pod = self.api.get(&path).await?.context("it was deleted")?;
-            let was_turned_down = items(&pod["status"]["conditions"]).any(|it| it["reason"] == "Unschedulable");
-            if pod["spec"]["nodeName"].is_string() || was_turned_down && self.is_full().await? {
+            let pod = self.pod(created.name()).await?;
+            let is_unschedulable = is_unschedulable(&pod);
+            if pod.node_name().is_some() || is_unschedulable && self.is_full().await? {
                 return Ok(Ok(()));
             }
             // A scheduler that has said no will not change its mind once it knows all nodes.
             let reason = anyhow!(describe_pod(&pod));
-            if was_turned_down && began.elapsed() > SCHEDULER_RETRIES { Ok(Err(reason)) } else { Err(reason) }
+            if is_unschedulable && began.elapsed() > SCHEDULER_RETRIES { Ok(Err(reason)) } else { Err(reason) }
         };
         let outcome = until(timeout, verdict).await.flatten();
-        self.delete(&path).await;
+        self.delete(&created).await;
         outcome.context("a new pod is not scheduled")
     }
 
     /// Whether every node has as many pods as it may.
     async fn is_full(&self) -> Result<bool> {
-        let pods = self.api.list("/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed").await?;
+        let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        let pods = self.api.all::<Pod>().list_with(&unfinished).await?;
         let mut counts: HashMap<&str, u64> = HashMap::new();
-        for node in pods.iter().filter_map(|pod| pod["spec"]["nodeName"].as_str()) {
+        for node in pods.iter().filter_map(Pod::node_name) {
             *counts.entry(node).or_default() += 1;
         }
-        let is_full = |node: &Value| {
-            let most = node["status"]["allocatable"]["pods"].as_str().and_then(|most| most.parse().ok());
-            counts.get(name_of(node)).copied().unwrap_or(0) >= most.unwrap_or(u64::MAX)
-        };
-        Ok(self.api.list("/api/v1/nodes").await?.iter().all(is_full))
+        let is_full = |node: &Node| max_pods(node).is_some_and(|max| *counts.get(node.name()).unwrap_or(&0) >= max);
+        Ok(self.api.all::<Node>().list().await?.iter().all(is_full))
     }
 
     /// Where no pod network is installed yet, there is no DNS to try.
@@ -151,123 +153,135 @@ impl Probe {
             return Ok(());
         }
         let service = self.create_service(timeout).await?;
-        let (name, server) = (format!("{}.kube-system.svc.cluster.local", name_of(&service)), self.dns.to_string());
-        let query = ["resolve", &server, &name, service["spec"]["clusterIP"].as_str().unwrap_or_default()];
+        let name = format!("{}.{NAMESPACE}.svc.cluster.local", service.name());
+        let query = ["resolve", &self.dns.to_string(), &name, cluster_ip(&service).unwrap_or_default()];
         // CoreDNS remembers for five seconds that a name was missing, so it gets a moment to learn of this one.
         tokio::time::sleep(Duration::from_millis(200)).await;
         let outcome = until(timeout, || from.shell.agent(&query, &[])).await;
-        self.delete(&format!("{NAMESPACE}/services/{}", name_of(&service))).await;
+        self.delete(&service).await;
         outcome.map(drop).context("a new Service does not resolve")
     }
 
     /// A controller manager that has restarted answers its health checks long before it leads.
     pub async fn controllers_work(&self, timeout: Duration) -> Result<()> {
         let service = self.create_service(timeout).await?;
-        let name = name_of(&service);
-        let slices = format!(
-            "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices?labelSelector=kubernetes.io/service-name%3D{name}"
-        );
-        let has_slice = async || self.api.list(&slices).await?.pop().context("a new Service gets no EndpointSlice");
+        let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name()));
+        let slices = self.api.namespaced::<EndpointSlice>(NAMESPACE);
+        let has_slice =
+            async || slices.list_metadata(&of_service).await?.pop().context("a new Service gets no EndpointSlice");
         let outcome = until(timeout, has_slice).await;
-        self.delete(&format!("{NAMESPACE}/services/{name}")).await;
+        self.delete(&service).await;
         outcome.map(drop).context("kube-controller-manager does no work")
     }
 
     /// A token like those of running pods. Its account has no rights.
     pub async fn token(&self) -> Result<String> {
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 10_800}});
-        let path = format!("{NAMESPACE}/serviceaccounts/default/token");
-        let answer = self.api.send(Method::POST, &path, Payload::Body("json", &request)).await?;
-        Ok(answer["status"]["token"].as_str().context("the API gave no token")?.into())
+        let spec = TokenRequestSpec { expiration_seconds: Some(TOKEN_SECONDS), ..TokenRequestSpec::default() };
+        let request = TokenRequest { spec, ..TokenRequest::default() };
+        let accounts = self.api.namespaced::<ServiceAccount>(NAMESPACE);
+        let answer = accounts.create_subresource("default", "token", &request).await?;
+        Ok(answer.status.context("the API gave no token")?.token)
     }
 
     /// Removes what a command that was killed has left.
     pub async fn clean_up(&self) -> Result<()> {
-        for kind in ["pods", "services"] {
-            self.api.delete(&format!("{NAMESPACE}/{kind}?labelSelector={LABEL}")).await?;
-        }
+        let ours = ListParams::default().labels(LABEL);
+        self.api.namespaced::<Pod>(NAMESPACE).delete_all(&ours).await?;
+        self.api.namespaced::<Service>(NAMESPACE).delete_all(&ours).await?;
         Ok(())
     }
 
-    async fn create_pod(&self, mut spec: Value, timeout: Duration) -> Result<Admission> {
-        spec["serviceAccountName"] = "coredns".into();
-        spec["automountServiceAccountToken"] = false.into();
-        spec["enableServiceLinks"] = false.into();
-        spec["restartPolicy"] = "Never".into();
-        spec["terminationGracePeriodSeconds"] = 0.into();
-        spec["activeDeadlineSeconds"] = 900.into();
-        spec["tolerations"] = json!([{"operator": "Exists"}]);
-        spec["securityContext"] =
-            json!({"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}});
-        spec["containers"] = json!([{
-            "name": "pause",
-            "image": Artifact::PauseImage.image_name(),
-            "imagePullPolicy": "Never",
-            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-        }]);
-        let create = async || match self.create("pods", "Pod", &spec).await {
-            Ok(pod) => Ok(Admission::Created(format!("{NAMESPACE}/pods/{}", name_of(&pod)))),
-            Err(error) if is_denied(&error) => Ok(Admission::Refused(error)),
-            Err(error) => Err(error),
-        };
-        until(timeout, create).await.context("cannot create a pod")
+    async fn create_pod(&self, spec: PodSpec, timeout: Duration) -> Result<Result<Pod, Refused>> {
+        let pod = Pod { spec: Some(spec), ..Pod::default() };
+        until(timeout, || self.create(pod.clone())).await.context("cannot create a pod")
     }
 
-    async fn create_service(&self, timeout: Duration) -> Result<Value> {
-        let spec = json!({"selector": {LABEL: "none"}, "ports": [{"port": 80}]});
-        let create = async || match self.create("services", "Service", &spec).await {
-            Err(error) if !is_denied(&error) => Err(error),
-            outcome => Ok(outcome),
+    async fn create_service(&self, timeout: Duration) -> Result<Service> {
+        let spec = ServiceSpec {
+            selector: Some([(LABEL.into(), "none".into())].into()),
+            ports: Some(vec![ServicePort { port: 80, ..ServicePort::default() }]),
+            ..ServiceSpec::default()
         };
-        let outcome = until(timeout, create).await.context("cannot create a Service")?;
-        outcome.map_err(|error| Refused(format!("{error:#}")).into())
+        let service = Service { spec: Some(spec), ..Service::default() };
+        Ok(until(timeout, || self.create(service.clone())).await.context("cannot create a Service")??)
     }
 
-    async fn create(&self, plural: &str, kind: &str, spec: &Value) -> Result<Value> {
-        let name = format!("seatrial-probe-{}", &digest::of(digest::random::<16>())[..10]);
-        let metadata = json!({"name": name, "labels": {LABEL: "true"}});
-        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec});
-        let answer =
-            self.api.once(Method::POST, &format!("{NAMESPACE}/{plural}"), Payload::Body("json", &object)).await;
-        if answer.as_ref().is_err_and(|error| !is_denied(error)) {
-            // The next try may go to another server.
-            let _ = self.api.choose().await;
+    /// Each attempt has a new name, since one that timed out may have been stored.
+    async fn create<K>(&self, mut object: K) -> Result<Result<K, Refused>>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Serialize + DeserializeOwned,
+    {
+        *object.meta_mut() = ObjectMeta {
+            name: Some(format!("seatrial-probe-{}", &digest::of(digest::random::<16>())[..10])),
+            labels: Some([(LABEL.into(), "true".into())].into()),
+            ..ObjectMeta::default()
+        };
+        match self.api.namespaced(NAMESPACE).once().create(&object).await {
+            Ok(created) => Ok(Ok(created)),
+            Err(error) if error.is_denied() => Ok(Err(Refused(error))),
+            Err(error) => {
+                // The next attempt may go to another server.
+                let _ = self.api.choose().await;
+                Err(error.into())
+            }
         }
-        Ok(serde_json::from_str(&answer?)?)
     }
 
-    /// What stays is removed by [`Self::clean_up`].
-    async fn delete(&self, path: &str) {
-        let _ = self.api.once(Method::DELETE, path, Payload::Nothing).await;
-    }
-}
-
-/// An admission plugin, a policy or a webhook has said no.
-fn is_denied(error: &anyhow::Error) -> bool {
-    matches!(refusal(error), Some(400 | 403 | 422))
-}
-
-/// The cluster's admission control does not let the probe in, so the probe says nothing about the cluster's health.
-#[derive(Debug)]
-pub(crate) struct Refused(String);
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the API refuses the probe: {}", self.0)
+    /// An object that this fails to delete is removed by [`Self::clean_up`].
+    async fn delete<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, object: &K) {
+        let _ = self.api.namespaced::<K>(NAMESPACE).once().delete(object.name()).await;
     }
 }
 
-impl std::error::Error for Refused {}
+fn pause_pod() -> PodSpec {
+    let container = Container {
+        name: "pause".into(),
+        image: Artifact::PauseImage.image_name(),
+        image_pull_policy: Some("Never".into()),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
+            ..SecurityContext::default()
+        }),
+        ..Container::default()
+    };
+    PodSpec {
+        containers: vec![container],
+        service_account_name: Some("coredns".into()),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        restart_policy: Some("Never".into()),
+        termination_grace_period_seconds: Some(0),
+        active_deadline_seconds: Some(900),
+        tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Toleration::default() }]),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(65535),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..PodSecurityContext::default()
+        }),
+        ..PodSpec::default()
+    }
+}
 
-/// A pod's name, and why it does not run if it says.
-pub(crate) fn describe_pod(pod: &Value) -> String {
-    let status = &pod["status"];
-    let waiting = items(&status["containerStatuses"])
-        .map(|it| &it["state"]["waiting"])
-        .flat_map(|it| [&it["message"], &it["reason"]]);
-    let reason = waiting
-        .chain(items(&status["conditions"]).map(|it| &it["message"]))
-        .chain([&status["phase"]])
-        .find_map(Value::as_str);
-    format!("{}: {}", name_of(pod), reason.unwrap_or_default())
+fn is_unschedulable(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
+}
+
+fn max_pods(node: &Node) -> Option<u64> {
+    node.status.as_ref()?.allocatable.as_ref()?.get("pods")?.0.parse().ok()
+}
+
+pub(crate) async fn dns_pods(api: &Api) -> Result<Vec<Pod>> {
+    Ok(api.namespaced(NAMESPACE).list_with(&ListParams::default().labels("k8s-app=kube-dns")).await?)
+}
+
+/// A pod's name, and the most specific reason that its status gives for not running.
+pub(crate) fn describe_pod(pod: &Pod) -> String {
+    let status = pod.status.clone().unwrap_or_default();
+    let mut waiting = status.container_statuses.into_iter().flatten().filter_map(|container| container.state?.waiting);
+    let of_container = waiting.find_map(|waiting| waiting.message.or(waiting.reason));
+    let of_condition = status.conditions.into_iter().flatten().find_map(|condition| condition.message);
+    format!("{}: {}", pod.name(), of_container.or(of_condition).or(status.phase).unwrap_or_default())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::Wipe;
-use seatrial_api::drain::{Cause, drain, node_path};
+use seatrial_api::drain::{Cause, drain};
 use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, ExitCode, Failure};
@@ -75,7 +75,7 @@ impl Removal<'_> {
             Some(path) => Some(Stored::of(path.into()).await?),
             None => None,
         };
-        let request = Wipe { volumes: self.volumes.folders_to_delete(name, self.approvals) };
+        let request = Wipe { volumes: self.volumes.folders_to_delete(name, self.approvals.delete_volumes) };
         let outcome =
             Installation::remove(&self.platform.shell(node), self.cluster_id, name, agent.as_ref(), &request).await;
         let staying = outcome.map_err(|error| {
@@ -112,10 +112,10 @@ impl Remover for Removal<'_> {
                 let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node back in the file";
                 let drained = drain(api()?, name, Cause::Removal, self.progress).await;
                 drained.map_err(|error| Failure::from_error(error, ExitCode::Install).help(help))?;
-                api()?.delete(&node_path(name)).await
+                Ok(api()?.all::<k8s_openapi::api::core::v1::Node>().delete(name).await?)
             }
             ResourceId::MachineSet(name) => MachineSet::remove(api()?, name).await,
-            ResourceId::Object(path) => api()?.delete(&format!("/{path}")).await,
+            ResourceId::Object(path) => Ok(api()?.delete_path(&format!("/{path}")).await?),
             ResourceId::StorageClass | ResourceId::Release { .. } => {
                 if !self.approvals.delete_volumes {
                     addons()?.forbid_losses(&meta.id).await?;

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
-use seatrial_api::drain::node_path;
 use seatrial_base::{ExitCode, Failure, count, files, mounts};
 use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
@@ -254,7 +253,7 @@ impl Restoration {
                 && (node.role == members[0].role || cluster.state.layout.node(&node.name).is_none())
         };
         for node in gone.0.iter().filter(is_gone) {
-            graph.api.delete(&node_path(&node.name)).await?;
+            graph.api.all::<k8s_openapi::api::core::v1::Node>().delete(&node.name).await?;
         }
         cluster.state.restoring = false;
         cluster.save()

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
-use seatrial_api::{Api, is_ready, items, name_of};
+use k8s_openapi::api::core::v1 as k8s;
+use seatrial_api::{Api, NodeExt, ObjectExt, PodExt, cluster_ip};
 use seatrial_node::units::{self, UnitState};
 use seatrial_node::{Presence, etcd};
 use seatrial_render::{Node, Role, STARTUP_TAINT, paths};
-use serde_json::Value;
 
 use crate::Installed;
-use crate::graph::PARALLEL_MACHINES;
-use crate::probe::{DNS_PODS, Probe, describe_pod};
+use crate::parallel::PARALLEL_MACHINES;
+use crate::probe::{Probe, describe_pod, dns_pods};
 use crate::volumes::{Scope, Volumes};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -126,7 +126,7 @@ impl Installed {
     }
 
     /// Returns the Nodes.
-    async fn ask_api(&self, api: &Api, health: &mut Health) -> Result<Vec<Value>> {
+    async fn ask_api(&self, api: &Api, health: &mut Health) -> Result<Vec<k8s::Node>> {
         let (chosen, current) = tokio::join!(api.choose(), api.try_current_context());
         chosen?;
         let endpoints = seatrial_render::read_kubeconfig(&self.kubeconfig()?).map(|(_, endpoints)| endpoints);
@@ -141,13 +141,12 @@ impl Installed {
         if let Some(state) = &self.state {
             state.require_uid(&state.api(&*self.platform, self.name(), &self.layout).await?.cluster_uid().await?)?;
         }
-        api.list("/api/v1/nodes").await
+        Ok(api.all().list().await?)
     }
 
     async fn dns(&self, api: &Api, nodes: &[Node], health: &Health) -> Result<String> {
-        let pods = api.list(DNS_PODS).await?;
-        let mut hosts: Vec<_> =
-            pods.iter().filter(|pod| is_ready(pod)).filter_map(|pod| pod["spec"]["nodeName"].as_str()).collect();
+        let pods = dns_pods(api).await?;
+        let mut hosts: Vec<_> = pods.iter().filter(|pod| pod.is_ready()).filter_map(|pod| pod.node_name()).collect();
         anyhow::ensure!(
             !hosts.is_empty(),
             "no DNS pod is ready [{}]",
@@ -155,12 +154,13 @@ impl Installed {
         );
         hosts.sort_unstable();
         hosts.dedup();
-        let address = async |path| {
-            let service = api.get(path).await?.with_context(|| format!("{path} is missing"))?;
-            anyhow::Ok(service["spec"]["clusterIP"].as_str().unwrap_or_default().to_owned())
+        let address = async |namespace, name| {
+            let service =
+                api.namespaced(namespace).get(name).await?.with_context(|| format!("the Service {name} is missing"))?;
+            anyhow::Ok(cluster_ip(&service).unwrap_or_default().to_owned())
         };
-        let server = address("/api/v1/namespaces/kube-system/services/kube-dns").await?;
-        let expected = address("/api/v1/namespaces/default/services/kubernetes").await?;
+        let server = address("kube-system", "kube-dns").await?;
+        let expected = address("default", "kubernetes").await?;
         let asked = nodes.iter().zip(&health.nodes).find(|(_, seen)| seen.units.is_some() && seen.state == "Ready");
         let asked = asked.map(|(node, _)| node).or(nodes.first()).context("there is no node to ask DNS from")?;
         let query = ["resolve", &server, "kubernetes.default.svc.cluster.local", &expected];
@@ -198,14 +198,14 @@ impl Health {
     }
 
     /// `live` is `None` if the API could not be asked.
-    fn add_node(&mut self, node: &Node, live: Option<&[Value]>, units: Option<Vec<UnitState>>) {
-        let object = live.into_iter().flatten().find(|object| name_of(object) == node.name);
+    fn add_node(&mut self, node: &Node, live: Option<&[k8s::Node]>, units: Option<Vec<UnitState>>) {
+        let object = live.into_iter().flatten().find(|object| object.name() == node.name);
         let state = match object {
             None if live.is_none() => "Unknown",
             None => "Missing",
-            Some(object) if !is_ready(object) => "NotReady",
-            Some(object) if items(&object["spec"]["taints"]).any(|taint| taint["key"] == STARTUP_TAINT) => "Joining",
-            Some(object) if object["spec"]["unschedulable"] == true => "Cordoned",
+            Some(object) if !object.is_ready() => "NotReady",
+            Some(object) if object.taints().iter().any(|taint| taint.key == STARTUP_TAINT) => "Joining",
+            Some(object) if object.is_cordoned() => "Cordoned",
             Some(_) => "Ready",
         };
         if matches!(state, "Missing" | "NotReady" | "Joining") {
@@ -214,7 +214,7 @@ impl Health {
         for unit in units.iter().flatten() {
             self.problems.extend(unit.problem.map(|problem| format!("{}: {} {problem}", node.name, unit.name)));
         }
-        let version = object.and_then(|it| it.pointer("/status/nodeInfo/kubeletVersion")).and_then(Value::as_str);
+        let version = object.and_then(NodeExt::kubelet_version);
         self.nodes.push(NodeHealth {
             name: node.name.clone(),
             role: node.role.name(),

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::future::join_all;
-use http::Method;
+use k8s_openapi::api::core::v1 as k8s;
 use regex::Regex;
-use seatrial_api::drain::{self, Cause, node_path};
-use seatrial_api::{Api, LONG, Payload, is_ready, name_of, until};
+use seatrial_api::drain::{self, Cause};
+use seatrial_api::{Api, LONG, NodeExt, ObjectExt, until};
 use seatrial_base::Unit;
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure, Version};
@@ -19,7 +19,6 @@ use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
 use seatrial_node::unit_id;
 use seatrial_render::{Layout, Role};
 use seatrial_spec::releases_between;
-use serde_json::Value;
 
 use crate::Cluster;
 use crate::graph::{MANAGERS, TASK};
@@ -30,8 +29,8 @@ const SKEW: u32 = 3;
 /// What a drained node restarts.
 const ON_DRAINED: [Unit; 3] = [Unit::Containerd, Unit::Kubelet, Unit::KubeProxy];
 
-fn kubelet_version(node: &Value) -> Option<Version> {
-    node["status"]["nodeInfo"]["kubeletVersion"].as_str()?.split(['-', '+']).next()?.parse().ok()
+fn kubelet_version(node: &k8s::Node) -> Option<Version> {
+    node.kubelet_version()?.split(['-', '+']).next()?.parse().ok()
 }
 
 impl Cluster {
@@ -75,7 +74,7 @@ impl Cluster {
         if self.state.immutable.version() == Some(target) {
             findings.clear();
         }
-        metrics += &api.once(Method::GET, "/metrics", Payload::Nothing).await?;
+        metrics += &api.metrics().await?;
         let called = |(resource, minor): (String, u32)| {
             let message = format!("clients still call {resource}, which Kubernetes 1.{minor} no longer serves");
             let help = "find them in the audit log by `k8s.io/removed-release`, and update them; a call counts until the API \
@@ -84,12 +83,10 @@ impl Cluster {
         };
         findings.extend(removed_apis(&metrics, target).into_iter().map(called));
         let known = self.layout.with_leaving(&self.state.layout);
-        for node in api.list("/api/v1/nodes").await?.iter().filter(|node| known.node(name_of(node)).is_none()) {
+        for node in api.all::<k8s::Node>().list().await?.iter().filter(|node| known.node(node.name()).is_none()) {
             if let Some(version) = kubelet_version(node).filter(|version| version.minor + SKEW < target.minor) {
-                let message = format!(
-                    "the node {} is not in this file and runs {version}, too far behind {target}",
-                    name_of(node)
-                );
+                let message =
+                    format!("the node {} is not in this file and runs {version}, too far behind {target}", node.name());
                 findings.push(Finding::error(
                     Code::CannotChange,
                     &path,
@@ -139,12 +136,12 @@ impl Rollout {
             // No node is known to be upgraded already.
             rollout.drained = nodes.iter().map(|node| node.name.clone()).collect();
         } else if nodes.len() > 1 {
-            let live = api.list("/api/v1/nodes").await?;
+            let live = api.all::<k8s::Node>().list().await?;
             // One that is still drained has the new kubelet perhaps, but has not come back.
-            let is_drained = |node: &Value| !node["metadata"]["annotations"][drain::DRAINING].is_null();
-            let behind =
-                live.iter().filter(|node| is_drained(node) || kubelet_version(node).is_some_and(|own| own != version));
-            rollout.drained = behind.map(|node| name_of(node).to_owned()).collect();
+            let behind = live
+                .iter()
+                .filter(|node| drain::is_draining(node) || kubelet_version(node).is_some_and(|own| own != version));
+            rollout.drained = behind.map(|node| node.name().to_owned()).collect();
         }
         let mut start: Vec<_> = MANAGERS.into_iter().flat_map(of_control_planes).collect();
         for pool in &cluster.spec.pools {
@@ -217,9 +214,9 @@ impl Resource for Step {
 
     async fn apply(&self) -> Result<()> {
         let is_back = async || {
-            let node = self.api.get(&node_path(&self.node)).await?.context("its Node is gone")?;
+            let node = self.api.all::<k8s::Node>().get(&self.node).await?.context("its Node is gone")?;
             ensure!(
-                kubelet_version(&node) == Some(self.version) && is_ready(&node),
+                kubelet_version(&node) == Some(self.version) && node.is_ready(),
                 "it is not Ready on the new release"
             );
             drain::uncordon(&self.api, &node).await

@@ -4,16 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{self as k8s, PersistentVolume};
 use seatrial_agent::protocol::DATA_FOLDERS;
-use seatrial_api::volumes::{Location, location, may_be_on};
-use seatrial_api::{Api, name_of};
+use seatrial_api::volumes::{Location, location, may_be_on, phase};
+use seatrial_api::{Api, ListParams, ObjectExt};
 use seatrial_base::{ExitCode, Failure};
 use seatrial_node::{Platform, Power};
 use seatrial_render::{Node, VOLUME_NODE, VOLUME_PENDING, paths};
-use serde_json::{Value, json};
 
-use crate::Approvals;
-use crate::graph::PARALLEL_MACHINES;
+use crate::parallel::PARALLEL_MACHINES;
 
 /// Prints the owner, the content and the name of each folder, and of each record whose folder is gone.
 const LIST: &str = r#"
@@ -46,7 +45,7 @@ struct VolumeFolder {
 #[derive(Default)]
 pub(crate) struct Volumes {
     deletes_disks: bool,
-    listed: Vec<Value>,
+    listed: Vec<PersistentVolume>,
     folders: Vec<VolumeFolder>,
     /// The nodes whose disks were read.
     asked: Vec<String>,
@@ -110,7 +109,7 @@ impl Volumes {
         for entry in listing.split_terminator('\0') {
             let [owner, content, name] = entry.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
             let has_volume =
-                self.listed.iter().any(|volume| name_of(volume) == name && folder_node(volume) == Some(node));
+                self.listed.iter().any(|volume| volume.name() == name && folder_node(volume) == Some(node));
             self.folders.push(VolumeFolder {
                 node: node.into(),
                 name: name.into(),
@@ -123,17 +122,17 @@ impl Volumes {
     }
 
     /// The folders, or only the records, that go when seatrial is taken off a host.
-    pub fn folders_to_delete(&self, node: &str, approvals: &Approvals) -> Vec<String> {
-        let goes = |it: &&VolumeFolder| it.node == node && it.is_ours && (approvals.delete_volumes || it.is_gone);
+    pub fn folders_to_delete(&self, node: &str, delete_volumes: bool) -> Vec<String> {
+        let goes = |folder: &&VolumeFolder| folder.node == node && folder.is_ours && (delete_volumes || folder.is_gone);
         self.folders.iter().filter(goes).map(|folder| folder.name.clone()).collect()
     }
 
     /// Folders that hold data, and that no PersistentVolume is known to name.
-    fn strays(&self) -> impl Iterator<Item = &VolumeFolder> {
+    fn unowned_folders(&self) -> impl Iterator<Item = &VolumeFolder> {
         self.folders.iter().filter(|folder| folder.has_data && !folder.has_volume)
     }
 
-    fn is_at_risk(&self, volume: &Value) -> bool {
+    fn is_at_risk(&self, volume: &PersistentVolume) -> bool {
         match location(volume) {
             Location::Path(path) => {
                 self.deletes_disks || DATA_FOLDERS.iter().any(|folder| Path::new(&path).starts_with(folder))
@@ -144,12 +143,14 @@ impl Volumes {
     }
 
     /// What becomes of each if the nodes go. `loses_disk` says whether the cloud's disk of a volume's name is to be deleted.
-    pub fn lines(&self, approvals: &Approvals, loses_disk: impl Fn(&str) -> bool) -> Vec<String> {
-        let fate = if approvals.delete_volumes { "is deleted" } else { "stays, unless --delete-volumes is given" };
+    pub fn lines(&self, delete_volumes: bool, loses_disk: impl Fn(&str) -> bool) -> Vec<String> {
+        let fate = if delete_volumes { "is deleted" } else { "stays, unless --delete-volumes is given" };
         let mut lines = Vec::new();
         for volume in &self.listed {
-            let (name, is_at_risk) = (name_of(volume), self.is_at_risk(volume));
-            let is_our_folder = self.folders.iter().any(|it| it.name == name && it.has_volume && it.is_ours);
+            let name = volume.name();
+            let is_at_risk = self.is_at_risk(volume);
+            let is_our_folder =
+                self.folders.iter().any(|folder| folder.name == name && folder.has_volume && folder.is_ours);
             let what = match location(volume) {
                 Location::Path(path) if is_at_risk => {
                     format!("has its data in {path} on a machine, and would go with it")
@@ -166,7 +167,7 @@ impl Volumes {
             };
             lines.push(format!("the volume {name} {what}"));
         }
-        for VolumeFolder { node, name, is_ours, .. } in self.strays() {
+        for VolumeFolder { node, name, is_ours, .. } in self.unowned_folders() {
             let fate = match is_ours {
                 _ if self.deletes_disks => "would go with the machine",
                 true => fate,
@@ -178,11 +179,11 @@ impl Volumes {
         lines
     }
 
-    pub fn require_consent(&self, approvals: &Approvals) -> Result<(), Failure> {
-        let has_data =
-            self.listed.iter().any(|it| self.is_at_risk(it)) || self.deletes_disks && self.strays().next().is_some();
+    pub fn require_consent(&self, delete_volumes: bool) -> Result<(), Failure> {
+        let has_data = self.listed.iter().any(|volume| self.is_at_risk(volume))
+            || self.deletes_disks && self.unowned_folders().next().is_some();
         let (message, first) = match self.unknown.first() {
-            _ if approvals.delete_volumes => return Ok(()),
+            _ if delete_volumes => return Ok(()),
             _ if has_data => (
                 "the data of volumes may be on machines that would be removed".into(),
                 "copy the data and delete it there",
@@ -202,27 +203,29 @@ impl Volumes {
         let line = |VolumeFolder { node, name, .. }: &VolumeFolder| {
             format!("{}/{name} on {node} holds data that no PersistentVolume owns any more", paths::VOLUMES)
         };
-        self.strays().filter(|folder| folder.is_ours || self.deletes_disks).map(line).collect()
+        self.unowned_folders().filter(|folder| folder.is_ours || self.deletes_disks).map(line).collect()
     }
 
     /// The claimed volumes whose folder is gone, or whose node is not among `nodes`.
     pub fn losses(&self, nodes: &[Node]) -> Vec<String> {
         let mut lines = Vec::new();
-        for volume in self.listed.iter().filter(|volume| volume["status"]["phase"] == "Bound") {
-            let (name, claim) = (name_of(volume), &volume["spec"]["claimRef"]);
+        for volume in self.listed.iter().filter(|volume| phase(volume) == Some("Bound")) {
+            let name = volume.name();
             let Some(node) = folder_node(volume) else { continue };
-            let has_folder = self.folders.iter().any(|it| it.name == name && it.node == node && !it.is_gone);
-            let is_pending = !volume["metadata"]["annotations"][VOLUME_PENDING].is_null();
-            let reason = if nodes.iter().all(|it| it.name != node) {
+            let has_folder =
+                self.folders.iter().any(|folder| folder.name == name && folder.node == node && !folder.is_gone);
+            let is_pending = volume.annotation(VOLUME_PENDING).is_some();
+            let reason = if nodes.iter().all(|known| known.name != node) {
                 format!("its node {node} has left the cluster")
-            } else if self.asked.iter().any(|it| it == node) && !has_folder && !is_pending {
+            } else if self.asked.iter().any(|asked| asked == node) && !has_folder && !is_pending {
                 format!("{}/{name} is gone from {node}", paths::VOLUMES)
             } else {
                 continue;
             };
-            let [namespace, claim] = ["namespace", "name"].map(|key| claim[key].as_str().unwrap_or_default());
+            let claim = volume.spec.as_ref().and_then(|spec| spec.claim_ref.clone()).unwrap_or_default();
+            let claim = format!("{}/{}", claim.namespace.unwrap_or_default(), claim.name.unwrap_or_default());
             lines.push(format!(
-                "the volume of the claim {namespace}/{claim} has lost its data, as {reason}; no pod starts on it until \
+                "the volume of the claim {claim} has lost its data, as {reason}; no pod starts on it until \
                  you put the data back or delete the claim"
             ));
         }
@@ -231,20 +234,46 @@ impl Volumes {
 }
 
 /// The node that holds a volume of the default class.
-fn folder_node(volume: &Value) -> Option<&str> {
-    volume["metadata"]["labels"][VOLUME_NODE].as_str()
+fn folder_node(volume: &PersistentVolume) -> Option<&str> {
+    volume.label(VOLUME_NODE)
 }
 
-async fn list(api: &Api, nodes: &[&Node], scope: Scope) -> Result<Vec<Value>> {
-    let mut volumes = api.list("/api/v1/persistentvolumes").await?;
+async fn list(api: &Api, nodes: &[&Node], scope: Scope) -> Result<Vec<PersistentVolume>> {
+    let mut volumes = api.all::<PersistentVolume>().list().await?;
     if scope == Scope::Nodes {
-        let live = api.list_metadata("/api/v1/nodes").await?;
-        let object = |node: &&Node| {
-            let registered = live.iter().find(|object| name_of(object) == node.name).cloned();
-            registered.unwrap_or_else(|| json!({"metadata": {"name": node.name}}))
-        };
-        let objects: Vec<_> = nodes.iter().map(object).collect();
-        volumes.retain(|volume| objects.iter().any(|node| may_be_on(volume, node)));
+        let live = api.all::<k8s::Node>().list_metadata(&ListParams::default()).await?;
+        let metadata = |name: &str| live.iter().find(|object| object.name() == name).map(|object| &object.metadata);
+        volumes.retain(|volume| nodes.iter().any(|node| may_be_on(volume, &node.name, metadata(&node.name))));
     }
     Ok(volumes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_folders(listing: &str, deletes_disks: bool) -> Volumes {
+        let mut volumes = Volumes { deletes_disks, ..Volumes::default() };
+        volumes.add_folders("w1", listing, "ours");
+        volumes
+    }
+
+    #[test]
+    fn only_this_clusters_folders_are_deleted_and_only_with_consent() {
+        let volumes = with_folders("ours data a\0theirs data b\0- data c\0ours gone d\0", false);
+        assert_eq!(volumes.folders_to_delete("w1", false), ["d"]);
+        assert_eq!(volumes.folders_to_delete("w1", true), ["a", "d"]);
+        assert!(volumes.folders_to_delete("w2", true).is_empty());
+    }
+
+    #[test]
+    fn deleting_a_disk_that_has_data_or_cannot_be_read_needs_consent() {
+        assert!(with_folders("- data a\0", true).require_consent(false).is_err());
+        assert!(with_folders("- data a\0", true).require_consent(true).is_ok());
+        assert!(with_folders("- data a\0", false).require_consent(false).is_ok());
+        let mut volumes = with_folders("ours empty a\0", true);
+        assert!(volumes.require_consent(false).is_ok());
+        volumes.add_unknown("the API does not answer".into());
+        assert!(volumes.require_consent(false).is_err());
+    }
 }

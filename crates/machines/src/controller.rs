@@ -1,133 +1,146 @@
-//! The controller's loop: it looks at all MachineSets, Machines and instances, and starts a job for each that needs one.
+//! Runs the Machine and MachineSet reconcilers on `kube::runtime`, and decides when each runs again.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::pin::pin;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use futures::future::LocalBoxFuture;
-use futures::stream::{self, FuturesUnordered};
-use futures::{Stream, StreamExt};
-use ipnet::Ipv4Net;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::runtime::{WatchStreamExt, watcher};
-use seatrial_api::{Api, name_of};
-use seatrial_cloud::{Compute, Instance};
-use seatrial_render::machine_api::{GROUP, NAMESPACE, list_path};
+use futures::{Stream, StreamExt, stream};
+use kube::runtime::controller::{Action, Controller};
+use kube::runtime::finalizer::{self, Event, finalizer};
+use kube::runtime::watcher;
+use seatrial_api::{Api, ObjectExt};
+use seatrial_cloud::locked;
+use seatrial_render::machine_api::{FINALIZER, NAMESPACE};
+use seatrial_render::machine_types::{Machine, MachineSet};
 use seatrial_spec::Cloud;
-use serde_json::Value;
 
-use crate::{Controllers, machine, set};
+use crate::cloud_client::CloudClient;
+use crate::machine::{MachineReconciler, Progress, Removal};
+use crate::pod_subnets::Reservations;
+use crate::set;
+use crate::snapshot::Snapshots;
 
-/// How soon a vanished instance or a node that is no longer Ready shows.
-const AT_REST: Duration = Duration::from_secs(20);
-const IN_TRANSIT: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+/// Instances and Nodes are not watched, so this is how soon a vanished instance or a NotReady node shows.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
-/// What one pass has seen.
-pub(crate) struct View<'a> {
-    pub api: &'a Api,
-    pub compute: Arc<dyn Compute>,
-    pub instances: HashMap<String, Instance>,
-    pub nodes: HashMap<String, Value>,
-    /// The pod subnets of instances that are being made, by their names.
-    pub promised: &'a RefCell<HashMap<String, Ipv4Net>>,
+struct Context {
+    api: Arc<Api>,
+    snapshots: Snapshots,
+    reservations: Reservations,
+    /// It holds the Machines whose last reconcile failed, by name.
+    backoffs: Mutex<HashMap<String, Backoff>>,
 }
 
-/// Each job ends with its Machine's name, and whether it is at rest.
-type Jobs<'a> = FuturesUnordered<LocalBoxFuture<'a, (String, Result<bool>)>>;
-
-/// For each Machine that has a job or has failed one: when the next may start, and how long the last pause was.
-type Waiting = HashMap<String, Option<(Instant, Duration)>>;
-
-fn changes(api: &Api, kind: &str) -> impl Stream<Item = ()> + use<> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1beta1", kind));
-    let objects = kube::Api::<DynamicObject>::namespaced_with(api.client(), NAMESPACE, &resource);
-    watcher(objects, watcher::Config::default()).default_backoff().map(drop)
+#[derive(Clone, Copy)]
+struct Backoff {
+    delay: Duration,
+    until: Instant,
 }
 
-/// `apply` and `destroy` hold this lock on every control plane, and know better while they do.
-fn is_paused() -> bool {
-    std::fs::File::open("/run").is_ok_and(|folder| folder.try_lock_shared().is_err())
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    /// `finalizer` keeps the finalizer only if the cleanup returns an error, so having to wait is one.
+    #[error("its removal has to wait")]
+    RemovalPending(Progress),
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
 }
 
-pub(crate) async fn run(controllers: &Controllers, cloud: &Cloud, api: &Api) -> Result<()> {
-    let promised = RefCell::default();
-    let mut changes = pin!(stream::select(changes(api, "Machine"), changes(api, "MachineSet")));
-    let (mut jobs, mut waiting, mut pauses) = (Jobs::new(), Waiting::new(), HashMap::<String, Duration>::new());
-    let mut next = tokio::time::Instant::now();
-    loop {
-        let soon = |after: Duration| next.min(tokio::time::Instant::now() + after);
-        tokio::select! {
-            _ = changes.next() => next = soon(Duration::from_millis(200)),
-            Some((name, outcome)) = jobs.next() => {
-                waiting.remove(&name);
-                let pause = pauses.remove(&name).map_or(IN_TRANSIT, |last| (last * 2).min(LONGEST_BACKOFF));
-                match outcome {
-                    Ok(true) => {}
-                    Ok(false) => next = soon(IN_TRANSIT),
-                    Err(error) => {
-                        tracing::warn!("the Machine {name}: {error:#}");
-                        next = soon(pause);
-                        waiting.insert(name.clone(), Some((Instant::now(), pause)));
-                        pauses.insert(name, pause);
-                    }
-                }
-            }
-            () = tokio::time::sleep_until(next) => {
-                // Jobs go on meanwhile, and one that ends during the look has changed what it saw, so it sits this pass out.
-                let mut ended = Vec::new();
-                let mut looking = pin!(look(controllers, cloud, api, &promised));
-                let seen = loop {
-                    tokio::select! {
-                        seen = &mut looking => break seen,
-                        Some(outcome) = jobs.next() => ended.push(outcome),
-                    }
-                };
-                let seen = seen.inspect_err(|error| tracing::warn!("cannot look at the Machines: {error:#}")).ok().flatten();
-                next = tokio::time::Instant::now() + if seen.is_some() && ended.is_empty() { AT_REST } else { IN_TRANSIT };
-                ended.into_iter().for_each(|outcome| jobs.push(Box::pin(std::future::ready(outcome))));
-                let Some((view, machines)) = seen else { continue };
-                for object in machines {
-                    let name = name_of(&object).to_owned();
-                    let is_due = |wait: &Option<(Instant, Duration)>| wait.is_some_and(|(since, pause)| since.elapsed() >= pause);
-                    if waiting.get(&name).is_none_or(is_due) {
-                        waiting.insert(name.clone(), None);
-                        let view = view.clone();
-                        jobs.push(Box::pin(async move { (name, machine::advance(&view, object).await) }));
-                    }
-                }
-            }
+/// Never returns. Dropping it cancels every reconcile that is under way.
+pub(crate) async fn run(api: Arc<Api>, cloud: Cloud, cloud_client: Arc<CloudClient>) {
+    let machines = kube::Api::<Machine>::namespaced(api.client(), NAMESPACE);
+    let sets = kube::Api::<MachineSet>::namespaced(api.client(), NAMESPACE);
+    let context = Arc::new(Context {
+        snapshots: Snapshots::new(api.clone(), cloud, cloud_client),
+        api,
+        reservations: Reservations::default(),
+        backoffs: Mutex::default(),
+    });
+    let machine_controller = Controller::new(machines.clone(), watcher::Config::default())
+        .reconcile_all_on(resync_ticks())
+        .run(reconcile_machine, machine_error_policy, context.clone());
+    let set_controller = Controller::new(sets, watcher::Config::default())
+        .owns(machines, watcher::Config::default())
+        .reconcile_all_on(resync_ticks())
+        .run(reconcile_set, set_error_policy, context);
+    tokio::join!(drive(machine_controller), drive(set_controller));
+}
+
+async fn drive<T, E: std::fmt::Display>(controller: impl Stream<Item = Result<T, E>>) {
+    let mut outcomes = std::pin::pin!(controller);
+    while let Some(outcome) = outcomes.next().await {
+        // The error policies have reported the failures of reconciles, so only those of the watches are new here.
+        if let Err(error) = outcome {
+            tracing::debug!("{error}");
         }
     }
 }
 
-/// Scales the sets too. `None` while the controller is paused.
-async fn look<'a>(
-    controllers: &Controllers,
-    cloud: &Cloud,
-    api: &'a Api,
-    promised: &'a RefCell<HashMap<String, Ipv4Net>>,
-) -> Result<Option<(Rc<View<'a>>, Vec<Value>)>> {
-    if is_paused() {
-        return Ok(None);
+/// All objects resync at the same moment, so that they share one listing of the cloud.
+fn resync_ticks() -> impl Stream<Item = ()> + Send + 'static {
+    stream::repeat(RESYNC_INTERVAL).then(tokio::time::sleep)
+}
+
+fn next_action(progress: Progress) -> Action {
+    match progress {
+        Progress::Settled => Action::await_change(),
+        Progress::Changing => Action::requeue(POLL_INTERVAL),
     }
-    // A Machine is listed before its instance is, so one that has had an instance and has none now has lost it.
-    let machines = api.list(&list_path("machines")).await?;
-    let compute = controllers.compute(cloud, api).await?;
-    let instances = compute.instances().await?.into_iter().map(|instance| (instance.name.clone(), instance)).collect();
-    let nodes = api.list("/api/v1/nodes").await?.into_iter().map(|node| (name_of(&node).to_owned(), node)).collect();
-    let (sets, view) = (api.list(&list_path("machinesets")).await?, View { api, compute, instances, nodes, promised });
-    if is_paused() {
-        return Ok(None);
+}
+
+async fn reconcile_machine(cached: Arc<Machine>, context: Arc<Context>) -> Result<Action, finalizer::Error<Error>> {
+    let name = cached.name();
+    // Writing an error to the status triggers a reconcile, which must not cut the backoff short.
+    let backoff = locked(&context.backoffs).get(name).copied();
+    if let Some(remaining) = backoff.and_then(|backoff| backoff.until.checked_duration_since(Instant::now())) {
+        return Ok(Action::requeue(remaining));
     }
-    for set in &sets {
-        if let Err(error) = set::scale(&view, set, &machines).await {
-            tracing::warn!("the MachineSet {}: {error:#}", name_of(set));
+    let Some(snapshot) = context.snapshots.fresh().await else { return Ok(Action::requeue(POLL_INTERVAL)) };
+    let Some(machine) = snapshot.machines.get(name) else { return Ok(Action::await_change()) };
+
+    let reconciler = MachineReconciler::new(&context.api, &snapshot, &context.reservations, machine.clone());
+    let machines = kube::Api::<Machine>::namespaced(context.api.client(), NAMESPACE);
+    let action = finalizer(&machines, FINALIZER, Arc::new(machine.clone()), |event| async move {
+        match event {
+            Event::Apply(_) => Ok(next_action(reconciler.apply().await?)),
+            Event::Cleanup(_) => match reconciler.clean_up().await? {
+                Removal::Done => Ok(Action::await_change()),
+                Removal::Pending(progress) => Err(Error::RemovalPending(progress)),
+            },
         }
+    })
+    .await?;
+    locked(&context.backoffs).remove(name);
+    Ok(action)
+}
+
+fn machine_error_policy(machine: Arc<Machine>, error: &finalizer::Error<Error>, context: Arc<Context>) -> Action {
+    let name = machine.name();
+    let mut backoffs = locked(&context.backoffs);
+    let previous = backoffs.remove(name);
+    match error {
+        finalizer::Error::CleanupFailed(Error::RemovalPending(progress)) => return next_action(*progress),
+        finalizer::Error::ApplyFailed(cause) | finalizer::Error::CleanupFailed(cause) => {
+            tracing::warn!("the Machine {name}: {cause:#}");
+        }
+        other => tracing::warn!("the Machine {name}: {other}"),
     }
-    Ok(Some((Rc::new(view), machines)))
+    let delay = previous.map_or(POLL_INTERVAL, |previous| (previous.delay * 2).min(MAX_BACKOFF));
+    backoffs.insert(name.into(), Backoff { delay, until: Instant::now() + delay });
+    Action::requeue(delay)
+}
+
+async fn reconcile_set(cached: Arc<MachineSet>, context: Arc<Context>) -> Result<Action, Error> {
+    let Some(snapshot) = context.snapshots.fresh().await else { return Ok(Action::requeue(POLL_INTERVAL)) };
+    match snapshot.sets.get(cached.name()) {
+        Some(set) if !set.is_deleting() => Ok(next_action(set::reconcile(&context.api, &snapshot, set).await?)),
+        _ => Ok(Action::await_change()),
+    }
+}
+
+fn set_error_policy(set: Arc<MachineSet>, error: &Error, _: Arc<Context>) -> Action {
+    tracing::warn!("the MachineSet {}: {error:#}", set.name());
+    Action::requeue(RESYNC_INTERVAL)
 }

@@ -30,7 +30,8 @@ struct JoinConfig {
     token: String,
     authority: String,
     servers: Vec<Ipv4Addr>,
-    recipe: String,
+    #[serde(rename = "recipe")]
+    user_data_secret: String,
     login_user: String,
 }
 
@@ -38,25 +39,25 @@ pub(crate) struct JoinParameters<'a> {
     pub node: &'a str,
     pub pod_subnet: Ipv4Net,
     pub token: String,
-    pub recipe_name: &'a str,
+    pub user_data_secret: &'a str,
     pub login_user: &'a str,
 }
 
 /// The script that a new instance starts with.
-pub(crate) fn script(parameters: JoinParameters<'_>, recipe: &WorkerConfig) -> Result<String> {
+pub(crate) fn script(parameters: JoinParameters<'_>, config: &WorkerConfig) -> Result<String> {
     let join_config = JoinConfig {
         node: parameters.node.into(),
         pod_subnet: parameters.pod_subnet,
         token: parameters.token,
-        authority: recipe.keys.authority(Ca::Cluster).certificate.clone(),
-        servers: recipe.control_planes.iter().map(|node| node.address).collect(),
-        recipe: parameters.recipe_name.into(),
+        authority: config.keys.authority(Ca::Cluster).certificate.clone(),
+        servers: config.control_planes.iter().map(|node| node.address).collect(),
+        user_data_secret: parameters.user_data_secret.into(),
         login_user: parameters.login_user.into(),
     };
     let (_, agent) =
-        recipe.artifacts.iter().find(|(it, _)| *it == Artifact::Agent).context("the user-data Secret has no agent")?;
+        config.artifacts.iter().find(|(it, _)| *it == Artifact::Agent).context("the user-data Secret has no agent")?;
     let settings = [
-        ("ticket", serde_json::to_string(&join_config)?),
+        ("join_config", serde_json::to_string(&join_config)?),
         ("agent", agent.sha256.clone()),
         ("port", paths::ARTIFACT_SERVER_PORT.to_string()),
         ("store", paths::STORE.into()),
@@ -90,11 +91,11 @@ pub async fn join() -> Result<()> {
     let endpoints: Vec<_> = join_config.servers.iter().map(endpoint).collect();
     let api = Api::new(&token_kubeconfig(&join_config.authority, &join_config.token, &endpoints)).await?;
     let WorkerConfig { spec, mut keys, control_planes, artifacts } =
-        WorkerConfig::read(&api, &join_config.recipe).await?;
+        WorkerConfig::read(&api, &join_config.user_data_secret).await?;
     let cloud = spec.cloud().context("the user-data Secret is for no cloud")?.clone();
     for (name, request) in worker_requests(&join_config.node) {
         let key = KeyPair::generate()?;
-        let certificate = seatrial_agent::renewal::ask(api.client(), name, &key).await?;
+        let certificate = seatrial_agent::renewal::ask(&api, name, &key).await?;
         let expires = expiry(certificate.as_bytes()).context("the certificate cannot be read")?;
         keys.accept(&join_config.node, name, request, Pair { certificate, key: key.serialize_pem(), expires });
     }

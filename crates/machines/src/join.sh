@@ -16,7 +16,7 @@ for _ in $(seq 60); do
   for server in "${servers[@]}"; do
     [ -e "$store/$agent" ] || fetch "$server" || true
   done
-  if [ -e "$store/$agent" ] && "$store/$agent" join <<<"$ticket"; then
+  if [ -e "$store/$agent" ] && "$store/$agent" join <<<"$join_config"; then
     : >"$joined"
     exit 0
   fi

@@ -1,333 +1,387 @@
-//! A Machine: its instance, route and Node, made in that order and removed in the reverse.
+//! Reconciles one Machine: its instance, route and Node are made in that order, and removed again when it is deleted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
-use ipnet::Ipv4Net;
-use seatrial_api::drain::{self, Cause, node_path};
+use k8s_openapi::api::core::v1::{Node, NodeSpec, ObjectReference, PersistentVolume, Taint};
+use kube::ResourceExt;
+use seatrial_api::drain::{self, Cause};
 use seatrial_api::volumes::may_be_on;
-use seatrial_api::{is_ready, name_of};
-use seatrial_base::digest;
-use seatrial_cloud::{Instance, InstanceTags, Json, LaunchRequest, Purpose, Rejected, SshKeys, State};
-use seatrial_config::MachineDocument;
-use seatrial_render::keys::JOINING_GROUP;
-use seatrial_render::machine_api::{CLUSTER_LABEL, FINALIZER, NAMESPACE, POOL_SET};
-use seatrial_render::{Layout, NODE_FOLDERS, STARTUP_TAINT, api_path, paths, secret};
-use serde_json::{Value, json};
-use time::format_description::well_known::Rfc3339;
-use time::{Duration, OffsetDateTime};
+use seatrial_api::{Api, Collection, NodeExt, ObjectExt};
+use seatrial_cloud::{Instance, InstanceTags, LaunchRequest, Purpose, Rejected, SshKeys, State};
+use seatrial_config::model::ProviderSpec;
+use seatrial_platforms::REGISTRY;
+use seatrial_render::machine_api::{CLUSTER_LABEL, NAMESPACE, POOL_SET};
+use seatrial_render::machine_types::{Machine, MachineAddress, MachineStatus, Phase, ProviderStatus};
+use seatrial_render::{NODE_FOLDERS, STARTUP_TAINT, paths};
+use serde_json::json;
 
-use crate::controller::View;
+use crate::bootstrap_token;
 use crate::join::{self, JoinParameters};
+use crate::pod_subnets::Reservations;
+use crate::snapshot::Snapshot;
 use crate::worker_config::WorkerConfig;
 
-const TOKEN_LIFE: Duration = Duration::minutes(30);
-const STATE: &str = "machine.openshift.io/instance-state";
+const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";
 const SKIP_DRAIN: &str = "machine.openshift.io/exclude-node-draining";
-/// With this, a Machine goes even though its disk may hold the data of volumes.
+/// With this annotation, a Machine is removed even though its disk may hold the data of volumes.
 const DELETE_VOLUMES: &str = "seatrial/delete-volumes";
 
-struct Job<'a> {
-    view: &'a View<'a>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Progress {
+    /// Nothing will happen until somebody changes something.
+    Settled,
+    /// Something is under way that no watch reports, so it has to be polled.
+    Changing,
+}
+
+pub(crate) enum Removal {
+    Done,
+    Pending(Progress),
+}
+
+pub(crate) struct MachineReconciler<'a> {
+    api: &'a Api,
+    snapshot: &'a Snapshot,
+    reservations: &'a Reservations,
     name: String,
-    object: Value,
+    /// It is kept up to date with each write.
+    machine: Machine,
 }
 
-/// Takes a Machine as far as it goes for now. Returns whether it is at rest.
-pub(crate) async fn advance<'a>(view: &'a View<'a>, object: Value) -> Result<bool> {
-    let mut job = Job { view, name: name_of(&object).into(), object };
-    if !job.object["metadata"]["deletionTimestamp"].is_null() {
-        return job.remove().await;
+impl<'a> MachineReconciler<'a> {
+    pub fn new(api: &'a Api, snapshot: &'a Snapshot, reservations: &'a Reservations, machine: Machine) -> Self {
+        Self { api, snapshot, reservations, name: machine.name_any(), machine }
     }
-    if job.object["status"]["phase"] == "Failed" {
-        return Ok(true);
-    }
-    match job.provide().await {
-        Err(error) => {
-            let mut status = json!({"errorMessage": format!("{error:#}")});
-            if error.downcast_ref::<Rejected>().is_none() {
-                job.set_status(status).await?;
-                return Err(error);
-            }
-            let had_instance = !job.object["status"]["addresses"].is_null();
-            (status["phase"], status["errorReason"]) =
-                ("Failed".into(), if had_instance { "InstanceMissing" } else { "InvalidConfiguration" }.into());
-            job.revoke_token().await?;
-            job.set(json!({"metadata": {"annotations": {STATE: "Unknown"}}})).await?;
-            job.set_status(status).await.map(|()| true)
+
+    /// Takes the Machine as far towards `Running` as it can go now, and reports any error in its status.
+    pub async fn apply(mut self) -> Result<Progress> {
+        if self.machine.has_failed() {
+            return Ok(Progress::Settled);
         }
-        done => done,
-    }
-}
-
-/// Whether a merge patch would change nothing.
-fn holds(object: &Value, patch: &Value) -> bool {
-    patch.as_object().map_or(object == patch, |map| map.iter().all(|(key, inner)| holds(&object[key], inner)))
-}
-
-impl Job<'_> {
-    async fn patch(&mut self, subresource: &str, patch: Value) -> Result<()> {
-        if !holds(&self.object, &patch) {
-            let path = format!("{}{subresource}", api_path(&self.object));
-            self.object = self.view.api.merge(&path, &patch).await?.context("it is gone")?;
+        let error = match self.provision().await {
+            Ok(progress) => return Ok(progress),
+            Err(error) => error,
+        };
+        let message = Some(format!("{error:#}"));
+        if !error.is::<Rejected>() {
+            self.update_status(|status| status.error_message = message).await?;
+            return Err(error);
         }
+        let reason = if self.machine.status.addresses.is_some() { "InstanceMissing" } else { "InvalidConfiguration" };
+        bootstrap_token::revoke(self.api, &self.machine).await?;
+        self.update(|machine| set_instance_state(machine, "Unknown")).await?;
+        self.update_status(|status| {
+            status.phase = Some(Phase::Failed);
+            status.error_reason = Some(reason.into());
+            status.error_message = message;
+        })
+        .await?;
+        Ok(Progress::Settled)
+    }
+
+    async fn provision(&mut self) -> Result<Progress> {
+        let compute = &self.snapshot.compute;
+        let instance = self.find_or_launch().await?;
+        if self.machine.status.addresses.is_none() && compute.cloud().is_routed {
+            compute.route(&instance).await?;
+        }
+        if let Some(node) = self.node() {
+            self.initialize_node(&instance, node).await?;
+        }
+        self.report(&instance).await?;
+        let is_awaited = !self.node().is_some_and(Node::is_ready) && bootstrap_token::may_still_join(&self.machine);
+        Ok(if is_awaited { Progress::Changing } else { Progress::Settled })
+    }
+
+    async fn find_or_launch(&mut self) -> Result<Instance> {
+        let document = seatrial_check::machine(&serde_json::to_value(&self.machine)?, REGISTRY).map_err(Rejected)?;
+        if self.machine.status.addresses.is_some() || document.spec.provider_id.is_some() {
+            return self.live_instance().cloned().context(Rejected("its instance is gone".into()));
+        }
+        let is_name_taken = self.node().is_some() || self.snapshot.instances.contains_key(&self.name);
+        if is_name_taken && self.instance().is_none() {
+            bail!(Rejected("a node or instance of this name exists, and is not this Machine's".into()));
+        }
+        // A launch that was cut short may have left an instance that runs but lacks something, so it is repeated.
+        self.launch(document.provider).await
+    }
+
+    async fn launch(&mut self, provider: ProviderSpec) -> Result<Instance> {
+        let compute = &self.snapshot.compute;
+        let config = WorkerConfig::read(self.api, provider.recipe()).await?;
+        let pod_subnet = self.reservations.reserve(&self.name, self.snapshot, &config.spec);
+        let pod_subnet = pod_subnet.context(Rejected("every pod subnet of the cluster is in use".into()))?;
+        self.update_status(|status| {
+            status.phase = Some(Phase::Provisioning);
+            status.provider_status.get_or_insert_default().pod_subnet = Some(pod_subnet);
+        })
+        .await?;
+
+        let signing_key = std::fs::read_to_string(paths::pki("sa.key"))?;
+        let parameters = JoinParameters {
+            node: &self.name,
+            pod_subnet,
+            token: bootstrap_token::issue(self.api, &self.machine, &signing_key).await?,
+            user_data_secret: provider.recipe(),
+            login_user: compute.login_user(),
+        };
+        let script = Some(join::script(parameters, &config)?);
+        let set = self.machine.annotation(POOL_SET).unwrap_or_default();
+        let is_of_a_pool = self.machine.owner_references().iter().any(|owner| owner.name == set);
+        let purpose = if is_of_a_pool { Purpose::Pool } else { Purpose::Users };
+        let marks = InstanceTags::new(purpose, set, &provider, pod_subnet);
+        let request = LaunchRequest { name: self.name.clone(), spec: provider, marks, guest_keys: Vec::new(), script };
+        compute.launch(&request, &SshKeys::new(&signing_key)).await
+    }
+
+    /// The startup taint keeps pods away until this is done. Labels and taints are only ever added.
+    async fn initialize_node(&self, instance: &Instance, live: &Node) -> Result<()> {
+        let spec = &self.machine.spec;
+        let mut labels = BTreeMap::from([("node-role.kubernetes.io/worker".to_owned(), String::new())]);
+        labels.extend(instance.placement(self.snapshot.compute.cloud()).labels);
+        labels.extend(spec.metadata.labels.clone());
+        let mut annotations = spec.metadata.annotations.clone();
+        annotations.insert("machine.openshift.io/machine".into(), format!("{NAMESPACE}/{}", self.name));
+        let taints = node_taints(&self.machine, live);
+        let pod_cidr = instance.marks.pod_subnet.to_string();
+
+        let is_current = labels.iter().all(|(key, value)| live.label(key) == Some(value))
+            && annotations.iter().all(|(key, value)| live.annotation(key) == Some(value))
+            && live.taints() == taints
+            && live.pod_cidr() == Some(&pod_cidr)
+            && live.provider_id() == Some(&instance.provider_id);
+        if is_current {
+            return Ok(());
+        }
+        let mut patch = Node::default();
+        // Other controllers write the list of taints too, so the patch holds only for the version that was read.
+        patch.metadata.resource_version = live.resource_version();
+        patch.metadata.labels = Some(labels);
+        patch.metadata.annotations = Some(annotations);
+        patch.spec = Some(NodeSpec {
+            pod_cidr: Some(pod_cidr),
+            provider_id: Some(instance.provider_id.clone()),
+            taints: Some(taints),
+            ..NodeSpec::default()
+        });
+        self.api.all::<Node>().patch(&self.name, &patch).await?;
         Ok(())
     }
 
-    async fn set(&mut self, patch: Value) -> Result<()> {
-        self.patch("", patch).await
-    }
-
-    async fn set_status(&mut self, status: Value) -> Result<()> {
-        self.patch("/status", json!({"status": status})).await
-    }
-
-    /// A control plane or the bastion is no Machine's to take, whatever the Machine is called.
-    fn instance(&self) -> Option<&Instance> {
-        self.view.instances.get(&self.name).filter(|it| matches!(it.marks.purpose, Purpose::Pool | Purpose::Users))
-    }
-
-    fn pod_subnet(&self) -> Option<Ipv4Net> {
-        self.instance().map(|it| it.marks.pod_subnet).or(self
-            .object
-            .text("/status/providerStatus/podSubnet")
-            .parse()
-            .ok())
-    }
-
-    async fn provide(&mut self) -> Result<bool> {
-        let mut finalizers = self.object["metadata"]["finalizers"].texts();
-        if !finalizers.contains(&FINALIZER) {
-            finalizers.push(FINALIZER);
-            self.set(json!({"metadata": {"finalizers": finalizers}})).await?;
-        }
-        let machine = seatrial_check::machine(&self.object, seatrial_platforms::REGISTRY).map_err(Rejected)?;
-        let was_provisioned = !self.object["status"]["addresses"].is_null();
-        let instance = match self.instance().filter(|it| it.state != State::Gone).cloned() {
-            // A launch that was cut short may have left an instance that runs, but lacks something.
-            Some(instance) if was_provisioned || machine.spec.provider_id.is_some() => instance,
-            None if was_provisioned || machine.spec.provider_id.is_some() => {
-                bail!(Rejected("its instance is gone".into()))
-            }
-            None if self.instance().is_none()
-                && (self.view.nodes.contains_key(&self.name) || self.view.instances.contains_key(&self.name)) =>
-            {
-                bail!(Rejected("a node or instance of this name exists, and is not this Machine's".into()))
-            }
-            _ => self.launch(&machine).await?,
-        };
-        let (cloud, node) = (self.view.compute.cloud(), self.view.nodes.get(&self.name));
-        if !was_provisioned && cloud.is_routed {
-            self.view.compute.route(&instance).await?;
-        }
-        if let Some(node) = node {
-            self.set_node(&machine, &instance, node).await?;
-        }
-
-        let labels = json!({
-            CLUSTER_LABEL: cloud.cluster_id,
-            "machine.openshift.io/instance-type": instance.instance_type,
-            "machine.openshift.io/region": cloud.region(),
-            "machine.openshift.io/zone": instance.zone,
-        });
+    /// Describes the instance and the Node on the Machine.
+    async fn report(&mut self, instance: &Instance) -> Result<()> {
+        let cloud = self.snapshot.compute.cloud();
         let state = match instance.state {
             State::Starting => "STARTING",
             State::Running => "RUNNING",
             State::Stopped => "STOPPED",
             State::Gone => "GONE",
         };
-        let annotations = json!({STATE: state});
-        self.set(json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"providerID": instance.provider_id}})).await?;
-        let joined = node.filter(|node| !node.text("/status/nodeInfo/kubeletVersion").is_empty());
-        let has_joined = joined.is_some() || self.object["status"]["phase"] == "Running";
-        if has_joined && self.object["status"]["phase"] != "Running" {
-            self.revoke_token().await?;
-        }
-        let mut status = json!({
-            "phase": if has_joined { "Running" } else { "Provisioned" },
-            "addresses": [{"type": "InternalIP", "address": instance.address}],
-            "providerStatus": {"instanceId": instance.name, "instanceState": state, "podSubnet": instance.marks.pod_subnet},
-            "errorMessage": null,
-        });
-        if let Some(node) = joined {
-            status["nodeRef"] = json!({"kind": "Node", "name": self.name, "uid": node["metadata"]["uid"]});
-        }
-        let created = OffsetDateTime::parse(self.object.text("/metadata/creationTimestamp"), &Rfc3339)?;
-        let is_young = OffsetDateTime::now_utc() - created < TOKEN_LIFE;
-        if !has_joined && !is_young {
-            status["errorMessage"] =
-                "the instance has not joined within half an hour: read its serial log, and delete this Machine".into();
-        }
-        self.set_status(status).await?;
-        Ok(node.is_some_and(is_ready) || !is_young)
-    }
-
-    async fn launch(&mut self, machine: &MachineDocument) -> Result<Instance> {
-        let (view, name) = (self.view, self.name.clone());
-        let recipe = WorkerConfig::read(view.api, machine.provider.recipe()).await?;
-        let promised = view.promised.borrow().get(&name).copied();
-        let pod_subnet =
-            self.instance().map(|it| it.marks.pod_subnet).or(promised).map_or_else(|| self.free_subnet(&recipe), Ok)?;
-        view.promised.borrow_mut().insert(name.clone(), pod_subnet);
-        self.set_status(json!({"phase": "Provisioning", "providerStatus": {"podSubnet": pod_subnet}})).await?;
-
-        // The token follows from the Machine, so an instance from an earlier try holds the same one.
-        let signing_key = std::fs::read_to_string(paths::pki("sa.key"))?;
-        let hidden = &digest::of(format!("{} {signing_key}", self.object.text("/metadata/uid")))[..16];
-        let (id, expiry) =
-            (self.token_id(), (OffsetDateTime::now_utc() + TOKEN_LIFE).replace_nanosecond(0)?.format(&Rfc3339)?);
-        let entries = [
-            ("token-id", id.as_str()),
-            ("token-secret", hidden),
-            ("expiration", &expiry),
-            ("usage-bootstrap-authentication", "true"),
-            ("auth-extra-groups", &format!("{JOINING_GROUP}{name}")),
+        let labels = [
+            (CLUSTER_LABEL, cloud.cluster_id.as_str()),
+            ("machine.openshift.io/instance-type", &instance.instance_type),
+            ("machine.openshift.io/region", cloud.region()),
+            ("machine.openshift.io/zone", &instance.zone),
         ];
-        let mut token = secret("kube-system", &format!("bootstrap-token-{id}"), &entries);
-        token["type"] = "bootstrap.kubernetes.io/token".into();
-        view.api.apply(&token).await?;
+        self.update(|machine| {
+            machine.labels_mut().extend(labels.map(|(key, value)| (key.into(), value.into())));
+            set_instance_state(machine, state);
+            machine.spec.provider_id = Some(instance.provider_id.clone());
+        })
+        .await?;
 
-        let parameters = JoinParameters {
-            node: &name,
-            pod_subnet,
-            token: format!("{id}.{hidden}"),
-            recipe_name: machine.provider.recipe(),
-            login_user: view.compute.login_user(),
-        };
-        let script = Some(join::script(parameters, &recipe)?);
-        let set = self.object["metadata"]["annotations"][POOL_SET].text("");
-        let is_a_pools = self.object.each("/metadata/ownerReferences").any(|owner| owner["name"] == set);
-        let marks = InstanceTags::new(
-            if is_a_pools { Purpose::Pool } else { Purpose::Users },
-            set,
-            &machine.provider,
-            pod_subnet,
-        );
-        let order = LaunchRequest { name, spec: machine.provider.clone(), marks, guest_keys: Vec::new(), script };
-        view.compute.launch(&order, &SshKeys::new(&signing_key)).await
-    }
-
-    /// From the top, as `apply` takes them from the bottom.
-    fn free_subnet(&self, recipe: &WorkerConfig) -> Result<Ipv4Net> {
-        let of_nodes = self.view.nodes.values().filter_map(|node| node.text("/spec/podCIDR").parse().ok());
-        let of_instances = self.view.instances.values().map(|instance| instance.marks.pod_subnet);
-        let used = of_nodes.chain(of_instances).chain(self.view.promised.borrow().values().copied()).collect();
-        Layout::free_subnets(&recipe.spec, used)
-            .next_back()
-            .context(Rejected("every pod subnet of the cluster is in use".into()))
-    }
-
-    fn token_id(&self) -> String {
-        digest::of(self.object.text("/metadata/uid"))[..6].into()
-    }
-
-    async fn revoke_token(&self) -> Result<()> {
-        self.view
-            .api
-            .delete(&format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", self.token_id()))
-            .await
-    }
-
-    /// The startup taint keeps pods away until this is done. Labels and taints are only ever added.
-    async fn set_node(&self, machine: &MachineDocument, instance: &Instance, live: &Value) -> Result<()> {
-        let (spec, placement) = (&machine.spec, instance.placement(self.view.compute.cloud()));
-        let role = [("node-role.kubernetes.io/worker".to_owned(), String::new())];
-        let labels: Value = role.into_iter().chain(placement.labels).chain(spec.metadata.labels.clone()).collect();
-        let link = ("machine.openshift.io/machine".to_owned(), format!("{NAMESPACE}/{}", self.name));
-        let annotations: Value = spec.metadata.annotations.clone().into_iter().chain([link]).collect();
-        let mut taints: Vec<_> = live.each("/spec/taints").filter(|it| it["key"] != STARTUP_TAINT).cloned().collect();
-        for taint in self.object.each("/spec/taints") {
-            let is_new = !taints.iter().any(|it| it["key"] == taint["key"] && it["effect"] == taint["effect"]);
-            taints.extend(is_new.then(|| taint.clone()));
+        let joined_node = self.node().filter(|node| node.kubelet_version().is_some());
+        let was_running = self.machine.status.phase == Some(Phase::Running);
+        if joined_node.is_some() && !was_running {
+            bootstrap_token::revoke(self.api, &self.machine).await?;
         }
-        let mut patch = json!({
-            "metadata": {"labels": labels, "annotations": annotations},
-            "spec": {"podCIDR": instance.marks.pod_subnet, "providerID": instance.provider_id},
-        });
-        if holds(live, &patch) && live.each("/spec/taints").eq(&taints) {
-            return Ok(());
-        }
-        patch["spec"]["taints"] = taints.into();
-        patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        self.view.api.merge(&node_path(&self.name), &patch).await.map(drop)
-    }
-
-    /// Says on the Machine why it waits, if its instance's disk may hold the data of volumes.
-    async fn is_held_by_volumes(&mut self) -> Result<bool> {
-        let has_instance = self.instance().is_some_and(|it| it.state != State::Gone);
-        if !has_instance || self.object["metadata"]["annotations"][DELETE_VOLUMES] == "true" {
-            return Ok(false);
-        }
-        let unregistered = json!({"metadata": {"name": self.name}});
-        let node = self.view.nodes.get(&self.name).unwrap_or(&unregistered);
-        let volumes = self.view.api.list("/api/v1/persistentvolumes").await?;
-        let mut names: BTreeSet<_> = volumes.iter().filter(|it| may_be_on(it, node)).map(name_of).collect();
-        names.extend(node["metadata"]["annotations"][NODE_FOLDERS].text("").split_whitespace());
-        // No pod has ever run on a machine that has not joined.
-        if names.is_empty() || self.object["status"]["nodeRef"].is_null() && !self.view.nodes.contains_key(&self.name) {
-            return Ok(false);
-        }
-        let message = format!(
-            "its disk may hold the data of the volumes {}; copy the data and delete them, or annotate this Machine with \
-             {DELETE_VOLUMES}=true to give the data up",
-            Vec::from_iter(names).join(", ")
-        );
-        self.set_status(json!({"errorMessage": message})).await.map(|()| true)
-    }
-
-    async fn remove(&mut self) -> Result<bool> {
-        let others: Vec<String> = self.object["metadata"]["finalizers"]
-            .texts()
-            .into_iter()
-            .filter(|it| *it != FINALIZER)
-            .map(Into::into)
-            .collect();
-        if others.len() == self.object.each("/metadata/finalizers").count() {
-            return Ok(true);
-        }
-        self.set_status(json!({"phase": "Deleting"})).await?;
-        if self.is_held_by_volumes().await? {
-            return Ok(true);
-        }
-        let (view, instance) = (self.view, self.instance().cloned());
-        let has_hook = |object: &Value, kind: &str| object["spec"]["lifecycleHooks"][kind].each("").next().is_some();
-        let provider_id = instance.as_ref().map_or(self.object.text("/spec/providerID"), |it| &it.provider_id);
-        let is_its_node = |node: &Value| {
-            // A Node that has just registered has no provider id yet.
-            (node["spec"]["providerID"] == provider_id || instance.is_some() && node["spec"]["providerID"].is_null())
-                && node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"].is_null()
-        };
-        let has_node = view.nodes.get(&self.name).is_some_and(is_its_node);
-        if has_node && self.object["metadata"]["annotations"][SKIP_DRAIN].is_null() {
-            if has_hook(&self.object, "preDrain") {
-                return Ok(true);
+        let has_joined = joined_node.is_some() || was_running;
+        let is_overdue = !has_joined && !bootstrap_token::may_still_join(&self.machine);
+        self.update_status(|status| {
+            status.phase = Some(if has_joined { Phase::Running } else { Phase::Provisioned });
+            status.addresses = Some(vec![MachineAddress::internal(instance.address)]);
+            status.provider_status = Some(ProviderStatus {
+                instance_id: Some(instance.name.clone()),
+                instance_state: Some(state.into()),
+                pod_subnet: Some(instance.marks.pod_subnet),
+            });
+            status.error_message = is_overdue.then(|| {
+                "the instance has not joined within half an hour: read its serial log, and delete this Machine".into()
+            });
+            if let Some(node) = joined_node {
+                status.node_ref = Some(ObjectReference {
+                    kind: Some("Node".into()),
+                    name: Some(node.name_any()),
+                    uid: node.uid(),
+                    ..ObjectReference::default()
+                });
             }
-            let waiting = drain::round(view.api, &self.name, Cause::Removal).await?;
-            self.set_status(json!({"errorMessage": waiting})).await?;
-            if waiting.is_some() {
-                return Ok(false);
+        })
+        .await
+    }
+
+    /// Drains the node, and deletes the route, the instance and the Node, as far as volumes, hooks and budgets allow.
+    pub async fn clean_up(mut self) -> Result<Removal> {
+        self.update_status(|status| status.phase = Some(Phase::Deleting)).await?;
+        let volumes = self.volumes_at_risk().await?;
+        if !volumes.is_empty() {
+            let message = format!(
+                "its disk may hold the data of the volumes {}; copy the data and delete them, or annotate this Machine \
+                 with {DELETE_VOLUMES}=true to give the data up",
+                Vec::from_iter(volumes).join(", ")
+            );
+            self.update_status(|status| status.error_message = Some(message)).await?;
+            return Ok(Removal::Pending(Progress::Settled));
+        }
+        let has_node = self.node().is_some_and(|node| self.owns(node));
+        if has_node && self.machine.annotation(SKIP_DRAIN).is_none() {
+            if !self.machine.spec.lifecycle_hooks.pre_drain.is_empty() {
+                return Ok(Removal::Pending(Progress::Settled));
+            }
+            let blocker = drain::evict_pods(self.api, &self.name, Cause::Removal).await?;
+            self.update_status(|status| status.error_message = blocker.as_ref().map(ToString::to_string)).await?;
+            if blocker.is_some() {
+                return Ok(Removal::Pending(Progress::Changing));
             }
         }
-        if has_hook(&self.object, "preTerminate") {
-            return Ok(true);
+        if !self.machine.spec.lifecycle_hooks.pre_terminate.is_empty() {
+            return Ok(Removal::Pending(Progress::Settled));
         }
-        self.revoke_token().await?;
-        let is_anothers = |pods: &Ipv4Net| {
-            let holders = view.instances.values().map(|it| (&it.name, it.marks.pod_subnet));
-            holders
-                .chain(view.promised.borrow().iter().map(|(name, it)| (name, *it)))
-                .any(|(name, it)| it == *pods && *name != self.name)
-        };
-        if let Some(pods) = self.pod_subnet().filter(|pods| view.compute.cloud().is_routed && !is_anothers(pods)) {
-            view.compute.unroute(pods).await?;
-        }
-        if let Some(instance) = &instance {
-            view.compute.terminate(instance).await?;
+        bootstrap_token::revoke(self.api, &self.machine).await?;
+        self.delete_route().await?;
+        if let Some(instance) = self.instance() {
+            self.snapshot.compute.terminate(instance).await?;
         }
         if has_node {
-            view.api.delete(&node_path(&self.name)).await?;
+            self.api.all::<Node>().delete(&self.name).await?;
         }
-        view.promised.borrow_mut().remove(&self.name);
-        view.api.merge(&api_path(&self.object), &json!({"metadata": {"finalizers": others}})).await.map(|_| true)
+        self.reservations.release(&self.name);
+        Ok(Removal::Done)
+    }
+
+    /// The volumes whose data may be on the instance's disk, unless the user has given that up.
+    async fn volumes_at_risk(&self) -> Result<BTreeSet<String>> {
+        let node = self.node();
+        // No pod has ever run on a machine that has not joined.
+        let has_joined = node.is_some() || self.machine.status.node_ref.is_some();
+        if !has_joined || self.live_instance().is_none() || self.machine.annotation(DELETE_VOLUMES) == Some("true") {
+            return Ok(BTreeSet::new());
+        }
+        let folders = node.and_then(|node| node.annotation(NODE_FOLDERS)).unwrap_or_default();
+        let mut names: BTreeSet<String> = folders.split_whitespace().map(Into::into).collect();
+        for volume in self.api.all::<PersistentVolume>().list().await? {
+            if may_be_on(&volume, &self.name, node.map(|node| &node.metadata)) {
+                names.insert(volume.name_any());
+            }
+        }
+        Ok(names)
+    }
+
+    async fn delete_route(&self) -> Result<()> {
+        let recorded = self.machine.status.provider_status.as_ref().and_then(|status| status.pod_subnet);
+        if let Some(subnet) = self.instance().map(|instance| instance.marks.pod_subnet).or(recorded)
+            && self.snapshot.compute.cloud().is_routed
+            && !self.reservations.is_anothers(subnet, &self.name, self.snapshot)
+        {
+            self.snapshot.compute.unroute(subnet).await?;
+        }
+        Ok(())
+    }
+
+    /// A control plane or the bastion never belongs to a Machine, whatever the Machine is called.
+    fn instance(&self) -> Option<&'a Instance> {
+        let instance = self.snapshot.instances.get(&self.name)?;
+        matches!(instance.marks.purpose, Purpose::Pool | Purpose::Users).then_some(instance)
+    }
+
+    fn live_instance(&self) -> Option<&'a Instance> {
+        self.instance().filter(|instance| instance.state != State::Gone)
+    }
+
+    /// The Node of the Machine's name, which may be somebody else's.
+    fn node(&self) -> Option<&'a Node> {
+        self.snapshot.nodes.get(&self.name)
+    }
+
+    fn owns(&self, node: &Node) -> bool {
+        let has_same_id = match (node.provider_id(), self.instance()) {
+            (Some(id), Some(instance)) => id == instance.provider_id,
+            (Some(id), None) => self.machine.spec.provider_id.as_deref() == Some(id),
+            // A Node that has just registered has no provider id yet.
+            (None, instance) => instance.is_some(),
+        };
+        has_same_id && node.label("node-role.kubernetes.io/control-plane").is_none()
+    }
+
+    fn machines(&self) -> Collection<'a, Machine> {
+        self.api.namespaced(NAMESPACE)
+    }
+
+    /// Writes the labels, annotations and provider id that `change` sets. The rest of the object is the user's.
+    async fn update(&mut self, change: impl FnOnce(&mut Machine)) -> Result<()> {
+        let mut wanted = self.machine.clone();
+        change(&mut wanted);
+        if wanted == self.machine {
+            return Ok(());
+        }
+        wanted.labels_mut().retain(|key, value| self.machine.label(key) != Some(value));
+        wanted.annotations_mut().retain(|key, value| self.machine.annotation(key) != Some(value));
+        let patch = json!({
+            "metadata": {"labels": wanted.labels(), "annotations": wanted.annotations()},
+            "spec": {"providerID": wanted.spec.provider_id},
+        });
+        self.machine = self.machines().patch(&self.name, &patch).await?.context("it is gone")?;
+        Ok(())
+    }
+
+    async fn update_status(&mut self, change: impl FnOnce(&mut MachineStatus)) -> Result<()> {
+        let mut status = self.machine.status.clone();
+        change(&mut status);
+        if status != self.machine.status {
+            let patch = json!({"status": status});
+            self.machine =
+                self.machines().patch_subresource(&self.name, "status", &patch).await?.context("it is gone")?;
+        }
+        Ok(())
+    }
+}
+
+fn set_instance_state(machine: &mut Machine, state: &str) {
+    machine.annotations_mut().insert(INSTANCE_STATE.into(), state.into());
+}
+
+/// The Node's taints without the startup taint, and then those of the Machine that it lacks.
+fn node_taints(machine: &Machine, node: &Node) -> Vec<Taint> {
+    let mut taints: Vec<_> = node.taints().iter().filter(|taint| taint.key != STARTUP_TAINT).cloned().collect();
+    for wanted in &machine.spec.taints {
+        if !taints.iter().any(|taint| taint.key == wanted.key && taint.effect == wanted.effect) {
+            let (key, effect) = (wanted.key.clone(), wanted.effect.clone());
+            taints.push(Taint { key, effect, value: wanted.value.clone(), time_added: None });
+        }
+    }
+    taints
+}
+
+#[cfg(test)]
+mod tests {
+    use seatrial_render::machine_types::{MachineSet, MachineTaint};
+
+    use super::*;
+
+    #[test]
+    fn a_node_loses_the_startup_taint_keeps_its_others_and_gains_the_machines() {
+        let taint = |key: &str| Taint { key: key.into(), effect: "NoSchedule".into(), ..Taint::default() };
+        let spec = NodeSpec { taints: Some([STARTUP_TAINT, "users", "both"].map(taint).into()), ..NodeSpec::default() };
+        let mut machine = MachineSet::of_pool("a", BTreeMap::new(), Default::default()).machine("a");
+        for key in ["both", "machines"] {
+            machine.spec.taints.push(MachineTaint {
+                key: key.into(),
+                effect: "NoSchedule".into(),
+                ..Default::default()
+            });
+        }
+        let node = Node { spec: Some(spec), ..Node::default() };
+        assert_eq!(node_taints(&machine, &node), ["users", "both", "machines"].map(taint));
     }
 }

@@ -26,43 +26,45 @@ pub(crate) struct WorkerConfig {
 impl WorkerConfig {
     pub async fn read(api: &Api, name: &str) -> Result<Self> {
         // The parser's own message could quote a secret.
-        serde_json::from_slice(&crate::secret(api, name, KEY).await?)
+        serde_json::from_slice(&crate::secret::read(api, name, KEY).await?)
             .map_err(|_| anyhow::anyhow!("the Secret {name} is damaged"))
     }
 }
 
-/// The Secrets.
-pub fn recipes(blueprint: &Blueprint, artifacts: &Artifacts) -> Result<Vec<Value>> {
+/// One Secret for each pool, and the default one for MachineSets that name none.
+pub fn user_data_secrets(blueprint: &Blueprint, artifacts: &Artifacts) -> Result<Vec<Value>> {
     let Some(cloud) = blueprint.spec.cloud() else { return Ok(Vec::new()) };
     let mut spec = Spec { storage: None, releases: Vec::new(), secrets: Default::default(), ..blueprint.spec.clone() };
     spec.components.retain(|component, _| matches!(component, Component::Containerd | Component::KubeProxy));
-    (spec.artifacts.mirror, spec.artifacts.agent, spec.artifacts.bundle) = (None, None, None);
+    spec.artifacts.mirror = None;
+    spec.artifacts.agent = None;
+    spec.artifacts.bundle = None;
     let of_nodes =
         artifacts.iter().filter(|((artifact, arch), _)| *arch == cloud.arch && *artifact != Artifact::Kubectl);
     let mut artifacts: Vec<_> = of_nodes.map(|((artifact, _), stored)| (*artifact, stored.clone())).collect();
     artifacts.sort_by_key(|(artifact, _)| *artifact);
     let secret = |(name, pool): (String, Option<usize>)| {
         let pools = &blueprint.spec.pools;
-        let kubelet = pool.map_or(&blueprint.spec.components[&Component::Kubelet], |at| &pools[at].kubelet).clone();
-        let (path, machines, labels, taints) = Default::default();
+        let kubelet =
+            pool.map_or(&blueprint.spec.components[&Component::Kubelet], |index| &pools[index].kubelet).clone();
         let pool = Pool {
             name: name.clone(),
-            path,
+            path: Default::default(),
             arch: None,
-            machines,
-            labels,
-            taints,
+            machines: Default::default(),
+            labels: Default::default(),
+            taints: Vec::new(),
             kubelet,
             max_unavailable: 1,
             hardware: None,
         };
-        let recipe = WorkerConfig {
+        let config = WorkerConfig {
             spec: Spec { pools: vec![pool], ..spec.clone() },
             keys: blueprint.keys.public(),
             control_planes: blueprint.layout.control_planes().cloned().collect(),
             artifacts: artifacts.clone(),
         };
-        Ok(seatrial_render::secret(NAMESPACE, &name, &[(KEY, &serde_json::to_string(&recipe)?)]))
+        Ok(seatrial_render::secret(NAMESPACE, &name, &[(KEY, &serde_json::to_string(&config)?)]))
     };
     machine_api::recipes(&blueprint.spec).into_iter().map(secret).collect()
 }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_config::Finding;
 use seatrial_engine::{Remover, Resource, ResourceMeta};
+use seatrial_render::machine_types::{Machine, MachineSet};
 use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Keyring, Layout, Node};
 use seatrial_spec::{Login, Spec};
 use serde_json::Value;
@@ -71,7 +72,7 @@ pub trait Platform: Remover {
     }
 
     /// The MachineSets of the file's pools, each with its Machines.
-    fn machine_sets(&self, _blueprint: &Blueprint) -> Vec<(Value, Vec<Value>)> {
+    fn machine_sets(&self, _blueprint: &Blueprint) -> Vec<(MachineSet, Vec<Machine>)> {
         Vec::new()
     }
 

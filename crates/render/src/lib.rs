@@ -17,6 +17,7 @@ pub mod machine_api;
 mod machine_crds;
 mod machine_objects;
 mod machine_policy;
+pub mod machine_types;
 mod objects;
 pub mod paths;
 mod runtime;
@@ -32,7 +33,9 @@ pub use facts::Facts;
 pub use keys::Keyring;
 pub use kubeconfig::{Endpoint, kubeconfig, read_kubeconfig, token_kubeconfig};
 pub use layout::{Identity, Layout, Node, Placement, Role};
-pub use objects::{LabelsAndTaints, STARTUP_TAINT, api_path, labels_and_taints, node_object, objects, secret};
+pub use objects::{
+    LabelsAndTaints, STARTUP_TAINT, api_path, api_taint, labels_and_taints, node_object, objects, secret,
+};
 use seatrial_base::{Arch, Artifact};
 use seatrial_spec::Spec;
 pub use service::{File, NodeUnit, Probe, Process};

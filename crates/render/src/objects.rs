@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1 as k8s;
 use seatrial_config::model::{NetworkType, Taint, TaintEffect, UnenforcedPolicies};
 use seatrial_spec::{Registry, Spec};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,15 @@ pub fn labels_and_taints(spec: &Spec, node: &Node) -> LabelsAndTaints {
     LabelsAndTaints {
         labels: [role].into_iter().chain(excluded).chain(placement).chain(pool.labels.clone()).collect(),
         taints,
+    }
+}
+
+pub fn api_taint(taint: &Taint) -> k8s::Taint {
+    k8s::Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone(),
+        effect: taint.effect.to_string(),
+        time_added: None,
     }
 }
 

@@ -82,8 +82,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
         UserCommand::Status => status::run(folder, context).await?,
         UserCommand::Verify => {
             let _lock = folder.lock(false)?;
-            seatrial_cluster::verify(&Installed::open(folder, context)?, |step| print(&format!("ok: {step}\n")))
-                .await?;
+            Installed::open(folder, context)?.verify(|step| print(&format!("ok: {step}\n"))).await?;
             String::new()
         }
         UserCommand::Image(Image::Load { tar }) => {

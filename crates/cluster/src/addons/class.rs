@@ -1,65 +1,91 @@
 //! The default StorageClass. There is never a second one, and no volume loses its class.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use http::StatusCode;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+use seatrial_api::{Api, ObjectExt};
 use seatrial_base::ExitCode;
-use seatrial_engine::Scope;
-use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
-use seatrial_render::{DEFAULT_CLASS, api_path, yaml};
-use serde_json::{Value, json};
+use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
+use seatrial_render::{DEFAULT_CLASS, yaml};
+use serde_json::json;
 
-use super::{Addons, OWNER};
-use seatrial_api::{name_of, refusal};
+use super::context::{Addons, OWNER};
 
-pub(super) const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 const OLD_DEFAULT_CLASS: &str = "storageclass.beta.kubernetes.io/is-default-class";
-const SETTINGS: [&str; 7] = [
-    "provisioner",
-    "parameters",
-    "reclaimPolicy",
-    "volumeBindingMode",
-    "allowVolumeExpansion",
-    "mountOptions",
-    "allowedTopologies",
-];
 
 pub(crate) struct ClassResource {
     pub addons: Arc<Addons>,
-    pub body: Value,
+    pub body: StorageClass,
 }
 
-pub(super) fn is_default(class: &Value) -> bool {
-    [DEFAULT_CLASS, OLD_DEFAULT_CLASS].iter().any(|key| class["metadata"]["annotations"][key] == "true")
+pub(super) fn is_default(class: &StorageClass) -> bool {
+    [DEFAULT_CLASS, OLD_DEFAULT_CLASS].iter().any(|key| class.annotation(key) == Some("true"))
 }
 
-fn fields(class: &Value) -> Fields {
-    let mut shown = json!({"name": name_of(class), "default": is_default(class)});
-    SETTINGS.iter().filter(|key| !class[**key].is_null()).for_each(|key| shown[*key] = class[*key].clone());
+/// Whether `other` is the user's, and keeps seatrial from making a default class called `name`.
+pub(super) fn is_in_the_way(addons: &Addons, other: &StorageClass, name: &str) -> bool {
+    !addons.owns(other) && (is_default(other) || other.name() == name)
+}
+
+fn fields(class: &StorageClass) -> Fields {
+    let mut shown = json!({
+        "name": class.name(),
+        "default": is_default(class),
+        "provisioner": class.provisioner,
+        "parameters": class.parameters,
+        "reclaimPolicy": class.reclaim_policy,
+        "volumeBindingMode": class.volume_binding_mode,
+        "allowVolumeExpansion": class.allow_volume_expansion,
+        "mountOptions": class.mount_options,
+        "allowedTopologies": class.allowed_topologies,
+    });
+    if let Some(settings) = shown.as_object_mut() {
+        settings.retain(|_, value| !value.is_null());
+    }
     shown.sort_all_objects();
     [("class".into(), Field::text(yaml(&shown)))].into()
 }
 
-/// Takes every class of ours out of service but `kept`. One that a volume or claim still names stays, as no default.
+fn differs_in_an_immutable_field(live: &StorageClass, wanted: &StorageClass) -> bool {
+    live.provisioner != wanted.provisioner
+        || live.parameters != wanted.parameters
+        || live.reclaim_policy != wanted.reclaim_policy
+        || live.volume_binding_mode != wanted.volume_binding_mode
+}
+
+/// Deletes every class of ours but `kept`. One that a volume or claim still names stays, but is no longer the default.
 pub(super) async fn retire(addons: &Addons, kept: Option<&str>) -> Result<()> {
-    let api = &addons.api;
-    for class in api.list(CLASSES).await?.iter().filter(|class| addons.owns(class) && Some(name_of(class)) != kept) {
-        let path = format!("{CLASSES}/{}", name_of(class));
-        let users =
-            [api.list("/api/v1/persistentvolumes").await?, api.list("/api/v1/persistentvolumeclaims").await?].concat();
-        if !users.iter().any(|user| user["spec"]["storageClassName"] == name_of(class)) {
-            api.delete(&path).await?;
-        } else if is_default(class) {
-            api.merge(&path, &json!({"metadata": {"annotations": {DEFAULT_CLASS: null, OLD_DEFAULT_CLASS: null}}}))
-                .await?;
-            addons.progress.note(&format!(
-                "the class {} stays for the volumes that use it, but is no longer the default",
-                name_of(class)
-            ));
+    let classes = addons.api.all::<StorageClass>();
+    for class in classes.list().await? {
+        let name = class.name();
+        if !addons.owns(&class) || Some(name) == kept {
+            continue;
+        }
+        if !classes_in_use(&addons.api).await?.contains(name) {
+            classes.delete(name).await?;
+        } else if is_default(&class) {
+            let patch = json!({"metadata": {"annotations": {DEFAULT_CLASS: null, OLD_DEFAULT_CLASS: null}}});
+            classes.patch(name, &patch).await?;
+            addons
+                .progress
+                .note(&format!("the class {name} stays for the volumes that use it, but is no longer the default"));
         }
     }
     Ok(())
+}
+
+async fn classes_in_use(api: &Api) -> Result<HashSet<String>> {
+    let volumes = api.all::<PersistentVolume>().list().await?;
+    let claims = api.all::<PersistentVolumeClaim>().list().await?;
+    let of_volumes = volumes.into_iter().filter_map(|volume| volume.spec?.storage_class_name);
+    let of_claims = claims.into_iter().filter_map(|claim| claim.spec?.storage_class_name);
+    Ok(of_volumes.chain(of_claims).collect())
 }
 
 impl ClassResource {
@@ -80,37 +106,37 @@ impl Resource for ClassResource {
     }
 
     async fn observe(&self) -> Result<Found> {
-        let classes = self.addons.api.list(CLASSES).await?;
-        let rank = |class: &&Value| {
-            (is_default(class) && name_of(class) != name_of(&self.body), name_of(class) == name_of(&self.body))
-        };
-        let ours =
-            classes.iter().filter(|class| self.addons.owns(class) && rank(class) != (false, false)).max_by_key(rank);
-        Ok(ours.map_or(Found::Absent, |class| Found::Present(fields(class))))
+        let mut ours = self.addons.api.all::<StorageClass>().list().await?;
+        ours.retain(|class| self.addons.owns(class));
+        // A default of another name counts first, since it has to be retired even if the wanted class exists.
+        let former = ours.iter().rfind(|class| is_default(class) && class.name() != self.body.name());
+        let found = former.or_else(|| ours.iter().find(|class| class.name() == self.body.name()));
+        Ok(found.map_or(Found::Absent, |class| Found::Present(fields(class))))
     }
 
     async fn apply(&self) -> Result<()> {
-        let api = &self.addons.api;
-        // The review looks for this too, but not on a cluster that was stopped.
-        let is_in_the_way =
-            |other: &Value| !self.addons.owns(other) && (is_default(other) || name_of(other) == name_of(&self.body));
-        if let Some(other) = api.list(CLASSES).await?.into_iter().find(is_in_the_way) {
-            self.addons
-                .progress
-                .note(&format!("the cluster has the class {} of its own, so seatrial makes none", name_of(&other)));
+        let classes = self.addons.api.all::<StorageClass>();
+        let name = self.body.name();
+        let live = classes.list().await?;
+        // The preflight looks for this too, but not on a cluster that was stopped.
+        if let Some(other) = live.iter().find(|other| is_in_the_way(&self.addons, other, name)) {
+            let note = format!("the cluster has the class {} of its own, so seatrial makes none", other.name());
+            self.addons.progress.note(&note);
             return Ok(());
         }
-        retire(&self.addons, Some(name_of(&self.body))).await?;
-        let mut body = self.body.clone();
-        body["metadata"]["labels"] = json!({OWNER: self.addons.cluster_id});
-        let Err(error) = api.apply(&body).await else { return Ok(()) };
-        // Most of a class cannot change. Making it anew leaves its volumes as they are.
-        if refusal(&error) != Some(422)
-            || !error.to_string().contains("Forbidden") && !error.to_string().contains("immutable")
-        {
-            return Err(error);
+        retire(&self.addons, Some(name)).await?;
+        let mut wanted = self.body.clone();
+        wanted.labels_mut().insert(OWNER.into(), self.addons.cluster_id.clone());
+        let must_recreate = live.iter().any(|live| live.name() == name && differs_in_an_immutable_field(live, &wanted));
+        match classes.apply(name, &wanted).await {
+            Ok(_) => {}
+            // Deleting a class leaves its volumes as they are.
+            Err(error) if must_recreate && error.status() == Some(StatusCode::UNPROCESSABLE_ENTITY) => {
+                classes.delete(name).await?;
+                classes.apply(name, &wanted).await?;
+            }
+            Err(error) => return Err(error.into()),
         }
-        api.delete(&api_path(&body)).await?;
-        api.apply(&body).await.map(drop)
+        Ok(())
     }
 }

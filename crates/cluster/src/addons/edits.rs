@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::Method;
+use seatrial_api::discovery::ServedKind;
 use seatrial_api::drift::{self, Installer};
-use seatrial_api::{Api, Payload, refusal};
+use seatrial_api::{Api, Collection, name_of};
 use seatrial_helm::Manifest;
 use serde_json::Value;
 
-use super::Addons;
+use super::context::Addons;
+use super::losses::{RELEASE_NAME, RELEASE_NAMESPACE};
 
 /// These run to their end, and may be removed afterwards.
 const FINITE_KINDS: [&str; 2] = ["Job", "Pod"];
@@ -16,48 +17,49 @@ const PARALLEL_OBJECTS: usize = 16;
 
 pub(super) struct Edit {
     title: String,
-    /// `None` if its kind is no longer served.
-    collection: Option<String>,
+    /// It is `None` if the object's kind is no longer served.
+    kind: Option<ServedKind>,
+    namespace: String,
     wanted: Value,
-    /// Empty if the object is gone.
+    /// It is empty if the object is gone.
     fields: Vec<String>,
 }
 
 /// `objects` are as Helm stored them, since rendering them again may give other random values.
 pub(super) async fn find(api: &Api, namespace: &str, objects: Vec<Manifest>) -> Result<Vec<Edit>> {
     let kinds = api.kinds().await?;
-    let look = async |object: Manifest| {
-        let Manifest { text, api_version, kind, name, .. } = &object;
-        let title = format!("{kind} {name}");
-        let wanted: Value = serde_saphyr::from_str_with_options(text, lenient())
-            .ok()
-            .with_context(|| format!("cannot read {title}"))?;
-        let collection = kinds.get(&(api_version.clone(), kind.clone())).map(|(plural, is_namespaced)| {
-            let root = if api_version.contains('/') { "apis" } else { "api" };
-            match is_namespaced {
-                true => format!(
-                    "/{root}/{api_version}/namespaces/{}/{plural}",
-                    object.namespace.as_deref().unwrap_or(namespace)
-                ),
-                false => format!("/{root}/{api_version}/{plural}"),
-            }
-        });
-        let mut fields = Vec::new();
-        if let Some(collection) = &collection {
-            let path = format!("{collection}/{name}");
-            if let Some(live) = api.get(&path).await.context(title.clone())? {
-                fields = drift::find(api, &path, &wanted, live, Installer::Helm).await.context(title.clone())?;
-                if fields.is_empty() {
-                    return Ok(None);
-                }
-            }
+    let mut comparisons = Vec::new();
+    for object in objects {
+        if !object.name.is_empty() && !FINITE_KINDS.contains(&object.kind.as_str()) {
+            comparisons.push(compare(api, &kinds, namespace, object));
         }
-        anyhow::Ok(Some(Edit { title, collection, wanted, fields }))
-    };
-    let lasting = objects.into_iter().filter(|it| !it.name.is_empty() && !FINITE_KINDS.contains(&it.kind.as_str()));
-    let looks: Vec<_> = lasting.map(look).collect();
-    let edits: Vec<_> = stream::iter(looks).buffered(PARALLEL_OBJECTS).try_collect().await?;
+    }
+    let edits: Vec<_> = stream::iter(comparisons).buffered(PARALLEL_OBJECTS).try_collect().await?;
     Ok(edits.into_iter().flatten().collect())
+}
+
+async fn compare(api: &Api, kinds: &[ServedKind], namespace: &str, object: Manifest) -> Result<Option<Edit>> {
+    let title = format!("{} {}", object.kind, object.name);
+    // The parser's own message could quote a secret.
+    let wanted = serde_saphyr::from_str_with_options(&object.text, lenient()).ok();
+    let kind =
+        kinds.iter().find(|kind| kind.resource.api_version == object.api_version && kind.resource.kind == object.kind);
+    let mut edit = Edit {
+        wanted: wanted.with_context(|| format!("cannot read {title}"))?,
+        title,
+        kind: kind.cloned(),
+        namespace: object.namespace.unwrap_or_else(|| namespace.into()),
+        fields: Vec::new(),
+    };
+    if let Some(objects) = edit.collection(api)
+        && let Some(live) = objects.get(&object.name).await.context(edit.title.clone())?
+    {
+        edit.fields = drift::find(objects, &edit.wanted, live, Installer::Helm).await.context(edit.title.clone())?;
+        if edit.fields.is_empty() {
+            return Ok(None);
+        }
+    }
+    Ok(Some(edit))
 }
 
 /// As Helm reads YAML: `0400` is octal, and of a key that is rendered twice the last one wins.
@@ -77,28 +79,31 @@ impl Edit {
     }
 
     pub fn is_kind_served(&self) -> bool {
-        self.collection.is_some()
+        self.kind.is_some()
+    }
+
+    fn collection<'a>(&self, api: &'a Api) -> Option<Collection<'a, Value>> {
+        let kind = self.kind.as_ref()?;
+        Some(api.dynamic(&kind.resource, kind.is_namespaced.then_some(&self.namespace)))
     }
 
     pub async fn undo(mut self, addons: &Addons, namespace: &str, release: &str) -> Result<()> {
-        let api = &*addons.api;
-        let collection = self.collection.with_context(|| format!("the kind of {} is not served", self.title))?;
-        let path = format!("{collection}/{}", seatrial_api::name_of(&self.wanted));
-        let outcome = match api.get(&path).await? {
-            Some(live) => drift::undo(api, &path, &self.wanted, live, Installer::Helm).await,
+        let objects =
+            self.collection(&addons.api).with_context(|| format!("the kind of {} is not served", self.title))?;
+        let outcome = match objects.get(name_of(&self.wanted)).await? {
+            Some(live) => drift::undo(objects, &self.wanted, live, Installer::Helm).await,
             None => {
-                // Helm upgrades only what is marked as its own.
+                // Helm upgrades only an object that has its label and annotations.
                 let metadata = &mut self.wanted["metadata"];
                 metadata["labels"]["app.kubernetes.io/managed-by"] = "Helm".into();
-                metadata["annotations"]["meta.helm.sh/release-name"] = release.into();
-                metadata["annotations"]["meta.helm.sh/release-namespace"] = namespace.into();
-                let url = format!("{collection}?fieldManager=helm");
-                api.send(Method::POST, &url, Payload::Body("json", &self.wanted)).await.map(drop)
+                metadata["annotations"][RELEASE_NAME] = release.into();
+                metadata["annotations"][RELEASE_NAMESPACE] = namespace.into();
+                objects.managed_by(Installer::Helm.manager()).create(&self.wanted).await.map(drop)
             }
         };
         match outcome {
             // A claim that has been enlarged, or another field that cannot go back, must not hold up all other changes.
-            Err(error) if !self.fields.is_empty() && matches!(refusal(&error), Some(403 | 422)) => {
+            Err(error) if !self.fields.is_empty() && error.is_denied() => {
                 let advice = "give the chart's values what the object has now";
                 addons.progress.note(&format!("the edit of {} cannot be undone ({error}); {advice}", self.title));
                 Ok(())

@@ -1,53 +1,76 @@
 //! What Helm would take from the user along with a release's objects. That needs `--delete-volumes`.
 
 use anyhow::Result;
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
+use seatrial_api::{Api, ListParams, ObjectExt};
 use seatrial_base::{ExitCode, Failure};
 use seatrial_helm::Manifest;
-use serde_json::Value;
 
-use super::Addons;
-use super::leftovers::{CRDS, instances, occupant};
-use seatrial_api::name_of;
+use super::context::Addons;
+use super::leftovers::{custom_resources, first_object_in};
+
+/// Helm's annotations, which name the release that an object belongs to.
+pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub(super) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 /// Fails if there is any such loss. `staying` is what the release will consist of afterwards.
 pub(super) async fn forbid(addons: &Addons, namespace: &str, name: &str, staying: &[Manifest]) -> Result<()> {
-    let Some(loss) = first(addons, namespace, name, staying).await? else { return Ok(()) };
+    let release = Release { namespace, name, staying };
+    let Some(loss) = release.first_loss(&addons.api).await? else { return Ok(()) };
     let help = "have the chart annotate it with helm.sh/resource-policy: keep; or pass --delete-volumes to give it up";
     Err(Failure::new(ExitCode::Other, format!("Helm would delete {loss}, as a part of the release {namespace}/{name}"))
         .help(help)
         .into())
 }
 
-async fn first(addons: &Addons, namespace: &str, name: &str, staying: &[Manifest]) -> Result<Option<String>> {
-    let note = |object: &Value, key: &str, value: &str| object["metadata"]["annotations"][key] == value;
-    let is_its = |object: &Value| {
-        note(object, "meta.helm.sh/release-namespace", namespace) && note(object, "meta.helm.sh/release-name", name)
-    };
-    let goes = |object: &Value, kind: &str| {
-        let stays = staying.iter().any(|it| it.kind == kind && it.name == name_of(object));
-        is_its(object) && !stays && !note(object, "helm.sh/resource-policy", "keep")
-    };
-    let is_users = |object: &Value| {
-        !is_its(object)
-            && object["metadata"]["ownerReferences"].is_null()
-            && object["metadata"]["labels"]["owner"] != "helm"
-    };
+/// A release, and the objects that it will consist of after a change.
+struct Release<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    staying: &'a [Manifest],
+}
 
-    let claims = addons.api.list("/api/v1/persistentvolumeclaims").await?;
-    if let Some(claim) =
-        claims.iter().find(|it| goes(it, "PersistentVolumeClaim") && it["spec"]["volumeName"].is_string())
-    {
-        return Ok(Some(format!("the claim {} and its data", name_of(claim))));
+impl Release<'_> {
+    fn contains(&self, object: &impl ObjectExt) -> bool {
+        object.annotation(RELEASE_NAMESPACE) == Some(self.namespace)
+            && object.annotation(RELEASE_NAME) == Some(self.name)
     }
-    for crd in addons.api.list_metadata(CRDS).await?.iter().filter(|it| goes(it, "CustomResourceDefinition")) {
-        if let Some(object) = instances(addons, name_of(crd)).await?.iter().find(|it| is_users(it)) {
-            return Ok(Some(format!("the CRD {} and with it {}", name_of(crd), name_of(object))));
+
+    fn deletes(&self, kind: &str, object: &impl ObjectExt) -> bool {
+        let stays = self.staying.iter().any(|manifest| manifest.kind == kind && manifest.name == object.name());
+        self.contains(object) && !stays && object.annotation("helm.sh/resource-policy") != Some("keep")
+    }
+
+    fn is_users(&self, object: &PartialObjectMeta) -> bool {
+        !self.contains(object) && object.owner_references().is_empty() && object.label("owner") != Some("helm")
+    }
+
+    async fn first_loss(&self, api: &Api) -> Result<Option<String>> {
+        for claim in api.all::<PersistentVolumeClaim>().list().await? {
+            let is_bound = claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some());
+            if is_bound && self.deletes(PersistentVolumeClaim::KIND, &claim) {
+                return Ok(Some(format!("the claim {} and its data", claim.name())));
+            }
         }
-    }
-    for space in addons.api.list_metadata("/api/v1/namespaces").await?.iter().filter(|it| goes(it, "Namespace")) {
-        if let Some(object) = occupant(addons, name_of(space), is_users).await? {
-            return Ok(Some(format!("the namespace {} and with it {object}", name_of(space))));
+        for crd in api.all::<CustomResourceDefinition>().list_metadata(&ListParams::default()).await? {
+            if self.deletes(CustomResourceDefinition::KIND, &crd)
+                && let Some(object) =
+                    custom_resources(api, crd.name()).await?.iter().find(|object| self.is_users(object))
+            {
+                return Ok(Some(format!("the CRD {} and with it {}", crd.name(), object.name())));
+            }
         }
+        for namespace in api.all::<Namespace>().list().await? {
+            if self.deletes(Namespace::KIND, &namespace)
+                && let Some(object) = first_object_in(api, namespace.name(), |object| self.is_users(object)).await?
+            {
+                return Ok(Some(format!("the namespace {} and with it {object}", namespace.name())));
+            }
+        }
+        Ok(None)
     }
-    Ok(None)
 }

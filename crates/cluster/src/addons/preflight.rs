@@ -1,14 +1,17 @@
 //! What the running cluster holds that would clash with the file's add-ons.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume};
+use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
+use seatrial_api::ObjectExt;
+use seatrial_api::volumes::csi_driver;
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_spec::{Driver, Spec};
-use serde_json::Value;
 
-use super::Addons;
-use super::class::{CLASSES, is_default};
-use super::release::{POD_SECURITY, history};
-use seatrial_api::name_of;
+use super::class::{is_default, is_in_the_way};
+use super::context::Addons;
+use super::history::history;
+use super::release::POD_SECURITY;
 
 /// Returns false if the cluster has a default class of its own, and the file asks for none in particular.
 pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<bool> {
@@ -16,9 +19,9 @@ pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Docum
         let name = &release.namespace;
         if release.privileged
             && name != "kube-system"
-            && let Some(live) = addons.api.get(&format!("/api/v1/namespaces/{name}")).await?
+            && let Some(live) = addons.api.all::<Namespace>().get(name).await?
             && !addons.owns(&live)
-            && live["metadata"]["labels"][POD_SECURITY] != "privileged"
+            && live.label(POD_SECURITY) != Some("privileged")
         {
             let message = format!(
                 "the release's pods are privileged, and the namespace {name}, which is not seatrial's, does not say so"
@@ -26,7 +29,8 @@ pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Docum
             let help = format!("run `kubectl label --overwrite namespace {name} {POD_SECURITY}=privileged`");
             document.report(Finding::error(Code::BreaksCluster, &release.chart_path, message, help));
         }
-        if history(addons, &release.namespace, &release.name).await?.last().is_some_and(|record| !addons.owns(record)) {
+        let revisions = history(&addons.api, &release.namespace, &release.name).await?;
+        if revisions.last().is_some_and(|revision| !addons.owns(revision)) {
             let message = format!(
                 "the release `{}` exists in the namespace {}, and seatrial did not make it",
                 release.name, release.namespace
@@ -55,14 +59,12 @@ async fn class(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<
         }
         return Ok(true);
     };
-    let classes = addons.api.list(CLASSES).await?;
-    let is_in_the_way = |other: &&Value| !addons.owns(other) && (is_default(other) || name_of(other) == class.name);
-    match classes.iter().find(is_in_the_way) {
+    let classes = addons.api.all::<StorageClass>().list().await?;
+    match classes.iter().find(|other| is_in_the_way(addons, other, &class.name)) {
         Some(other) if is_default(other) && !is_asked_for => {
-            addons.progress.note(&format!(
-                "the cluster has a default class of its own, {}, so seatrial makes none",
-                name_of(other)
-            ));
+            addons
+                .progress
+                .note(&format!("the cluster has a default class of its own, {}, so seatrial makes none", other.name()));
             return Ok(false);
         }
         Some(other) => {
@@ -70,16 +72,13 @@ async fn class(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<
             let help =
                 "seatrial takes nothing over; change that class, give this one another `name`, or set `enabled: false`";
             document.report(
-                Finding::error(Code::NotOurs, &section, format!("the class `{}` {what}", name_of(other)), help)
-                    .at_key(),
+                Finding::error(Code::NotOurs, &section, format!("the class `{}` {what}", other.name()), help).at_key(),
             );
         }
         None => {}
     }
     let driver = class.driver.provisioner();
-    if !spec.platform.has_nodes()
-        && addons.api.get(&format!("/apis/storage.k8s.io/v1/csidrivers/{driver}")).await?.is_none()
-    {
+    if !spec.platform.has_nodes() && addons.api.all::<CSIDriver>().get(driver).await?.is_none() {
         let help = "install it, or set `storage.defaultClass.enabled: false`; if one of `charts` brings it, allow this finding";
         document.report(
             Finding::error(
@@ -99,15 +98,15 @@ pub(crate) async fn driver_in_use(addons: &Addons, spec: &Spec) -> Result<Option
     if !spec.platform.has_nodes() {
         return Ok(None);
     }
-    let classes = addons.api.list(CLASSES).await?;
+    let classes = addons.api.all::<StorageClass>().list().await?;
     let goes = |driver: &Driver| {
-        let was_ours = classes.iter().any(|class| addons.owns(class) && class["provisioner"] == driver.provisioner());
+        let was_ours = classes.iter().any(|class| addons.owns(class) && class.provisioner == driver.provisioner());
         was_ours && *driver != Driver::Local && spec.storage.as_ref().is_none_or(|class| class.driver != *driver)
     };
     let Some(driver) = Driver::ALL.into_iter().find(goes).map(Driver::provisioner) else { return Ok(None) };
-    let volumes = addons.api.list("/api/v1/persistentvolumes").await?;
-    let Some(volume) = volumes.iter().find(|volume| volume["spec"]["csi"]["driver"] == driver) else { return Ok(None) };
-    let message = format!("this would remove the driver {driver}, which the volume {} needs", name_of(volume));
+    let volumes = addons.api.all::<PersistentVolume>().list().await?;
+    let Some(volume) = volumes.iter().find(|volume| csi_driver(volume) == Some(driver)) else { return Ok(None) };
+    let message = format!("this would remove the driver {driver}, which the volume {} needs", volume.name());
     let help = "keep the provisioner until its volumes are gone";
     Ok(Some(Finding::error(Code::CannotChange, &Path::of("storage.defaultClass"), message, help).at_key()))
 }

@@ -4,21 +4,27 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
+use seatrial_api::{ObjectExt, SHORT, until};
 use seatrial_base::{ExitCode, Version, digest};
-use seatrial_engine::Scope;
-use seatrial_engine::{Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta};
+use seatrial_engine::{Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
 use seatrial_helm::{Capabilities, Chart, Manifest, manifests};
 use seatrial_render::yaml;
 use seatrial_spec::{Release, Spec, gpu};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
+use super::context::{Addons, OWNER};
 use super::edits::{self, Edit};
+use super::history::{self, history, was_deployed};
 use super::leftovers::{self, RELEASES};
-use super::{Addons, OWNER, losses, shown};
+use super::{losses, shown};
 
-/// Labels of the release: the start of the chart's digest, and the version that the file gave it.
+/// These labels of a release hold the start of the chart's digest, the file's version, and the chart's own.
 const CONTENT: &str = "seatrial-chart";
 const VERSION: &str = "seatrial-version";
+const CHART_VERSION: &str = "seatrial-chart-version";
 pub(super) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 const CDI: &str = "CDI";
 /// The field that lists the objects which were edited or deleted.
@@ -39,26 +45,9 @@ pub(crate) struct ReleaseResource {
     kubernetes: Version,
     /// `--delete-volumes`.
     pub may_lose_data: bool,
-    /// The values and the objects, with secrets left out.
-    shown: (Option<String>, Option<String>),
-}
-
-/// Helm's record of each revision of a release, oldest first.
-pub(super) async fn history(addons: &Addons, namespace: &str, name: &str) -> Result<Vec<Value>> {
-    let mut records = addons
-        .api
-        .list_metadata(&format!("/api/v1/namespaces/{namespace}/secrets?labelSelector=owner%3Dhelm,name%3D{name}"))
-        .await?;
-    records.sort_by_key(|record| label(record, "version").parse::<u64>().unwrap_or(0));
-    Ok(records)
-}
-
-fn label<'r>(record: &'r Value, key: &str) -> &'r str {
-    record["metadata"]["labels"][key].as_str().unwrap_or_default()
-}
-
-fn is_good(record: &Value) -> bool {
-    matches!(label(record, "status"), "deployed" | "superseded")
+    /// These two are for the diff, so secrets are left out.
+    shown_values: Option<String>,
+    shown_objects: Option<String>,
 }
 
 /// Helm keeps no order of keys, and holds every number as a float.
@@ -81,7 +70,7 @@ async fn helm(addons: &Addons, args: &[&str]) -> Result<String> {
 }
 
 pub(super) async fn uninstall(addons: &Addons, namespace: &str, name: &str) -> Result<()> {
-    if history(addons, namespace, name).await?.last().is_some_and(|record| addons.owns(record)) {
+    if history(&addons.api, namespace, name).await?.last().is_some_and(|record| addons.owns(record)) {
         helm(addons, &[&["uninstall", name, "--namespace", namespace][..], &UNTIL_GONE].concat()).await?;
     }
     leftovers::remove(addons, namespace, name).await
@@ -98,13 +87,26 @@ impl ReleaseResource {
         let render = async |values: &Value| {
             helm.render(&release, &chart, values, &cluster, false).await.ok().map(|it| manifests(&it))
         };
-        let (mut masked, mut texts) = (spec.masked_values(&values), (None, None));
+        let mut masked = spec.masked_values(&values);
+        let mut shown_values = None;
+        let mut shown_objects = None;
         if let Some(objects) = render(&values).await {
             shown::hide_secret_content(&mut masked, &objects);
             let objects = if masked == values { Some(objects) } else { render(&masked).await };
-            texts = (Some(yaml(&masked)), objects.map(shown::objects));
+            shown_values = Some(yaml(&masked));
+            shown_objects = objects.map(shown::objects);
         }
-        Ok(Self { shown: texts, kubernetes: spec.version, may_lose_data: false, addons, release, chart, values, needs })
+        Ok(Self {
+            shown_values,
+            shown_objects,
+            kubernetes: spec.version,
+            may_lose_data: false,
+            addons,
+            release,
+            chart,
+            values,
+            needs,
+        })
     }
 
     pub fn meta_of(namespace: &str, name: &str) -> ResourceMeta {
@@ -130,29 +132,25 @@ impl ReleaseResource {
             ("status".into(), Field::text(status)),
             (LIVE.into(), Field::text(AS_INSTALLED)),
         ]);
-        if let Ok(version) = version.parse::<Version>().map(|it| (self.chart.name == gpu::NAME).then_some(it)) {
-            fields.extend(
-                version.map(|version| {
-                    (CDI.into(), Field::text(if gpu::uses_cdi(version, values) { "on" } else { "off" }))
-                }),
-            );
+        if self.chart.name == gpu::NAME
+            && let Ok(version) = version.parse::<Version>()
+        {
+            fields.insert(CDI.into(), Field::text(if gpu::uses_cdi(version, values) { "on" } else { "off" }));
         }
         fields
     }
 
     async fn make_namespace(&self) -> Result<()> {
-        let (api, name) = (&self.addons.api, &self.release.namespace);
-        if api
-            .get(&format!("/api/v1/namespaces/{name}"))
-            .await?
-            .is_none_or(|live| self.release.privileged && self.addons.owns(&live))
-        {
-            let mut labels = json!({OWNER: self.addons.cluster_id});
+        let namespaces = self.addons.api.all::<Namespace>();
+        let name = &self.release.namespace;
+        if namespaces.get(name).await?.is_none_or(|live| self.release.privileged && self.addons.owns(&live)) {
+            let mut namespace = Namespace::default();
+            namespace.metadata.name = Some(name.clone());
+            namespace.labels_mut().insert(OWNER.into(), self.addons.cluster_id.clone());
             if self.release.privileged {
-                labels[POD_SECURITY] = "privileged".into();
+                namespace.labels_mut().insert(POD_SECURITY.into(), "privileged".into());
             }
-            api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}))
-                .await?;
+            namespaces.apply(name, &namespace).await?;
         }
         Ok(())
     }
@@ -170,41 +168,46 @@ impl ReleaseResource {
 
     /// Helm never upgrades a chart's `crds/`. One that somebody else installed is left as it is.
     async fn apply_crds(&self, templated: &[Manifest]) -> Result<()> {
-        let (api, all) = (&self.addons.api, if self.chart.has_crds() { self.objects(true).await? } else { Vec::new() });
-        for crd in
-            all.iter().filter(|crd| crd.is_crd() && !templated.iter().any(|it| it.is_crd() && it.name == crd.name))
-        {
-            let path = format!("{}/{}", leftovers::CRDS, crd.name);
-            let live = api.get(&path).await?;
-            if live.as_ref().is_some_and(|live| !self.addons.owns(live)) {
-                self.addons.progress.note(&format!("the CRD {} is not seatrial's, and is left as it is", crd.name));
-                continue;
+        if !self.chart.has_crds() {
+            return Ok(());
+        }
+        for crd in self.objects(true).await? {
+            let is_templated = templated.iter().any(|other| other.is_crd() && other.name == crd.name);
+            if crd.is_crd() && !is_templated {
+                self.apply_crd(&crd).await?;
             }
-            let mut body: Value = serde_saphyr::from_str(&crd.text).with_context(|| crd.name.clone())?;
-            body["metadata"]["labels"][OWNER] = self.addons.cluster_id.as_str().into();
-            let mut releases = leftovers::releases_of(&live.unwrap_or_default());
-            releases.insert(format!("{}/{}", self.release.namespace, self.release.name));
-            body["metadata"]["annotations"][RELEASES] = leftovers::listing(releases).into();
-            api.apply(&body).await?;
-            let is_served = async || {
-                let live = api.get(&path).await?.unwrap_or_default();
-                ensure!(
-                    seatrial_api::items(&live["status"]["conditions"])
-                        .any(|it| it["type"] == "Established" && it["status"] == "True"),
-                    "{} is not served",
-                    crd.name
-                );
-                Ok(())
-            };
-            seatrial_api::until(seatrial_api::SHORT, is_served).await?;
         }
         Ok(())
+    }
+
+    async fn apply_crd(&self, crd: &Manifest) -> Result<()> {
+        let crds = self.addons.api.all::<CustomResourceDefinition>();
+        let live = crds.get(&crd.name).await?;
+        if live.as_ref().is_some_and(|live| !self.addons.owns(live)) {
+            self.addons.progress.note(&format!("the CRD {} is not seatrial's, and is left as it is", crd.name));
+            return Ok(());
+        }
+        let mut releases = live.as_ref().map(leftovers::releases_of).unwrap_or_default();
+        releases.insert(format!("{}/{}", self.release.namespace, self.release.name));
+        // The chart's text is sent untyped, so that no field of a newer Kubernetes is dropped.
+        let mut body: Value = serde_saphyr::from_str(&crd.text).with_context(|| crd.name.clone())?;
+        body["metadata"]["labels"][OWNER] = self.addons.cluster_id.as_str().into();
+        body["metadata"]["annotations"][RELEASES] = leftovers::listing(releases).into();
+        self.addons.api.collection_of(&body).apply(&crd.name, &body).await?;
+        let is_established = async || {
+            let conditions = crds.get(&crd.name).await?.and_then(|live| live.status?.conditions).unwrap_or_default();
+            let is_met =
+                conditions.iter().any(|condition| condition.type_ == "Established" && condition.status == "True");
+            ensure!(is_met, "{} is not served", crd.name);
+            Ok(())
+        };
+        until(SHORT, is_established).await
     }
 
     /// As Helm's records have it.
     async fn recorded(&self) -> Result<Option<Fields>> {
         let Release { name, namespace, .. } = &self.release;
-        let Some(record) = history(&self.addons, namespace, name).await?.pop() else { return Ok(None) };
+        let Some(record) = history(&self.addons.api, namespace, name).await?.pop() else { return Ok(None) };
         ensure!(self.addons.owns(&record), "it exists, and seatrial did not make it");
         let ask = async |what| {
             anyhow::Ok(serde_json::from_str::<Value>(
@@ -213,13 +216,13 @@ impl ReleaseResource {
         };
         let (mut values, about) = tokio::try_join!(ask("values"), ask("metadata"))?;
         if values.is_null() {
-            values = json!({});
+            values = Map::new().into();
         }
         // An upgrade by hand keeps our labels, so they count only while the chart is the one that they describe.
         let installed = about["version"].as_str().unwrap_or_default().replace('+', "_");
-        let version =
-            if label(&record, "seatrial-chart-version") == installed { label(&record, VERSION) } else { &installed };
-        Ok(Some(self.fields(version, label(&record, CONTENT), &values, label(&record, "status"))))
+        let label = |key| record.label(key).unwrap_or_default();
+        let version = if label(CHART_VERSION) == installed { label(VERSION) } else { &installed };
+        Ok(Some(self.fields(version, label(CONTENT), &values, label("status"))))
     }
 
     async fn edits(&self) -> Result<Vec<Edit>> {
@@ -230,19 +233,19 @@ impl ReleaseResource {
 
     async fn upgrade(&self) -> Result<()> {
         let Self { addons, release, chart, values, .. } = self;
-        let records = history(addons, &release.namespace, &release.name).await?;
+        let records = history(&addons.api, &release.namespace, &release.name).await?;
         ensure!(records.last().is_none_or(|record| addons.owns(record)), "it exists, and seatrial did not make it");
         let objects = self.objects(false).await?;
         if !records.is_empty() && !self.may_lose_data {
             // A first install that was cut short is removed whole, and its pods may have been in use since.
-            let staying = if records.iter().any(is_good) { &objects[..] } else { &[] };
+            let staying = if records.iter().any(was_deployed) { &objects[..] } else { &[] };
             losses::forbid(addons, &release.namespace, &release.name, staying).await?;
         }
         self.undo().await?;
         self.make_namespace().await?;
         self.apply_crds(&objects).await?;
         let labels = format!(
-            "--labels={OWNER}={},{CONTENT}={},{VERSION}={},seatrial-chart-version={}",
+            "--labels={OWNER}={},{CONTENT}={},{VERSION}={},{CHART_VERSION}={}",
             addons.cluster_id,
             &chart.sha256[..32],
             self.version(),
@@ -265,34 +268,19 @@ impl ReleaseResource {
     /// Brings a release that failed or was interrupted back to its last good revision, or to nothing.
     async fn undo(&self) -> Result<&'static str> {
         let Release { name, namespace, .. } = &self.release;
-        let records = history(&self.addons, namespace, name).await?;
-
-        match (records.last(), records.iter().rfind(|record| is_good(record))) {
-            (Some(last), Some(good)) if last != good => {
-                helm(
-                    &self.addons,
-                    &[
-                        "rollback",
-                        name,
-                        label(good, "version"),
-                        "--namespace",
-                        namespace,
-                        CLIENT_SIDE,
-                        "--cleanup-on-fail",
-                        TIMEOUT,
-                    ],
-                )
-                .await?;
-                Ok("the release was rolled back")
-            }
-            (Some(_), None) => helm(
-                &self.addons,
-                &[&["uninstall", name, "--namespace", namespace, "--no-hooks"][..], &UNTIL_GONE].concat(),
-            )
-            .await
-            .map(|_| "the release was removed again"),
-            _ => Ok("the release is as it was"),
+        let revisions = history(&self.addons.api, namespace, name).await?;
+        if revisions.last().is_none_or(was_deployed) {
+            return Ok("the release is as it was");
         }
+        if let Some(good) = revisions.iter().rfind(|revision| was_deployed(revision)) {
+            let number = history::number(good).to_string();
+            let args = ["rollback", name, &number, "--namespace", namespace, CLIENT_SIDE, "--cleanup-on-fail", TIMEOUT];
+            helm(&self.addons, &args).await?;
+            return Ok("the release was rolled back");
+        }
+        let args = ["uninstall", name, "--namespace", namespace, "--no-hooks"];
+        helm(&self.addons, &[&args[..], &UNTIL_GONE].concat()).await?;
+        Ok("the release was removed again")
     }
 }
 
@@ -304,8 +292,8 @@ impl Resource for ReleaseResource {
 
     fn wanted(&self) -> Fields {
         let mut fields = self.fields(&self.version(), &self.chart.sha256[..32], &self.values, "deployed");
-        fields.entry("values".into()).and_modify(|field| field.text = self.shown.0.clone());
-        fields.entry("objects".into()).and_modify(|field| field.text = self.shown.1.clone());
+        fields.entry("values".into()).and_modify(|field| field.text = self.shown_values.clone());
+        fields.entry("objects".into()).and_modify(|field| field.text = self.shown_objects.clone());
         fields
     }
 

@@ -21,7 +21,9 @@ pub(super) fn hide_secret_content(values: &mut Value, objects: &[Manifest]) {
     let is_secret = |leaf: &Value| leaf.as_str().is_some_and(|text| text.len() > 2 && content.contains(text.trim()));
     let leaves = Path::default().leaves(values).into_iter().filter(|(_, leaf)| is_secret(leaf));
     for path in leaves.map(|(path, _)| path).collect::<Vec<_>>() {
-        path.find_mut(values).into_iter().for_each(|leaf| *leaf = HIDDEN.into());
+        if let Some(leaf) = path.find_mut(values) {
+            *leaf = HIDDEN.into();
+        }
     }
 }
 

@@ -1,0 +1,53 @@
+//! What the agent of a cloud's control plane runs besides its own work.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use seatrial_agent::CloudControllers;
+use seatrial_api::Api;
+use seatrial_cloud::{Instance, Purpose};
+use seatrial_spec::Cloud;
+use tokio::sync::Mutex;
+
+use crate::cloud_client::CloudClient;
+use crate::{artifact_server, controller, lease};
+
+/// However many certificates are asked for, the cloud is asked no more often than this.
+const MIN_LIST_INTERVAL: Duration = Duration::from_secs(1);
+/// A list this old may still hold an instance that is gone.
+const MAX_LIST_AGE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Controllers {
+    cloud_client: Arc<CloudClient>,
+    listed: Mutex<Option<(Instant, Vec<Instance>)>>,
+}
+
+#[async_trait(?Send)]
+impl CloudControllers for Controllers {
+    async fn run(&self, cloud: &Cloud, api: &Arc<Api>) -> Result<()> {
+        let run_controller = || controller::run(api.clone(), cloud.clone(), self.cloud_client.clone());
+        tokio::try_join!(artifact_server::serve(), lease::while_leading(api, run_controller)).map(drop)
+    }
+
+    async fn address_of(&self, cloud: &Cloud, api: &Api, name: &str) -> Result<Option<Ipv4Addr>> {
+        let mut listed = self.listed.lock().await;
+        if let Some((listed_at, instances)) = &*listed {
+            if let Some(address) = node_address(instances, name).filter(|_| listed_at.elapsed() < MAX_LIST_AGE) {
+                return Ok(Some(address));
+            }
+            tokio::time::sleep(MIN_LIST_INTERVAL.saturating_sub(listed_at.elapsed())).await;
+        }
+        let instances = self.cloud_client.get(cloud, api).await?.instances().await?;
+        let address = node_address(&instances, name);
+        *listed = Some((Instant::now(), instances));
+        Ok(address)
+    }
+}
+
+fn node_address(instances: &[Instance], name: &str) -> Option<Ipv4Addr> {
+    instances.iter().find(|instance| instance.name == name && instance.marks.purpose != Purpose::Bastion)?.address
+}
