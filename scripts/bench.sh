@@ -30,6 +30,7 @@ printf '#!/bin/sh\nexec %s -o KexAlgorithms=curve25519-sha256 "$@"\n' "$(command
 PATH=$work/bin:$PATH
 
 since() { awk "BEGIN { print $EPOCHREALTIME - $2 }" >>"$work/$1"; }
+forget_verdicts() { rm -rf "${SEATRIAL_CACHE:?}/verdicts"; }
 # timed NAME COMMAND...: notes its seconds under NAME.
 timed() {
   local start=$EPOCHREALTIME
@@ -83,7 +84,7 @@ by_lab() {
   "$lab/hosts.sh" down
 }
 
-# over_ssh NAME CONTROL_PLANES WORKERS [BASE_DOMAIN]: on fresh bare hosts, with the artifacts in place.
+# over_ssh NAME CONTROL_PLANES WORKERS [uncached]: on fresh bare hosts, with the artifacts in place.
 over_ssh() {
   hosts() { seq -f '{address: 10.77.0.%g}' -s, "$((10 + $1))" "$((10 + $2))"; }
   "$lab/hosts.sh" down
@@ -93,11 +94,11 @@ over_ssh() {
 $head
 platform: {ssh: {user: admin, privateKeyFile: $bin/id_ed25519, knownHostsFile: $bin/run/seatrial/known_hosts}}
 artifacts: {source: packages}
-baseDomain: ${4:-example.test}
+baseDomain: example.test
 controlPlane: {platform: {ssh: {hosts: [$(hosts 1 "$2")]}}}
 compute: [{platform: {ssh: {hosts: [$(hosts $(($2 + 1)) $(($2 + $3)))]}}}]
 END
-  [[ ${4:-} ]] || timed warm-up "$seatrial" check --depth trial --dir "$work/ssh"
+  if [[ ${4:-} ]]; then forget_verdicts; else timed warm-up "$seatrial" check --depth trial --dir "$work/ssh"; fi
   timed warm-up "$lab/hosts.sh" in "$seatrial" stage --dir "$work/ssh"
   sync
   to_a_pod "$1" $(($2 + $3)) "$work/ssh" "$lab/hosts.sh" in
@@ -124,7 +125,7 @@ create() {
     by_lab floor "$lab/direct.sh" 1 2
     (cd "$work" && echo "run $run: $(tail -qn1 kubeadm local-2 ssh-2 kubeadm-5 ssh-5 tuned ssh-3-2 floor | xargs)") >&2
   done
-  over_ssh first 1 2 "run-$$.example.test"
+  over_ssh first 1 2 uncached
   "$lab/hosts.sh" down
   compare "1+2 on local, booting included / kubeadm" local-2 kubeadm 0.7
   compare "1+2 over SSH / kubeadm" ssh-2 kubeadm 0.5
@@ -198,9 +199,13 @@ checks() {
   hosts_file 5000 >"$work/5000.yaml"
   for ((run = 1; run <= runs; run++)); do
     timed bare bare_start
-    printf '%s\n' "$head" 'platform: {local: {}}' "baseDomain: run-$run-$$.example.test" >"$work/new.yaml"
+    printf '%s\n' "$head" 'platform: {local: {}}' >"$work/new.yaml"
+    forget_verdicts
     timed trial "$seatrial" check --depth trial "$work/new.yaml"
+    echo 'kubernetes: {kubelet: {config: {maxPods: 50}}, scheduler: {args: {v: 2}}}' >>"$work/new.yaml"
+    timed edited "$seatrial" check --depth trial "$work/new.yaml"
     echo "charts: [{name: a, chart: chart, values: {$values}}]" >>"$work/new.yaml"
+    forget_verdicts
     timed with-chart "$seatrial" check --depth trial "$work/new.yaml"
     timed validate kubeadm config validate --config "$work/kubeadm.yaml"
     timed file "$seatrial" check --depth file --dir "$work/local"
@@ -209,6 +214,7 @@ checks() {
     done
   done
   compare "uncached trial / bare etcd and API server" trial bare 2
+  compare "trial after an edit that needs no API server / uncached" edited trial 0.35
   compare "trial with a chart of 50 values / without" with-chart trial 3
   compare "check --depth file / kubeadm config validate" file validate 1
   compare "check of 5,000 hosts / of 500" time-5000 time-500 12

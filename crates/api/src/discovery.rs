@@ -55,7 +55,7 @@ impl Api {
     }
 }
 
-fn served_kinds(list: APIGroupDiscoveryList) -> Vec<ServedKind> {
+pub fn served_kinds(list: APIGroupDiscoveryList) -> Vec<ServedKind> {
     let mut kinds = Vec::new();
     for group in list.items {
         let group_name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();

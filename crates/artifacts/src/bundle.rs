@@ -10,7 +10,7 @@ use seatrial_base::{ExitCode, Failure, digest, files};
 use serde::{Deserialize, Serialize};
 
 use crate::lock::Pin;
-use crate::{Cache, ChartPin, Lock, Stored};
+use crate::{ChartPin, Lock, Stored};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "bundle.json";
@@ -34,14 +34,19 @@ pub(crate) struct Bundle {
     pub id: String,
 }
 
-/// Writes all that `cache` has handed out in this run. Returns the size of the file.
-pub fn write_bundle(path: &Path, cache: &Cache, locks: &[Lock], images: Vec<String>) -> Result<u64> {
+/// Writes `contents`, which are files by their paths in a cache. Returns the size of the file.
+pub fn write_bundle(
+    path: &Path,
+    contents: BTreeMap<String, Stored>,
+    locks: &[Lock],
+    images: Vec<String>,
+) -> Result<u64> {
     let manifest = Manifest {
         format: FORMAT,
         artifacts: locks.iter().flat_map(|lock| lock.artifacts.clone()).collect(),
         charts: locks.iter().flat_map(|lock| lock.charts.clone()).collect(),
         images,
-        files: cache.handed_out(),
+        files: contents,
     };
     files::write_with(path, 0o644, |file| {
         let mut archive = tar::Builder::new(zstd::Encoder::new(file, 1)?);

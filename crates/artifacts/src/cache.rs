@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use seatrial_base::digest::{self, Hashing};
 use seatrial_base::files;
-use serde::{Deserialize, Serialize};
 
+use crate::Stored;
 use crate::bundle::Bundle;
 
 const LISTING: &str = "contents.json";
@@ -24,15 +24,6 @@ pub struct Cache {
     /// Where what is missing comes from, in place of the network.
     pub(crate) bundle: Option<Arc<Bundle>>,
     handed_out: Arc<Mutex<BTreeMap<String, Stored>>>,
-}
-
-/// A file and what it must be.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stored {
-    #[serde(skip)]
-    pub path: PathBuf,
-    pub sha256: String,
-    pub size: u64,
 }
 
 /// A folder of the cache that is being filled. No other process fills it meanwhile.
@@ -65,7 +56,7 @@ impl Cache {
     }
 
     /// The downloads that were asked for so far, by their paths in the cache.
-    pub(crate) fn handed_out(&self) -> BTreeMap<String, Stored> {
+    pub fn handed_out(&self) -> BTreeMap<String, Stored> {
         self.handed_out.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -173,24 +164,5 @@ impl Entry {
         fs::rename(self.scratch(), &path)?;
         self.listing.insert(name.into(), Stored { size: path.metadata()?.len(), path, sha256 });
         Ok(())
-    }
-}
-
-impl Stored {
-    /// This program, which is also the agent.
-    pub async fn own_binary() -> Result<Self> {
-        Self::of(format!("/proc/{}/exe", std::process::id()).into()).await
-    }
-
-    pub async fn of(path: PathBuf) -> Result<Self> {
-        let described = tokio::task::spawn_blocking(move || {
-            let sha256 = digest::of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            Ok(Self { size: path.metadata()?.len(), sha256, path })
-        });
-        described.await?
-    }
-
-    async fn is_intact(&self) -> bool {
-        Self::of(self.path.clone()).await.is_ok_and(|now| now == *self)
     }
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use crate::download::Downloader;
-use crate::index::{Offer, is_sha256};
+use crate::offer::{Offer, is_sha256};
 
 #[derive(Deserialize)]
 struct Record {

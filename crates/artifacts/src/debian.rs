@@ -5,7 +5,7 @@ use seatrial_base::{Arch, ExitCode, Failure, process};
 use tokio::process::Command;
 
 use crate::download::{Downloader, network_failure};
-use crate::index::{Offer, is_sha256};
+use crate::offer::{Offer, is_sha256};
 
 pub const SUITE: &str = "trixie";
 

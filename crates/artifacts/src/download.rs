@@ -7,11 +7,19 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Client, StatusCode};
 use seatrial_base::digest::Hashing;
 use seatrial_base::progress::Progress;
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Failure};
+
+/// One download may take many minutes, so the attempts are counted and not timed.
+const MAX_RETRIES: i32 = 4;
+
+fn is_retryable(error: &anyhow::Error) -> bool {
+    let Some(error) = error.downcast_ref::<reqwest::Error>() else { return false };
+    error.status().is_none_or(|status| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS)
+}
 
 pub(crate) fn network_failure(message: String) -> Failure {
     Failure::new(ExitCode::Infrastructure, message)
@@ -36,15 +44,15 @@ impl Downloader {
             (Some(mirror), Some((_, host_and_path))) => format!("{mirror}/{host_and_path}"),
             _ => url.into(),
         };
-        let is_retryable = |error: &anyhow::Error| match error.downcast_ref::<reqwest::Error>() {
-            Some(error) => error.status().is_none_or(|it| it.is_server_error() || it == StatusCode::TOO_MANY_REQUESTS),
-            None => false,
+        let mut retries_left = MAX_RETRIES;
+        let may_retry = |error: &anyhow::Error| {
+            retries_left -= 1;
+            retries_left >= 0 && is_retryable(error)
         };
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(3);
         let attempt = || self.attempt(&real, sha256, title, folder);
         let through = if self.mirror.is_some() { " from the mirror" } else { "" };
         let message = format!("cannot download {url}{through}");
-        match attempt.retry(backoff).when(is_retryable).await {
+        match Retry::backoff(Duration::MAX).run_if(attempt, may_retry).await {
             Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
                 Err(network_failure(format!("{message}: {}", error.root_cause())).into())
             }

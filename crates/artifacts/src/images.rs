@@ -12,7 +12,7 @@ use tar::{Builder, EntryType, Header};
 use crate::{Entry, Stored};
 
 /// Part of the cache key: raise it when the same program would give another image.
-pub(crate) const RECIPE: u32 = 2;
+pub(crate) const LAYOUT_VERSION: u32 = 2;
 
 const APPLETS: &str = "[ ash awk base64 basename cat chmod chown cp cut date dd df dirname du echo env expr false find \
     free grep head hostname httpd id ifconfig ip kill ln ls md5sum mkdir mktemp mount mv nc netstat nslookup ping printf \

@@ -6,22 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use seatrial_base::{Arch, digest, files};
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::catalog::{Origin, Package, names};
 use crate::download::Downloader;
+use crate::offer::{Offer, is_sha256};
 use crate::{Cache, conda, debian};
 
 const MAX_CHECKSUM_FILE_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Offer {
-    pub name: String,
-    pub version: String,
-    pub url: String,
-    pub sha256: String,
-}
 
 /// Offers are listed oldest first.
 #[derive(Default)]
@@ -73,10 +65,6 @@ impl Indexes {
         };
         cell.get_or_try_init(ask).await.cloned()
     }
-}
-
-pub(crate) fn is_sha256(text: &str) -> bool {
-    text.len() == 64 && text.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
 }
 
 /// A checksum file holds a bare digest, or lines of digest and name, perhaps amid a signature.

@@ -65,7 +65,7 @@ impl Lock {
         let lock: Self = serde_saphyr::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
         let charts = lock.charts.iter().map(|pin| (&pin.release, &pin.sha256));
         let mut digests = lock.artifacts.iter().map(|pin| (&pin.name, &pin.sha256)).chain(charts);
-        match digests.find(|(_, sha256)| !crate::index::is_sha256(sha256)) {
+        match digests.find(|(_, sha256)| !crate::offer::is_sha256(sha256)) {
             Some((name, _)) => Err(damaged(format!("the sha256 of {name} is not 64 hexadecimal digits")).into()),
             None => Ok(Some(lock)),
         }

@@ -12,8 +12,9 @@ use tokio::sync::OnceCell;
 use crate::cache::ASSEMBLED;
 use crate::catalog::{self, Origin, Package};
 use crate::download::Downloader;
-use crate::index::{Indexes, Offer};
+use crate::index::Indexes;
 use crate::lock::Pin;
+use crate::offer::Offer;
 use crate::{Cache, ChartPin, Lock, Stored, images, unpack};
 
 pub struct Settings {
@@ -129,7 +130,7 @@ impl Store {
     }
 
     async fn image(&self, image: Artifact, program: Artifact, arch: Arch, verify: bool) -> Result<Stored> {
-        let key = format!("{ASSEMBLED}{}-{}", images::RECIPE, self.describe(program, arch).await?.sha256);
+        let key = format!("{ASSEMBLED}{}-{}", images::LAYOUT_VERSION, self.describe(program, arch).await?.sha256);
         let assemble = |mut entry| async move {
             let program = self.verified(program, arch).await?;
             tokio::task::spawn_blocking(move || images::assemble(image, &program, arch, &mut entry).map(|()| entry))

@@ -74,7 +74,7 @@ impl Validation {
         }
         let images: Vec<_> = images.into_iter().filter(|image| !image.starts_with("seatrial.invalid/")).collect();
         let task = self.context.progress.begin("bundle", "write the archive", None);
-        let bytes = write_bundle(path, &cache, &locks, images.clone())?;
+        let bytes = write_bundle(path, cache.handed_out(), &locks, images.clone())?;
         task.finish();
         if let Some(lock) = locks.pop().filter(|_| self.lock.is_none()) {
             lock.write(&folder.lock_file())?;

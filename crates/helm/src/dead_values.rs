@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use seatrial_config::nearest::{certain, nearest};
 use seatrial_config::{Code, Finding, Path, Step};
 use seatrial_spec::Release;
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
 use crate::templates::Templates;
 use crate::{Capabilities, Chart, Helm};
@@ -77,7 +77,7 @@ fn with(values: &Value, changes: impl IntoIterator<Item = (Path, Value)>) -> Val
     for (path, value) in changes {
         let slot = path.key_names().fold(&mut changed, |parent, key| {
             if !parent.is_object() {
-                *parent = json!({});
+                *parent = Map::new().into();
             }
             &mut parent[key]
         });
@@ -89,12 +89,12 @@ fn with(values: &Value, changes: impl IntoIterator<Item = (Path, Value)>) -> Val
 /// Returns other values to try. Two strings may take the same branch, so the default and an empty value are included.
 fn alternatives(value: &Value, default: Option<&Value>) -> Vec<Value> {
     let mut others = match value {
-        Value::Bool(value) => vec![json!(!value)],
-        Value::Number(number) => vec![json!(number.as_i64().map_or(7, |it| it.saturating_add(1))), json!(0)],
-        Value::String(text) => vec![json!(format!("{text}x")), json!("")],
-        Value::Array(items) if !items.is_empty() => vec![json!([])],
-        Value::Array(_) => vec![json!([{"name": "probe"}])],
-        Value::Object(_) | Value::Null => vec![json!({"probe": "probe"})],
+        Value::Bool(value) => vec![(!value).into()],
+        Value::Number(number) => vec![number.as_i64().map_or(7, |integer| integer.saturating_add(1)).into(), 0.into()],
+        Value::String(text) => vec![format!("{text}x").into(), "".into()],
+        Value::Array(items) if !items.is_empty() => vec![Value::Array(Vec::new())],
+        Value::Array(_) => vec![Value::Array(vec![Value::from_iter([("name", "probe")])])],
+        Value::Object(_) | Value::Null => vec![Value::from_iter([("probe", "probe")])],
     };
     others.extend(default.filter(|default| !default.is_null() && !others.contains(default)).cloned());
     others.retain(|other| other != value);
@@ -168,16 +168,15 @@ impl Search<'_> {
         };
         let began = Instant::now();
         // Each string gets a unique suffix, so one rendering clears all the strings whose suffix shows up in it.
-        let mark = |at: usize| format!("q{at}zseatrial");
-        let texts = suspects
-            .iter()
-            .enumerate()
-            .filter_map(|(at, (path, value))| Some((path.clone(), json!(format!("{}{}", value.as_str()?, mark(at))))));
-        let marked = self.render(with(values, texts)).await.unwrap_or_default();
+        let suffix = |at: usize| format!("q{at}zseatrial");
+        let texts = suspects.iter().enumerate().filter_map(|(at, (path, value))| {
+            Some((path.clone(), format!("{}{}", value.as_str()?, suffix(at)).into()))
+        });
+        let with_suffixes = self.render(with(values, texts)).await.unwrap_or_default();
         suspects = suspects
             .into_iter()
             .enumerate()
-            .filter(|(at, _)| !marked.contains(&mark(*at)))
+            .filter(|(at, _)| !with_suffixes.contains(&suffix(*at)))
             .map(|(_, leaf)| leaf)
             .collect();
 

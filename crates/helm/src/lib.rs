@@ -3,101 +3,13 @@
 mod cache;
 mod chart;
 pub mod dead_values;
-pub mod discovery;
 mod flags;
+mod helm;
 mod manifest;
 mod templates;
 
-use std::path::PathBuf;
-
-use anyhow::{Result, anyhow};
 pub use cache::fetch;
 pub use chart::Chart;
 pub use flags::{ValueFlags, release_from_flags};
+pub use helm::{Capabilities, Helm, HelmError};
 pub use manifest::{Manifest, manifests};
-use seatrial_artifacts::Store;
-use seatrial_base::{Arch, Artifact, Version, process};
-use seatrial_config::Step;
-use seatrial_spec::Release;
-use serde_json::Value;
-
-#[derive(Clone)]
-pub struct Helm(PathBuf);
-
-/// What a chart's templates are told of the cluster.
-#[derive(Clone)]
-pub struct Capabilities {
-    pub kubernetes: Version,
-    pub api_versions: Vec<String>,
-}
-
-impl Helm {
-    pub async fn new(store: &Store) -> Result<Self> {
-        Ok(Self(store.verified(Artifact::Helm, Arch::NATIVE).await?.path))
-    }
-
-    /// The user's repositories and logins count. Variables that would point helm at another cluster or store do not.
-    pub async fn run(&self, args: &[&str], input: &[u8]) -> Result<String> {
-        let mut command = process::command(&self.0);
-        let misleads = |name: &str| {
-            name.starts_with("HELM_KUBE")
-                || matches!(name, "HELM_DRIVER" | "HELM_NAMESPACE" | "HELM_DEBUG" | "KUBECONFIG")
-        };
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(misleads)) {
-            command.env_remove(name);
-        }
-        // seatrial reaches a cluster directly, so helm must too.
-        command.envs(args.iter().any(|arg| arg.starts_with("--kubeconfig=")).then_some(("NO_PROXY", "*")));
-        process::run_with(command.args(args), input).await.map_err(|error| {
-            let text = error.to_string();
-            let reason = text.split_once("Error: ").map_or(text.as_str(), |(_, reason)| reason);
-            anyhow!("{}", reason.split("\n\nUse --debug").next().unwrap_or(reason).trim())
-        })
-    }
-
-    /// Runs a command of the form `helm VERB NAME CHART`. The values go in on standard input, as they may be secret.
-    pub async fn with_values(
-        &self,
-        verb: &str,
-        release: &Release,
-        chart: &Chart,
-        values: &Value,
-        more: &[&str],
-    ) -> Result<String> {
-        let integers = release
-            .integers
-            .iter()
-            .filter_map(|path| Some(format!("--set={}={}", set_path(path), path.find(values)?.as_i64()?)));
-        let integers: Vec<_> = integers.collect();
-        let path = chart.path.to_string_lossy();
-        let fixed = [verb, &release.name, &path, "--namespace", &release.namespace, "--values=-"];
-        let args: Vec<_> =
-            fixed.into_iter().chain(more.iter().copied()).chain(integers.iter().map(String::as_str)).collect();
-        self.run(&args, values.to_string().as_bytes()).await
-    }
-
-    /// All that the release consists of, hooks and tests included. `crds` adds the chart's `crds/` folders.
-    pub async fn render(
-        &self,
-        release: &Release,
-        chart: &Chart,
-        values: &Value,
-        cluster: &Capabilities,
-        crds: bool,
-    ) -> Result<String> {
-        let version = format!("--kube-version={}", cluster.kubernetes);
-        let apis = format!("--api-versions={}", cluster.api_versions.join(","));
-        self.with_values("template", release, chart, values, &[&version, &apis, &format!("--include-crds={crds}")])
-            .await
-    }
-}
-
-fn set_path(path: &seatrial_config::Path) -> String {
-    let step = |step: &Step| match step {
-        Step::Index(index) => format!("[{index}]"),
-        Step::Key(key) => key.chars().fold(".".into(), |text, c| {
-            if r"\.,=[]".contains(c) { format!("{text}\\{c}") } else { format!("{text}{c}") }
-        }),
-    };
-    path.0.iter().map(step).collect::<String>().split_off(1)
-}

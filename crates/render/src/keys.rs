@@ -177,6 +177,16 @@ impl Keyring {
         Self { authorities: [(Ca::Cluster, authority)].into(), renewals: self.renewals, ..Self::default() }
     }
 
+    /// Returns a keyring that renders the same text whatever the keys are. It cannot sign.
+    #[must_use]
+    pub fn with_placeholders(&self) -> Self {
+        let pair = Pair { certificate: "certificate".into(), key: "key".into(), expires: 0 };
+        let mut keyring = Self { issued: self.issued.clone(), ..Self::default() };
+        keyring.authorities = Ca::ALL.map(|ca| (ca, pair.clone())).into();
+        keyring.issued.values_mut().for_each(|leaf| leaf.pair = pair.clone());
+        keyring
+    }
+
     /// Fails if an authority is missing, or its key is not the one that its certificate was made for.
     pub fn verify(&self) -> Result<()> {
         Ca::ALL.into_iter().try_for_each(|authority| self.signer(authority).map(drop))

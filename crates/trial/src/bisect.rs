@@ -2,56 +2,18 @@
 
 use anyhow::{Context, Result, ensure};
 use seatrial_check::Checked;
-use seatrial_config::{Code, Finding, Path, Step};
+use seatrial_config::{Code, Finding, Path};
 use seatrial_spec::{Component, Settings, Spec};
-use serde_json::Value;
 use tokio::process::Child;
 
 use crate::harness::{Harness, Mode, Outcome};
 use crate::known_names::KnownNames;
-use crate::{complaint, containerd, ignored, sample};
+use crate::sample::sample;
+use crate::setting::{self, Kind, Setting, suspicion};
+use crate::{complaint, containerd, ignored};
 
 /// Each suspect costs a run of the binary. Suspects come in order of likelihood, so later ones are rarely the cause.
 const MAX_SUSPECTS: usize = 100;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
-    Flag,
-    Variable,
-    File,
-    Key,
-    Gate,
-}
-
-/// Something that the user set, and that can be left out.
-#[derive(Clone, Debug)]
-pub(crate) struct Setting {
-    pub kind: Kind,
-    pub path: Path,
-    /// For a key, its path inside the configuration.
-    pub inner: Path,
-    pub name: String,
-    pub values: Vec<String>,
-}
-
-impl Setting {
-    /// Returns each key, and each single item of a list, in a mapping that stands at `base`.
-    pub fn inside(base: &Path, mapping: &Value) -> Vec<Self> {
-        let mut open = Path::default().children(mapping);
-        let mut settings = Vec::new();
-        while let Some((inner, value)) = open.pop() {
-            open.extend(inner.children(value));
-            let text =
-                value.as_str().map(Into::into).or((value.is_number() || value.is_boolean()).then(|| value.to_string()));
-            if text.is_some() || matches!(inner.0.last(), Some(Step::Key(_))) {
-                let path = base.join(&inner);
-                let name = inner.last_key().into();
-                settings.push(Self { kind: Kind::Key, path, inner, name, values: Vec::from_iter(text) });
-            }
-        }
-        settings
-    }
-}
 
 pub(crate) struct Bisector<'a> {
     harness: &'a Harness,
@@ -165,50 +127,14 @@ impl<'a> Bisector<'a> {
         Ok(())
     }
 
-    fn settings_in<'s>(&self, spec: &'s Spec) -> &'s Settings {
-        if self.component == Component::Kubelet {
-            &spec.pools[self.pool].kubelet
-        } else {
-            &spec.components[&self.component]
-        }
-    }
-
-    /// Returns what the user wrote for this component and is still in force.
-    /// A pool's own settings come before the shared ones.
     fn suspects(&self, spec: &Spec) -> Vec<Setting> {
-        let Some(input) = &self.checked.input else { return Vec::new() };
-        let mut settings = Vec::new();
-        for (section, process, config) in input.sections_of(self.component, self.pool) {
-            let mut add = |kind, path, name: &str, values| {
-                settings.push(Setting { kind, path, inner: Path::default(), name: name.into(), values })
-            };
-            for (name, values) in
-                process.args.iter().filter(|(name, _)| self.settings_in(spec).args.contains_key(*name))
-            {
-                add(Kind::Flag, section.key("args").key(name), name, values.clone());
-            }
-            for (name, value) in &process.env {
-                add(Kind::Variable, section.key("env").key(name), name, vec![value.clone()]);
-            }
-            for (index, file) in process.files.iter().enumerate() {
-                let flags =
-                    process.args.iter().filter(|(_, values)| values.contains(&file.path)).map(|(name, _)| name.clone());
-                add(Kind::File, section.key("files").index(index), &file.path, flags.collect());
-            }
-            settings.extend(Setting::inside(&section.key("config"), &config.cloned().unwrap_or_default().into()));
-        }
-        for gate in spec.feature_gates.keys().filter(|_| self.component.takes_feature_gates()) {
-            let path = Path::of("kubernetes.featureGates").key(gate);
-            settings.push(Setting {
-                kind: Kind::Gate,
-                path,
-                inner: Path::default(),
-                name: gate.clone(),
-                values: Vec::new(),
-            });
-        }
+        let mut settings = setting::of_component(self.checked, spec, self.component, self.pool);
         settings.retain(|setting| !self.checked.document.is_out(&setting.path, &self.withheld));
         settings
+    }
+
+    fn settings_in<'s>(&self, spec: &'s Spec) -> &'s Settings {
+        setting::in_force(spec, self.component, self.pool)
     }
 }
 
@@ -218,40 +144,4 @@ async fn stop_then(outcome: Outcome, next: impl Future<Output = Result<Outcome>>
         running.kill().await?;
     }
     next.await
-}
-
-/// Ranks a setting by how much of it the complaint mentions, and then by how narrow it is.
-pub(crate) fn suspicion(setting: &Setting, complaint: &str) -> (usize, usize) {
-    let complaint = complaint.to_lowercase();
-    let mentions = |word: &str| {
-        let word = word.to_lowercase();
-        let stands_alone = |(at, _): (usize, &str)| {
-            !complaint[..at].ends_with(char::is_alphanumeric)
-                && !complaint[at + word.len()..].starts_with(char::is_alphanumeric)
-        };
-        !word.is_empty() && complaint.match_indices(&word).any(stands_alone)
-    };
-    let named = usize::from(mentions(&setting.name) || mentions(&setting.name.replace('-', " ")));
-    let valued = usize::from(
-        setting
-            .values
-            .iter()
-            .flat_map(|value| value.split(','))
-            .any(|item| mentions(item.split('=').next().unwrap_or(item))),
-    );
-    let score = match setting.kind {
-        // What is wrong with a file is in the file, though the complaint may name only its flag.
-        Kind::File if !complaint.contains("unknown flag") => 6 * named.max(valued),
-        Kind::File => 0,
-        Kind::Gate => 5 * named,
-        Kind::Key
-            if complaint.contains(&format!("{}\"", setting.name.to_lowercase()))
-                && complaint.contains("unknown field") =>
-        {
-            6
-        }
-        _ => 2 * named + 3 * valued,
-    };
-    // Among the settings that the complaint does not mention, a file is the likeliest.
-    (2 * score + usize::from(setting.kind == Kind::File), setting.path.0.len())
 }

@@ -1,29 +1,38 @@
 //! Validates charts on the throw-away API server: their CRDs are installed, and every object is sent through a dry run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::{Client, StatusCode};
+use http::{Method, Request};
+use kube::Client;
+use seatrial_api::discovery::{self, ServedKind};
+use seatrial_base::retry::Retry;
 use seatrial_base::{Version, pattern};
 use seatrial_config::{Code, Document, Finding, Path, Step};
 use seatrial_helm::dead_values::{Search, likely_key};
-use seatrial_helm::discovery::{self, DISCOVERY, Kinds};
-use seatrial_helm::{Capabilities, Chart, Helm, Manifest, manifests};
+use seatrial_helm::{Capabilities, Chart, Helm, HelmError, Manifest, manifests};
 use seatrial_spec::{Release, gpu};
+use serde::Serialize;
 use serde_json::Value;
+use url::Url;
 
-use crate::bisect::{Setting, suspicion};
 use crate::problem::{Cause, Problem};
+use crate::setting::{Setting, suspicion};
 
 /// Other objects are refused without these kinds.
 /// So they are really created, which does no harm on a throw-away server.
 const PREREQUISITES: [&str; 4] = ["Namespace", "ServiceAccount", "PriorityClass", "RuntimeClass"];
 const MAX_SUSPECTS: usize = 60;
+/// A CRD that serves no version never shows up, so the wait for it must end.
+const CRD_WAIT: Retry = Retry::polling(Duration::from_secs(6));
+
+/// The served kinds, by API version and kind.
+type Kinds = HashMap<(String, String), ServedKind>;
 
 /// What the cluster that the chart is meant for would refuse beyond the API's own rules.
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub(crate) struct ClusterPolicy {
     pub refuses_network_policies: bool,
     pub refuses_load_balancers: bool,
@@ -35,15 +44,15 @@ pub(crate) struct ClusterPolicy {
 }
 
 pub(crate) struct ChartValidator<'a> {
-    api: &'a Client,
+    api: Client,
     helm: &'a Helm,
-    policy: ClusterPolicy,
+    policy: &'a ClusterPolicy,
     cluster: Capabilities,
     kinds: Kinds,
 }
 
 impl<'a> ChartValidator<'a> {
-    pub async fn new(api: &'a Client, helm: &'a Helm, kubernetes: Version, policy: ClusterPolicy) -> Result<Self> {
+    pub async fn new(api: Client, helm: &'a Helm, kubernetes: Version, policy: &'a ClusterPolicy) -> Result<Self> {
         let mut validator = Self {
             api,
             helm,
@@ -51,20 +60,26 @@ impl<'a> ChartValidator<'a> {
             cluster: Capabilities { kubernetes, api_versions: Vec::new() },
             kinds: Kinds::new(),
         };
-        validator.discover().await?;
+        validator.set_kinds(served_kinds(&validator.api).await?);
         Ok(validator)
     }
 
-    async fn discover(&mut self) -> Result<()> {
-        self.kinds.clear();
-        for root in ["api", "apis"] {
-            let request = self.api.get(format!("https://localhost/{root}")).header("accept", DISCOVERY);
-            let groups: Value = serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?;
-            self.kinds.extend(discovery::kinds(groups["items"].as_array().map_or(&[], Vec::as_slice)));
-        }
-        self.cluster.api_versions =
-            discovery::api_versions(&self.kinds).union(&self.policy.other_api_versions).cloned().collect();
-        Ok(())
+    fn set_kinds(&mut self, kinds: Kinds) {
+        let mut api_versions = self.policy.other_api_versions.clone();
+        api_versions.extend(kinds.keys().flat_map(|(version, kind)| [version.clone(), format!("{version}/{kind}")]));
+        self.cluster.api_versions = api_versions.into_iter().collect();
+        self.kinds = kinds;
+    }
+
+    /// Leaves on the server what validating the chart would have, for a chart that has passed before.
+    pub async fn install_for_later_charts(
+        &mut self,
+        release: &Release,
+        chart: &Chart,
+        document: &Document,
+    ) -> Result<()> {
+        let objects = self.render(release, chart, &values(release, document, &[])).await?;
+        self.install_prerequisites(release, &objects).await.map(drop)
     }
 
     pub async fn validate(&mut self, release: &Release, chart: &Chart, document: &mut Document) -> Result<()> {
@@ -152,18 +167,11 @@ impl<'a> ChartValidator<'a> {
         values: &Value,
         unknown_kinds: &mut BTreeSet<String>,
     ) -> Result<Vec<Problem>> {
-        let mut objects = match self.helm.render(release, chart, values, &self.cluster, true).await {
-            Ok(rendered) => manifests(&rendered),
-            Err(error) => return Ok(Problem::of_render_error(&error.to_string())),
+        let objects = match self.render(release, chart, values).await {
+            Ok(objects) => objects,
+            Err(error) => return Ok(Problem::of_render_error(&error.downcast::<HelmError>()?.reason)),
         };
-        objects.retain(|object| !object.is_test);
-        let mut problems = self.install_crds(release, &objects).await?;
-        let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: '{}'}}}}", release.namespace);
-        for object in
-            manifests(&namespace).iter().chain(&objects).filter(|object| PREREQUISITES.contains(&object.kind.as_str()))
-        {
-            self.send(object, release, false).await?;
-        }
+        let mut problems = self.install_prerequisites(release, &objects).await?;
         let (known, unknown): (Vec<_>, Vec<_>) =
             objects.iter().filter(|it| !it.is_crd()).partition(|it| self.kinds.contains_key(&key(it)));
         unknown_kinds.extend(unknown.iter().map(|object| format!("{} of {}", object.kind, object.api_version)));
@@ -174,28 +182,41 @@ impl<'a> ChartValidator<'a> {
         Ok(problems)
     }
 
+    async fn render(&self, release: &Release, chart: &Chart, values: &Value) -> Result<Vec<Manifest>> {
+        let mut objects = manifests(&self.helm.render(release, chart, values, &self.cluster, true).await?);
+        objects.retain(|object| !object.is_test);
+        Ok(objects)
+    }
+
+    /// Returns the refusals of the CRDs.
+    async fn install_prerequisites(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<Problem>> {
+        let problems = self.install_crds(release, objects).await?;
+        let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: '{}'}}}}", release.namespace);
+        for object in manifests(&namespace).iter().chain(objects) {
+            if PREREQUISITES.contains(&object.kind.as_str()) {
+                self.send(object, release, false).await?;
+            }
+        }
+        Ok(problems)
+    }
+
     /// CRDs that an earlier rendering has installed are known by their kinds, and are not sent again.
     async fn install_crds(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<Problem>> {
-        let is_served = |validator: &Self, crd: &Manifest| {
-            validator.kinds.iter().any(|((version, _), (plural, _))| {
-                crd.name == format!("{plural}.{}", version.split('/').next().unwrap_or_default())
-            })
-        };
         let mut problems = Vec::new();
         let mut awaited = Vec::new();
-        for crd in objects.iter().filter(|object| object.is_crd() && !is_served(self, object)) {
+        for crd in objects.iter().filter(|object| object.is_crd() && !is_served(&self.kinds, object)) {
             match self.send(crd, release, false).await? {
                 Some(refusal) => problems.push(Problem::of_api_server("CRD", &crd.name, refusal)),
                 None => awaited.push(crd),
             }
         }
-        // A CRD that serves no version never shows up.
-        for _ in 0..100 {
-            if awaited.iter().all(|crd| is_served(self, crd)) {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            self.discover().await?;
+        if !awaited.is_empty() {
+            let are_served = async || {
+                let kinds = served_kinds(&self.api).await?;
+                Ok(awaited.iter().all(|crd| is_served(&kinds, crd)).then_some(()))
+            };
+            CRD_WAIT.poll(are_served).await?;
+            self.set_kinds(served_kinds(&self.api).await?);
         }
         Ok(problems)
     }
@@ -228,33 +249,51 @@ impl<'a> ChartValidator<'a> {
 
     /// A server-side apply names every undeclared field at once. Returns what is wrong with the object itself.
     async fn send(&self, object: &Manifest, release: &Release, is_dry: bool) -> Result<Option<String>> {
-        let Some((plural, is_namespaced)) = self.kinds.get(&key(object)) else { return Ok(None) };
+        let Some(ServedKind { resource, is_namespaced }) = self.kinds.get(&key(object)) else { return Ok(None) };
         let root = if object.api_version.contains('/') { "apis" } else { "api" };
-        let mut url = reqwest::Url::parse(&format!("https://localhost/{root}/{}", object.api_version))?;
+        let mut url = Url::parse(&format!("https://localhost/{root}/{}", object.api_version))?;
         let scope = ["namespaces", object.namespace.as_ref().unwrap_or(&release.namespace)]
             .into_iter()
             .filter(|_| *is_namespaced);
         if let Ok(mut path) = url.path_segments_mut() {
-            path.extend(scope).push(plural).extend(Some(&object.name).filter(|name| !name.is_empty()));
+            path.extend(scope).push(&resource.plural).extend(Some(&object.name).filter(|name| !name.is_empty()));
         }
         url.set_query(Some(if is_dry {
             "fieldManager=helm&fieldValidation=Strict&dryRun=All"
         } else {
             "fieldManager=helm&fieldValidation=Strict"
         }));
-        let request = match object.name.is_empty() {
-            true => self.api.post(url).header("content-type", "application/yaml"),
-            false => self.api.patch(url).header("content-type", "application/apply-patch+yaml"),
+        // The text goes as Helm rendered it, since a typed object would lose the mistakes that the trial looks for.
+        let (method, content_type) = if object.name.is_empty() {
+            (Method::POST, "application/yaml")
+        } else {
+            (Method::PATCH, "application/apply-patch+yaml")
         };
-        let answer = request.body(object.text.clone()).send().await?;
-        let status = answer.status();
-        let body: Value = serde_json::from_slice(&answer.bytes().await?).unwrap_or_default();
-        let message = body["message"].as_str().unwrap_or_default();
+        let request = Request::builder().method(method).uri(&url[url::Position::BeforePath..]);
+        let request = request.header("content-type", content_type).body(object.text.clone().into_bytes())?;
+        let status = match self.api.request_text(request).await {
+            Ok(_) => return Ok(None),
+            Err(kube::Error::Api(status)) => status,
+            Err(error) => return Err(error.into()),
+        };
         // Other refusals are about what this empty cluster lacks: a namespace, a webhook, a Service's range.
-        let is_invalid = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
-            && !message.contains("failed to allocate IP");
-        Ok((is_invalid || (status.is_server_error() && message.contains("typed patch object"))).then(|| message.into()))
+        let is_invalid = match status.code {
+            400 | 422 => !status.message.contains("failed to allocate IP"),
+            500.. => status.message.contains("typed patch object"),
+            _ => false,
+        };
+        Ok(is_invalid.then_some(status.message))
     }
+}
+
+async fn served_kinds(api: &Client) -> Result<Kinds> {
+    let (core, others) = tokio::try_join!(api.list_core_api_versions_aggregated(), api.list_api_groups_aggregated())?;
+    let all = [core, others].into_iter().flat_map(discovery::served_kinds);
+    Ok(all.map(|served| ((served.resource.api_version.clone(), served.resource.kind.clone()), served)).collect())
+}
+
+fn is_served(kinds: &Kinds, crd: &Manifest) -> bool {
+    kinds.values().any(|served| crd.name == format!("{}.{}", served.resource.plural, served.resource.group))
 }
 
 fn key(object: &Manifest) -> (String, String) {

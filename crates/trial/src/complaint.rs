@@ -82,6 +82,12 @@ mod tests {
     const PIECES: &str =
         r#"(Error: |panic: |E0101 1\] |x err=|err=<\n|\n>|\{"error":|"|\\|\[|\]|, |\n|\r|\t|é|line 1|[a-z ]){0,16}"#;
 
+    #[test]
+    fn complaints_are_the_same_in_any_order_and_at_any_position() {
+        assert!(is_same("[list[0]: too long, line 3: unknown]", "[line 4: unknown, list[1]: too long]"));
+        assert!(!is_same("[a: too long, b: unknown]", "b: unknown"));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: proptest::test_runner::RngSeed::Fixed(1),
@@ -93,7 +99,6 @@ mod tests {
         fn any_output_gives_one_line(output in PIECES, rest in PIECES) {
             let complaint = extract(&output);
             prop_assert!(!complaint.contains(['\n', '\r']), "{complaint:?}");
-            prop_assert!(is_same(&complaint, &complaint));
             prop_assert!(without(&complaint, Some(&rest)).len() <= complaint.len());
         }
     }

@@ -32,9 +32,9 @@ const SYSTEM_ERRORS: [&str; 10] = [
 const SNAPSHOTTERS: [&str; 7] = ["aufs", "blockfile", "btrfs", "devmapper", "erofs", "overlayfs", "zfs"];
 
 /// Writes a configuration with which containerd exits if CRI does not load. Otherwise it only logs that, and runs on.
-pub(crate) fn prepare(sandbox: &Sandbox, service: &NodeUnit) -> Result<()> {
+pub(crate) fn prepare(sandbox: &Sandbox, unit: &NodeUnit) -> Result<()> {
     files::remove(&sandbox.outside(SOCKET))?;
-    let Some(file) = service.files.iter().find(|file| file.path == CONFIG) else { return Ok(()) };
+    let Some(file) = unit.files.iter().find(|file| file.path == CONFIG) else { return Ok(()) };
     let mut config: toml::Table = toml::from_slice(&file.content)?;
     if let Some(required) = config.entry("required_plugins").or_insert(toml::Value::Array(Vec::new())).as_array_mut() {
         required.push(CRI.into());

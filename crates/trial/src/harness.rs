@@ -1,23 +1,28 @@
 //! Runs one component once in the sandbox, on the files that a node would get, and collects its output.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use reqwest::{Certificate, Client, Identity};
-use seatrial_base::files;
-use seatrial_render::keys::{Ca, Pair};
+use futures::future::try_join_all;
+use kube::Client;
+use seatrial_artifacts::Store;
+use seatrial_base::retry::Retry;
+use seatrial_base::{Arch, files};
+use seatrial_render::keys::Ca;
 use seatrial_render::{Blueprint, Facts, NodeUnit, Process, etcd_membership, paths};
 use seatrial_spec::{Component, Spec};
 use tokio::process::Child;
 
 use crate::sandbox::Sandbox;
-use crate::{complaint, containerd, objects};
+use crate::{client, complaint, containerd, objects};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
-const POLL_INTERVAL: Duration = Duration::from_millis(40);
+const ETCD_PORT: u16 = 2379;
+const SCHEDULER_PORT: u16 = 10259;
 /// No file can be made here, so a program that is told to use it stops once it has checked all before.
 const STOP_PATH: &str = "/dev/null/stop";
 const EFFECTIVE_CONFIG: &str = "/tmp/effective";
@@ -30,6 +35,13 @@ pub(crate) enum Mode {
     Live,
     /// The component runs on restored data until it is ready, and nothing is added to the data.
     Restored,
+}
+
+enum Ending {
+    Exited(ExitStatus),
+    /// An API server that is ready may still have refused one of the cluster's own objects.
+    Ready(Option<String>),
+    TimedOut,
 }
 
 pub(crate) struct Outcome {
@@ -47,18 +59,24 @@ pub(crate) struct Harness {
 }
 
 impl Harness {
-    pub fn new(sandbox: Sandbox, programs: HashMap<Component, PathBuf>, blueprint: Blueprint) -> Self {
-        let harness = Self { sandbox, programs, blueprint };
+    /// Starts a sandbox that holds the programs of `components`.
+    pub async fn start(blueprint: Blueprint, components: &BTreeSet<Component>, store: &Store) -> Result<Self> {
+        let verified = components.iter().map(async |component| {
+            anyhow::Ok((*component, store.verified(component.program(), Arch::NATIVE).await?.path))
+        });
+        let programs = try_join_all(verified).await?;
+        let sandbox = Sandbox::start(&programs).await?;
+        let harness = Self { sandbox, programs: programs.into_iter().collect(), blueprint };
         // A component also reads files that belong to those before it.
-        for service in harness.blueprint.units(&harness.blueprint.layout.0[0], &Facts::default()) {
-            harness.write_files(&service);
+        for unit in harness.blueprint.units(&harness.blueprint.layout.0[0], &Facts::default()) {
+            harness.write_files(&unit);
         }
-        harness
+        Ok(harness)
     }
 
     /// A file that cannot be written lies in the host's part of the sandbox. The flag that names it is then left out.
-    fn write_files(&self, service: &NodeUnit) {
-        for file in &service.files {
+    fn write_files(&self, unit: &NodeUnit) {
+        for file in &unit.files {
             let _ = self.sandbox.write(&file.path, &file.content);
         }
     }
@@ -76,33 +94,37 @@ impl Harness {
         let blueprint = Blueprint { spec: spec.clone(), ..self.blueprint.clone() };
         let node = &blueprint.layout.0[pool];
         let units = blueprint.units(node, &Facts::default());
-        let service = units.iter().find(|service| service.name == component.unit()).context("no such service")?;
-        self.write_files(service);
-        let mut process = service.process.clone().context("it has no process")?;
+        let unit = units.iter().find(|unit| unit.name == component.unit()).context("no such unit")?;
+        self.write_files(unit);
+        let mut process = unit.process.clone().context("it has no process")?;
         process.args.extend(extra_flags(component, mode));
         if component == Component::Etcd && mode != Mode::Restored {
             files::unless_missing(std::fs::remove_dir_all(self.sandbox.outside(paths::ETCD_DATA)))?;
             process.env.extend(etcd_membership(&[(node.name.clone(), node.etcd_peer_url())], true));
         }
         if (component, mode) == (Component::ControllerManager, Mode::Live) {
-            objects::delete_default_account(&self.client(paths::API_PORT)?).await?;
+            objects::delete_default_account(self.api()?).await?;
         }
         if (component, mode) == (Component::Containerd, Mode::Live) {
-            containerd::prepare(&self.sandbox, service)?;
+            containerd::prepare(&self.sandbox, unit)?;
         }
 
+        tracing::debug!("the trial runs {}", component.name());
         let (mut child, log) = self.spawn(&process, component)?;
-        let waited = tokio::select! {
-            status = child.wait() => Err(status?.success()),
-            outcome = self.wait_until_ready(component, (mode == Mode::Live).then_some(&blueprint)), if mode != Mode::ParseOnly => Ok(outcome?),
-            () = tokio::time::sleep(READY_TIMEOUT) => Ok(Some(format!("it was not ready after {} s", READY_TIMEOUT.as_secs()))),
+        let ending = tokio::select! {
+            status = child.wait() => Ending::Exited(status?),
+            refusal = self.wait_until_ready(component, mode, &blueprint), if mode != Mode::ParseOnly => Ending::Ready(refusal?),
+            () = tokio::time::sleep(READY_TIMEOUT) => Ending::TimedOut,
         };
         let output = String::from_utf8_lossy(&std::fs::read(log)?).into_owned();
-        let complaint = match waited {
-            Ok(complaint) => complaint,
-            Err(true) if mode == Mode::ParseOnly => None,
-            Err(_) if component == Component::Containerd => Some(containerd::reason(&complaint::extract(&output))),
-            Err(_) => {
+        let complaint = match ending {
+            Ending::Ready(refusal) => refusal,
+            Ending::TimedOut => Some(format!("it was not ready after {} s", READY_TIMEOUT.as_secs())),
+            Ending::Exited(status) if status.success() && mode == Mode::ParseOnly => None,
+            Ending::Exited(_) if component == Component::Containerd => {
+                Some(containerd::reason(&complaint::extract(&output)))
+            }
+            Ending::Exited(_) => {
                 Some(complaint::extract(&output)).filter(|complaint| !complaint::is_only_about(complaint, STOP_PATH))
             }
         };
@@ -126,55 +148,56 @@ impl Harness {
         Ok((child.with_context(|| format!("cannot run {}", component.name()))?, path))
     }
 
-    pub fn client(&self, port: u16) -> Result<Client> {
-        let keys = &self.blueprint.keys;
-        let (authority, Pair { certificate, key, .. }) = match port {
-            2379 => (Ca::Etcd, keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client").clone()),
-            _ => (Ca::Cluster, keys.installer()?),
-        };
-        let trusted = Certificate::from_pem(keys.authority(authority).certificate.as_bytes())?;
-        let identity = Identity::from_pem(format!("{certificate}{key}").as_bytes())?;
-        Ok(Client::builder()
-            .no_proxy()
-            .unix_socket(self.sandbox.socket(port))
-            .tls_certs_only([trusted])
-            .identity(identity)
-            .build()?)
+    pub fn api(&self) -> Result<Client> {
+        self.client(paths::API_PORT)
     }
 
-    /// Waits until a live component works. An API server that works may still refuse an object.
-    async fn wait_until_ready(&self, component: Component, blueprint: Option<&Blueprint>) -> Result<Option<String>> {
-        let (port, path) = match component {
-            Component::Etcd => (2379, "/version"),
-            Component::ApiServer => (paths::API_PORT, "/readyz"),
+    fn client(&self, port: u16) -> Result<Client> {
+        let keys = &self.blueprint.keys;
+        let socket = self.sandbox.socket(port);
+        if port == ETCD_PORT {
+            let identity = keys.of_node(&self.blueprint.layout.0[0], "etcd/healthcheck-client");
+            return client::connect(socket, keys.authority(Ca::Etcd), identity);
+        }
+        client::connect(socket, keys.authority(Ca::Cluster), &keys.installer()?)
+    }
+
+    /// Waits until a live component works, and returns the API server's refusal of an object, if there is one.
+    async fn wait_until_ready(
+        &self,
+        component: Component,
+        mode: Mode,
+        blueprint: &Blueprint,
+    ) -> Result<Option<String>> {
+        // The caller's own timeout ends the wait, and counts as a complaint.
+        let retry = Retry::polling(Duration::MAX);
+        let answers = async |port, path: &str| {
+            let client = self.client(port)?;
+            retry
+                .run(async || Ok(client.request_text(http::Request::get(path).body(Vec::new())?).await?))
+                .await
+                .map(drop)
+        };
+        let began = Instant::now();
+        match component {
+            Component::Etcd => answers(ETCD_PORT, "/version").await?,
+            Component::ApiServer => answers(paths::API_PORT, "/readyz").await?,
+            Component::Scheduler => answers(SCHEDULER_PORT, "/healthz").await?,
             // The controller manager's /healthz can pass just before a fatal error.
             // No controller acts until all have started.
-            Component::ControllerManager => (paths::API_PORT, objects::DEFAULT_ACCOUNT),
-            Component::Scheduler => (10259, "/healthz"),
+            Component::ControllerManager => objects::await_default_account(self.api()?, retry).await?,
             Component::Containerd => {
-                while !self.has_file(containerd::SOCKET) {
-                    tokio::time::sleep(POLL_INTERVAL).await;
-                }
+                retry.poll(async || Ok(self.has_file(containerd::SOCKET).then_some(()))).await?;
                 tracing::debug!("containerd has loaded its CRI plugin");
                 return Ok(None);
             }
-            _ => bail!("{} is never run", component.name()),
-        };
-        let client = self.client(port)?;
-        let began = Instant::now();
-        while !client
-            .get(format!("https://localhost{path}"))
-            .send()
-            .await
-            .is_ok_and(|answer| answer.status().is_success())
-        {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            Component::Kubelet | Component::KubeProxy => bail!("{} is never run live", component.name()),
         }
         tracing::debug!("{} works after {:?}", component.name(), began.elapsed());
-        match blueprint.filter(|_| component == Component::ApiServer) {
-            Some(blueprint) => objects::dry_run(&client, blueprint).await,
-            None => Ok(None),
+        if component == Component::ApiServer && mode == Mode::Live {
+            return objects::dry_run(&self.api()?, blueprint).await;
         }
+        Ok(None)
     }
 }
 

@@ -9,8 +9,8 @@ use seatrial_config::{Code, Document, Finding};
 use seatrial_spec::{Component, Spec};
 use serde_json::Value;
 
-use crate::bisect::{Kind, Setting};
 use crate::known_names::KnownNames;
+use crate::setting::{Kind, Setting};
 
 static UNKNOWN_FIELD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"unknown field \\*"([^"\\]+)|Ignoring unknown key in TOML.* key="?([^"\s][^"\n]*?)"?(?: [a-z]+=|\n)"#)

@@ -9,8 +9,8 @@ use seatrial_config::{Code, Document, Finding};
 use seatrial_spec::{Component, Spec};
 use tokio::sync::OnceCell;
 
-use crate::bisect::{Kind, Setting};
 use crate::harness::Harness;
+use crate::setting::{Kind, Setting};
 
 /// pflag's names for the kinds of flag that collect repeated values.
 const REPEATABLE_TYPES: [&str; 7] = ["strings", "stringArray", "Slice", "map", "Map", "stringTo", "namedCertKey"];

@@ -2,55 +2,82 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use reqwest::{Client, StatusCode};
-use seatrial_render::{Blueprint, api_path, node_object, objects, storage_class};
-use serde_json::Value;
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::core::Status;
+use kube::{Api, Client, ResourceExt};
+use seatrial_base::retry::Retry;
+use seatrial_render::{Blueprint, node_object, objects, storage_class};
 
-pub(crate) const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
+const DEFAULT: &str = "default";
+/// The system's namespaces and Service range appear just after the server is ready.
+const SETTLING: Retry = Retry::polling(Duration::from_secs(5));
 
-pub(crate) async fn delete_default_account(api: &Client) -> Result<()> {
-    api.delete(format!("https://localhost{DEFAULT_ACCOUNT}")).send().await?;
-    Ok(())
+/// Returns the API server's answer, if the error is one.
+fn status(error: &anyhow::Error) -> Option<&Status> {
+    match error.downcast_ref()? {
+        kube::Error::Api(status) => Some(status),
+        _ => None,
+    }
+}
+
+/// The controller manager makes this account again, which shows that its controllers run.
+pub(crate) async fn delete_default_account(client: Client) -> Result<()> {
+    match Api::<ServiceAccount>::namespaced(client, DEFAULT).delete(DEFAULT, &DeleteParams::default()).await {
+        Ok(_) | Err(kube::Error::Api(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(crate) async fn await_default_account(client: Client, retry: Retry) -> Result<()> {
+    let accounts = Api::<ServiceAccount>::namespaced(client, DEFAULT);
+    retry.run(async || Ok(accounts.get(DEFAULT).await?)).await.map(drop)
+}
+
+pub(crate) fn all(blueprint: &Blueprint) -> Result<Vec<DynamicObject>> {
+    let spec = &blueprint.spec;
+    let nodes = blueprint.layout.0.iter().map(|node| node_object(spec, node));
+    let all = objects(spec, seatrial_platforms::REGISTRY)
+        .into_iter()
+        .chain(nodes)
+        .chain(spec.storage.as_ref().map(storage_class));
+    Ok(all.map(serde_json::from_value).collect::<Result<_, _>>()?)
 }
 
 /// Returns the first refusal, if there is one.
-pub(crate) async fn dry_run(api: &Client, blueprint: &Blueprint) -> Result<Option<String>> {
-    let nodes = blueprint.layout.0.iter().map(|node| node_object(&blueprint.spec, node));
-    let all: Vec<_> = objects(&blueprint.spec, seatrial_platforms::REGISTRY)
-        .into_iter()
-        .chain(nodes)
-        .chain(blueprint.spec.storage.as_ref().map(storage_class))
-        .collect();
-    Ok(futures::future::try_join_all(all.iter().map(|object| refusal(api, object))).await?.into_iter().flatten().next())
+pub(crate) async fn dry_run(client: &Client, blueprint: &Blueprint) -> Result<Option<String>> {
+    let refusals = try_join_all(all(blueprint)?.iter().map(|object| refusal(client, object))).await?;
+    Ok(refusals.into_iter().flatten().next())
 }
 
-async fn refusal(api: &Client, object: &Value) -> Result<Option<String>> {
+async fn refusal(client: &Client, object: &DynamicObject) -> Result<Option<String>> {
+    let kind = GroupVersionKind::try_from(object.types.as_ref().context("an object has no kind")?)?;
+    let resource = ApiResource::from_gvk(&kind);
+    let api: Api<DynamicObject> = match object.namespace() {
+        Some(namespace) => Api::namespaced_with(client.clone(), &namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    };
+    let mut params = PatchParams::apply("seatrial").validation_strict();
     // A Namespace is really created, because other objects go into it.
-    let dry = if object["kind"] == "Namespace" { "" } else { "dryRun=All&" };
-    let url = format!("https://localhost{}?{dry}fieldValidation=Strict&fieldManager=seatrial", api_path(object));
-    let mut tries_left = 50;
-    loop {
-        let request = api.patch(&url).header("content-type", "application/apply-patch+yaml").body(object.to_string());
-        let answer = request.send().await?;
-        let status = answer.status();
-        if status.is_success() {
-            return Ok(None);
+    params.dry_run = kind.kind != "Namespace";
+    let name = object.name_any();
+    let patch = Patch::Apply(object);
+    let apply = async || Ok(api.patch(&name, &params, &patch).await?);
+    let Err(error) = SETTLING.run_if(apply, |error| status(error).is_some_and(is_retryable)).await else {
+        return Ok(None);
+    };
+    match status(&error) {
+        Some(status) => {
+            Ok(Some(format!("the cluster's own {} {name:?} cannot be made: {}", kind.kind, status.message)))
         }
-        let body: Value = serde_json::from_slice(&answer.bytes().await?).unwrap_or_default();
-        // The system's namespaces and Service range appear just after the server is ready.
-        let is_retryable = status.is_server_error()
-            || status == StatusCode::TOO_MANY_REQUESTS
-            || body["details"]["kind"] == "namespaces";
-        tries_left -= 1;
-        if !is_retryable || tries_left == 0 {
-            let kind = object["kind"].as_str().unwrap_or_default();
-            let name = &object["metadata"]["name"];
-            return Ok(Some(format!(
-                "the cluster's own {kind} {name} cannot be made: {}",
-                body["message"].as_str().unwrap_or(status.as_str())
-            )));
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        None => Err(error),
     }
+}
+
+fn is_retryable(status: &Status) -> bool {
+    status.code >= 500
+        || status.code == 429
+        || status.details.as_ref().is_some_and(|details| details.kind == "namespaces")
 }

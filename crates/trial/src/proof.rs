@@ -1,15 +1,17 @@
-//! Proving a snapshot: a throw-away etcd starts on it, and an API server with the cluster's keys reads it.
+//! Verifies a snapshot: a throw-away etcd starts on it, and an API server with the cluster's keys reads it.
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use seatrial_artifacts::Store;
 use seatrial_render::{Blueprint, Keyring, Layout, Node, paths};
 use seatrial_spec::{Component, Settings, Spec};
-use serde_json::Value;
 
-use crate::harness::Mode;
-use crate::{SERVERS, sample, start_harness};
+use crate::harness::{Harness, Mode};
+use crate::sample::{SERVERS, sample};
 
 const ENCRYPTION: &str = "encryption-provider-config";
 
@@ -18,7 +20,7 @@ pub struct Proof {
     pub nodes: usize,
     /// `None` where a key service of the user's holds their key. Then only etcd has read the snapshot.
     pub secrets: Option<usize>,
-    /// That of the namespace `kube-system`, if an API server has read it.
+    /// This is the UID of the namespace `kube-system`, if an API server has read it.
     pub cluster_uid: Option<String>,
 }
 
@@ -35,7 +37,7 @@ pub async fn prove(
         users.files.iter().find(|file| users.args.get(ENCRYPTION).is_some_and(|paths| paths.contains(&file.path)));
     let is_readable = !users.args.contains_key(ENCRYPTION)
         || own_keys.is_some_and(|it| !String::from_utf8_lossy(&it.content).contains("kms"));
-    // Nothing that it would call is in the sandbox.
+    // The user's other settings and the cluster's webhooks may call services that the sandbox lacks.
     let mut settings = Settings { files: Vec::from_iter(own_keys.cloned()), ..Settings::default() };
     settings.args.extend(own_keys.map(|file| (ENCRYPTION.into(), vec![file.path.clone()])));
     settings
@@ -46,8 +48,8 @@ pub async fn prove(
     let (layout, mut keys) = (Layout::provisional(&spec)?, keys.clone());
     keys.provide(&spec, &layout)?;
     let node = layout.0[0].clone();
-    let harness =
-        start_harness(Blueprint { spec: spec.clone(), layout, leaving: Vec::new(), keys }, &SERVERS, store).await?;
+    let blueprint = Blueprint { spec: spec.clone(), layout, leaving: Vec::new(), keys };
+    let harness = Harness::start(blueprint, &SERVERS.into(), store).await?;
     restore(&node, &harness.outside(paths::ETCD_DATA)).await?;
     let mut running = Vec::new();
     for component in SERVERS.into_iter().filter(|it| is_readable || *it == Component::Etcd) {
@@ -60,15 +62,17 @@ pub async fn prove(
     if !is_readable {
         return Ok(Proof { nodes: 0, secrets: None, cluster_uid: None });
     }
-    let api = harness.client(paths::API_PORT)?;
-    let list = async |kind: &str| {
-        let request = api.get(format!("https://localhost/api/v1/{kind}"));
-        let answer =
-            request.header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").send().await?;
-        ensure!(answer.status().is_success(), "the API server cannot read its {kind}");
-        Ok(serde_json::from_slice::<Value>(&answer.bytes().await?)?["items"].as_array().cloned().unwrap_or_default())
-    };
-    let system = list("namespaces").await?.into_iter().find(|it| it["metadata"]["name"] == "kube-system");
-    let cluster_uid = system.and_then(|it| it["metadata"]["uid"].as_str().map(Into::into));
-    Ok(Proof { nodes: list("nodes").await?.len(), secrets: Some(list("secrets").await?.len()), cluster_uid })
+    let client = harness.api()?;
+    let all = ListParams::default();
+    let unreadable = |kind| format!("the API server cannot read its {kind}");
+    let namespaces = Api::<core::Namespace>::all(client.clone()).list_metadata(&all).await;
+    let nodes = Api::<core::Node>::all(client.clone()).list_metadata(&all).await;
+    let secrets = Api::<core::Secret>::all(client).list_metadata(&all).await;
+    let system =
+        namespaces.context(unreadable("namespaces"))?.into_iter().find(|item| item.name_any() == "kube-system");
+    Ok(Proof {
+        nodes: nodes.context(unreadable("nodes"))?.items.len(),
+        secrets: Some(secrets.context(unreadable("secrets"))?.items.len()),
+        cluster_uid: system.and_then(|namespace| namespace.uid()),
+    })
 }

@@ -18,7 +18,7 @@ use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use seatrial_base::{ExitCode, Failure, process};
 use seatrial_render::{Process, paths};
 use seatrial_spec::Component;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{TcpStream, UnixListener};
 use tokio::process::{Child, Command};
 
@@ -37,11 +37,13 @@ impl Sandbox {
     pub async fn start(programs: &[(Component, PathBuf)]) -> Result<Self> {
         let mut command = process::command(process::SELF);
         command.arg0("seatrial").arg("trial-sandbox").args(programs.iter().map(|(_, path)| path));
-        let mut holder = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let is_ready = holder.stdout.as_mut().context("no pipe")?.read_u8().await.is_ok();
-        if !is_ready {
+        let mut holder = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        // The holder prints an empty line once it is ready, or else why it has failed.
+        let mut line = String::new();
+        BufReader::new(holder.stdout.as_mut().context("no pipe")?).read_line(&mut line).await?;
+        if line != "\n" {
             let reason =
-                String::from_utf8_lossy(&holder.wait_with_output().await?.stderr).trim().replace("error: ", "");
+                if line.is_empty() { format!("it ended with {}", holder.wait().await?) } else { line.trim().into() };
             let failure = Failure::new(ExitCode::Infrastructure, format!("cannot make the trial's sandbox: {reason}"));
             return Err(failure
                 .help("it needs user namespaces; run with sudo, or allow them as docs/check.md shows")
@@ -95,6 +97,10 @@ fn socket(port: u16) -> String {
 
 /// Runs the holder process. This must be called while the process has one thread.
 pub fn hold(programs: &[PathBuf]) -> Result<()> {
+    set_up_and_forward(programs).inspect_err(|error| println!("{error:#}"))
+}
+
+fn set_up_and_forward(programs: &[PathBuf]) -> Result<()> {
     let user = rustix::process::geteuid().as_raw();
     let group = rustix::process::getegid().as_raw();
     // SAFETY: only sharing the table of file descriptors is unsafe to give up.

@@ -1,0 +1,272 @@
+//! Remembers which components and charts have passed, under a digest of all that each verdict depends on.
+//!
+//! Only a verdict without any finding is kept, so no finding ever has to be replayed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component as PathPart, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use seatrial_artifacts::{Cache, Store};
+use seatrial_base::{Arch, Artifact, digest, files};
+use seatrial_check::Checked;
+use seatrial_config::Document;
+use seatrial_helm::Chart;
+use seatrial_render::{Blueprint, Facts, File, NodeUnit, paths};
+use seatrial_spec::{ChartSource, Component, Release};
+use serde::Serialize;
+
+use crate::charts::ClusterPolicy;
+use crate::sample::distinct_pools;
+use crate::{objects, setting};
+
+/// containerd reads this folder although nothing names it.
+const CNI_FOLDER: &str = "/etc/cni";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Key(String);
+
+impl Key {
+    fn of(inputs: &impl Serialize) -> Result<Self> {
+        Ok(Self(digest::of(serde_json::to_vec(inputs)?)))
+    }
+}
+
+/// A folder with an empty file for each key that has passed.
+pub(crate) struct Verdicts(PathBuf);
+
+impl Verdicts {
+    pub fn open(cache: &Cache) -> Result<Self> {
+        Ok(Self(cache.private_folder("verdicts")?))
+    }
+
+    pub fn has_passed(&self, key: &Key) -> bool {
+        self.0.join(&key.0).exists()
+    }
+
+    pub fn record_pass(&self, key: &Key) -> Result<()> {
+        files::write(&self.0.join(&key.0), "", 0o600)
+    }
+}
+
+/// Returns the component that must be running for this one to be tried.
+pub(crate) fn prerequisite(component: Component) -> Option<Component> {
+    match component {
+        Component::ApiServer => Some(Component::Etcd),
+        Component::ControllerManager => Some(Component::ApiServer),
+        Component::Etcd | Component::Scheduler | Component::Containerd | Component::Kubelet | Component::KubeProxy => {
+            None
+        }
+    }
+}
+
+/// Returns the digest of each component's program, joined to seatrial's own, whose rules read the program's output.
+pub(crate) async fn program_digests(components: &[Component], store: &Store) -> Result<BTreeMap<Component, String>> {
+    let digests = components.iter().map(async |component| {
+        let (program, seatrial) = tokio::try_join!(
+            store.describe(component.program(), Arch::NATIVE),
+            store.describe(Artifact::Agent, Arch::NATIVE)
+        )?;
+        anyhow::Ok((*component, program.sha256 + &seatrial.sha256))
+    });
+    Ok(try_join_all(digests).await?.into_iter().collect())
+}
+
+/// What one run of a component's program can see.
+#[derive(Serialize)]
+struct RunInputs {
+    args: Vec<String>,
+    env: Vec<(String, String)>,
+    /// Each file has its path, the digest of its content, and for a certificate what it says.
+    files: Vec<(String, String, Option<String>)>,
+    /// A finding needs a setting to point at, even one that only repeats a default.
+    settings: Vec<setting::Setting>,
+}
+
+/// Returns a key for each component in `programs`.
+pub(crate) fn component_keys(
+    checked: &Checked,
+    blueprint: &Blueprint,
+    programs: &BTreeMap<Component, String>,
+) -> Result<BTreeMap<Component, Key>> {
+    // The trial's keys are new in each run, and any would do.
+    let blueprint = &Blueprint { keys: blueprint.keys.with_placeholders(), ..blueprint.clone() };
+    let spec = &blueprint.spec;
+    let nodes: Vec<_> = blueprint.layout.0.iter().map(|node| blueprint.units(node, &Facts::default())).collect();
+    // The user may put a file where a program reads it unasked, such as `/etc/hosts`, so each counts for all.
+    let all_settings = spec.components.values().chain(spec.pools.iter().map(|pool| &pool.kubelet));
+    let user_files: BTreeSet<_> =
+        all_settings.flat_map(|settings| &settings.files).map(|file| (&file.path, digest::of(&file.content))).collect();
+
+    let mut keys = BTreeMap::new();
+    for (&component, program) in programs {
+        let mut runs = Vec::new();
+        for pool in distinct_pools(spec, component) {
+            let unit = nodes[pool].iter().find(|unit| unit.name == component.unit()).context("no such unit")?;
+            let process = unit.process.as_ref().context("it has no process")?;
+            let mut named = named_paths(unit);
+            if component == Component::Containerd {
+                named.insert(CNI_FOLDER.into());
+            }
+            // The sandbox holds all of the first node's files, and a component may name those of another.
+            let in_sandbox = nodes[0].iter().flat_map(|unit| &unit.files);
+            let readable = in_sandbox.filter(|file| named.iter().any(|word| may_refer_to(word, &file.path)));
+            let describe = |file: &File| (file.path.clone(), digest::of(&file.content), file.identity.clone());
+            runs.push(RunInputs {
+                args: process.args.clone(),
+                env: process.env.clone().into_iter().collect(),
+                files: unit.files.iter().chain(readable).map(describe).collect(),
+                settings: setting::of_component(checked, spec, component, pool),
+            });
+        }
+        let objects = if component == Component::ApiServer { objects::all(blueprint)? } else { Vec::new() };
+        let prerequisite = prerequisite(component).map(|other| &keys[&other]);
+        let key = Key::of(&(component, program, runs, &user_files, objects, prerequisite))?;
+        keys.insert(component, key);
+    }
+    Ok(keys)
+}
+
+/// Returns each word of a unit's flags, environment and files, since any of them may be a path.
+fn named_paths(unit: &NodeUnit) -> BTreeSet<String> {
+    let mut text = String::new();
+    if let Some(process) = &unit.process {
+        text.extend(process.args.iter().chain(process.env.values()).flat_map(|value| [value, "\n"]));
+    }
+    // Only systemd reads the unit file.
+    for file in unit.files.iter().filter(|file| file.path != paths::unit(unit.name.name())) {
+        text += &String::from_utf8_lossy(&file.content);
+        text += "\n";
+    }
+    let words = text.split(|c: char| c.is_whitespace() || "\"'=,:;[]{}\\".contains(c));
+    words.filter(|word| !word.is_empty()).map(Into::into).collect()
+}
+
+/// Whether a program that is given `word` might read `file`: the word names the file, or a folder above it.
+fn may_refer_to(word: &str, file: &str) -> bool {
+    let file = Path::new(file);
+    // A relative path may start at any folder, so the last part alone counts.
+    if Path::new(word).file_name() == file.file_name() {
+        return true;
+    }
+    // A pattern counts as the folder in which it searches.
+    let literal = match word.split_once(['*', '?']) {
+        Some((before, _)) => before.rfind('/').map(|end| &before[..=end]),
+        None => Some(word),
+    };
+    let Some(literal) = literal else { return false };
+    // The programs start in the root folder.
+    let mut folder = PathBuf::from("/");
+    for part in Path::new(literal).components() {
+        match part {
+            PathPart::ParentDir => drop(folder.pop()),
+            part => folder.push(part),
+        }
+    }
+    file.starts_with(folder)
+}
+
+/// `previous` is the key of the chart before, whose CRDs this one may use, or else that of the control plane.
+pub(crate) async fn chart_key(
+    previous: &Key,
+    release: &Release,
+    chart: &Chart,
+    document: &Document,
+    policy: &ClusterPolicy,
+    store: &Store,
+) -> Result<Key> {
+    let helm = store.describe(Artifact::Helm, Arch::NATIVE).await?;
+    let values = release.effective_values(&|path| document.is_in_doubt(path));
+    // The chart's digest stands for its source, so a copy of the folder has the same key.
+    let release = Release { source: ChartSource::Local(PathBuf::new()), ..release.clone() };
+    Key::of(&(previous, helm.sha256, &chart.sha256, release, values, policy))
+}
+
+#[cfg(test)]
+mod tests {
+    use Component::{ApiServer, Containerd, ControllerManager, Etcd, KubeProxy, Kubelet, Scheduler};
+    use seatrial_check::Options;
+
+    use super::*;
+    use crate::sample::sample;
+
+    fn programs() -> BTreeMap<Component, String> {
+        Component::ALL.map(|component| (component, "program".into())).into()
+    }
+
+    fn keys(lines: &str, programs: &BTreeMap<Component, String>) -> BTreeMap<Component, Key> {
+        let text = format!("apiVersion: v1\nmetadata: {{name: test}}\nplatform: {{local: {{}}}}\n{lines}");
+        let checked =
+            Checked::text("install-config.yaml", text.into(), Options::default(), seatrial_platforms::REGISTRY);
+        let spec = checked.spec().unwrap_or_else(|| panic!("{:?}", checked.document.findings()));
+        component_keys(&checked, &Blueprint::provisional(sample(spec)).unwrap(), programs).unwrap()
+    }
+
+    fn differing(before: &BTreeMap<Component, Key>, after: &BTreeMap<Component, Key>) -> Vec<Component> {
+        Component::ALL.into_iter().filter(|component| before[component] != after[component]).collect()
+    }
+
+    fn changed(before: &str, after: &str) -> Vec<Component> {
+        differing(&keys(before, &programs()), &keys(after, &programs()))
+    }
+
+    #[test]
+    fn new_keys_and_more_machines_change_no_verdict() {
+        assert_eq!(changed("compute: [{replicas: 1}]", "compute: [{replicas: 5}]"), []);
+    }
+
+    #[test]
+    fn a_setting_changes_the_verdicts_of_its_component_and_of_those_that_run_on_it() {
+        for (setting, expected) in [
+            ("etcd: {env: {GOGC: 90}}", &[Etcd, ApiServer, ControllerManager][..]),
+            ("apiServer: {args: {event-ttl: 2h}}", &[ApiServer, ControllerManager]),
+            ("controllerManager: {args: {v: 2}}", &[ControllerManager]),
+            ("scheduler: {args: {v: 2}}", &[Scheduler]),
+            ("scheduler: {config: {parallelism: 4}}", &[Scheduler]),
+            ("containerd: {config: {oom_score: 1}}", &[Containerd]),
+            ("kubelet: {config: {maxPods: 50}}", &[Kubelet]),
+            ("kubeProxy: {config: {mode: nftables}}", &[KubeProxy]),
+            ("featureGates: {ImageVolume: true}", &[ApiServer, ControllerManager, Scheduler, Kubelet, KubeProxy]),
+            ("kubelet: {files: [{path: /etc/mine, content: a}]}", &Component::ALL),
+            // This renders what seatrial would have, but now the user answers for it.
+            ("apiServer: {args: {profiling: false}}", &[ApiServer, ControllerManager]),
+        ] {
+            assert_eq!(changed("", &format!("kubernetes: {{{setting}}}")), expected, "{setting}");
+        }
+    }
+
+    #[test]
+    fn a_pools_settings_the_objects_and_the_certificates_names_count() {
+        let pool = |settings: &str| format!("compute: [{{name: worker, {settings}}}]");
+        assert_eq!(changed(&pool(""), &pool("kubelet: {config: {maxPods: 50}}")), [Kubelet]);
+        assert_eq!(changed(&pool(""), &pool("labels: {a: b}")), [ApiServer, ControllerManager]);
+        assert_eq!(changed("", "baseDomain: example.test"), [ApiServer, ControllerManager]);
+    }
+
+    #[test]
+    fn another_program_changes_the_verdict() {
+        let mut others = programs();
+        others.insert(ApiServer, "other".into());
+        assert_eq!(differing(&keys("", &programs()), &keys("", &others)), [ApiServer, ControllerManager]);
+    }
+
+    #[test]
+    fn a_file_of_another_component_counts_once_it_is_named() {
+        let reader = "containerd: {config: {imports: ['/etc/seatrial/*.yaml']}}";
+        let before = format!("kubernetes: {{{reader}}}");
+        let after = format!("kubernetes: {{{reader}, scheduler: {{config: {{parallelism: 4}}}}}}");
+        assert_eq!(changed(&before, &after), [Scheduler, Containerd]);
+    }
+
+    #[test]
+    fn a_word_refers_to_a_file_by_its_path_its_name_a_folder_or_a_pattern() {
+        let refers = |word| may_refer_to(word, "/etc/seatrial/a.yaml");
+        for word in ["/etc/seatrial/a.yaml", "../a.yaml", "/etc/", "etc/seatrial", "/var/../etc", "/etc/s*/a.y?ml", "/"]
+        {
+            assert!(refers(word), "{word}");
+        }
+        for word in ["/etc/seatrial/b.yaml", "/etc/sea", "*", "pods/*", "//example.test/etc"] {
+            assert!(!refers(word), "{word}");
+        }
+    }
+}
