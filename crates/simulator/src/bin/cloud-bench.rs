@@ -49,9 +49,9 @@ impl Bench {
         let (folder, name) = (self.folder(cloud, workers)?, format!("{}-{workers}", C::NAME));
         self.time::<C>(&format!("{name}-create"), &folder, "create infrastructure")?;
         self.time::<C>(&format!("{name}-destroy"), &folder, "destroy cluster --yes")?;
-        let chains = std::mem::take(cloud.state().chains());
-        self.note(&format!("{name}-create-path"), (DELAY * chains.longest_creation).as_secs_f64())?;
-        self.note(&format!("{name}-destroy-path"), (DELAY * chains.longest_deletion).as_secs_f64())
+        let critical_path = std::mem::take(cloud.state().critical_path());
+        self.note(&format!("{name}-create-path"), (DELAY * critical_path.longest_creation).as_secs_f64())?;
+        self.note(&format!("{name}-destroy-path"), (DELAY * critical_path.longest_deletion).as_secs_f64())
     }
 }
 

@@ -3,8 +3,9 @@
 use seatrial_cloud::Json;
 use serde_json::{Value, json};
 
-use super::{Answer, Gcp, LINKS, PROJECT, REGION, catalog, last, refusal, relative, world};
-use crate::{Reply, Request, free_address, page};
+use super::{Answer, Gcp, LINKS, PROJECT, REGION, catalog, last, refusal, relative, topology};
+use crate::lists::{free_address, page};
+use crate::{Reply, Request};
 
 /// What a request can refer to, and so keep from being deleted.
 const REFERRED: [&str; 9] = [
@@ -27,11 +28,11 @@ fn not_found(link: &str) -> Reply {
     refusal(404, "notFound", &format!("The resource '{link}' was not found"))
 }
 
-fn references(thing: &Value) -> Vec<String> {
-    let links = thing
+fn references(resource: &Value) -> Vec<String> {
+    let links = resource
         .texts()
         .into_iter()
-        .filter(|text| text.contains("projects/") && !text.contains(' ') && thing["selfLink"] != *text);
+        .filter(|text| text.contains("projects/") && !text.contains(' ') && resource["selfLink"] != *text);
     links.map(relative).filter(|link| REFERRED.contains(&collection(link))).map(Into::into).collect()
 }
 
@@ -59,7 +60,7 @@ impl Gcp {
         if let Some(earlier) = request.parameter("requestId").and_then(|id| self.requests.get(id)) {
             return Ok(Some(self.operations[earlier].clone()));
         }
-        let found = |thing: Option<Value>| thing.ok_or_else(|| not_found(path));
+        let found = |resource: Option<Value>| resource.ok_or_else(|| not_found(path));
         let answer = match method.split('.').collect::<Vec<_>>()[1..] {
             [_, "wait"] => {
                 return Ok(Some(found(self.operations.get(last(parent)).cloned())?).filter(|it| it["status"] == "DONE"));
@@ -75,8 +76,10 @@ impl Gcp {
                 found((name.starts_with("ubuntu-2404-lts-") || name == "demo-node").then(|| json!({"name": name})))?
             }
             ["instances", "getGuestAttributes"] => {
-                let is_enabled =
-                    self.things.get(parent).is_some_and(|it| world::metadata(it, "enable-guest-attributes") == "TRUE");
+                let is_enabled = self
+                    .resources
+                    .get(parent)
+                    .is_some_and(|it| topology::metadata(it, "enable-guest-attributes") == "TRUE");
                 let words: Vec<_> = self
                     .host_keys
                     .get(last(parent))
@@ -87,7 +90,7 @@ impl Gcp {
                 json!({"queryValue": {"items": [{"namespace": "hostkeys", "key": words[0], "value": words[1]}]}})
             }
             ["instanceGroups", "listInstances"] => {
-                found(self.things.get(parent).cloned())?;
+                found(self.resources.get(parent).cloned())?;
                 let members = self
                     .members
                     .get(parent)
@@ -96,12 +99,13 @@ impl Gcp {
                     .map(|it| json!({"instance": format!("{LINKS}{it}")}));
                 self.list(members.collect(), request)
             }
-            [_, "get"] => found(self.things.get(path).cloned())?,
+            [_, "get"] => found(self.resources.get(path).cloned())?,
             [_, "list"] => {
                 let label = request.parameter("filter").and_then(|it| it.strip_prefix("labels.")?.split_once(" = "));
-                let has_label =
-                    |thing: &&Value| label.is_none_or(|(key, value)| thing["labels"][key] == value.trim_matches('"'));
-                let inside = self.things.range(format!("{path}/")..format!("{path}0")).map(|(_, thing)| thing);
+                let has_label = |resource: &&Value| {
+                    label.is_none_or(|(key, value)| resource["labels"][key] == value.trim_matches('"'))
+                };
+                let inside = self.resources.range(format!("{path}/")..format!("{path}0")).map(|(_, resource)| resource);
                 self.list(inside.filter(has_label).cloned().collect(), request)
             }
             [_, "insert"] => self.insert(&format!("{path}/{}", request.body.text("/name")), request)?,
@@ -164,7 +168,7 @@ impl Gcp {
     }
 
     fn require_ready(&self, link: &str) -> Answer<()> {
-        match self.things.contains_key(link) {
+        match self.resources.contains_key(link) {
             false => Err(not_found(link)),
             true if self.busy.iter().any(|it| it == link) => {
                 Err(refusal(400, "resourceNotReady", &format!("The resource '{link}' is not ready")))
@@ -174,53 +178,55 @@ impl Gcp {
     }
 
     fn insert(&mut self, link: &str, request: &Request) -> Answer {
-        if self.things.contains_key(link) {
+        if self.resources.contains_key(link) {
             return Err(refusal(409, "alreadyExists", &format!("The resource '{link}' already exists")));
         }
-        let (mut thing, referred) = (request.body.clone(), references(&request.body));
+        let (mut resource, referred) = (request.body.clone(), references(&request.body));
         referred.iter().try_for_each(|other| self.require_ready(other))?;
-        with_whole_links(&mut thing);
+        with_whole_links(&mut resource);
         let (number, zone) = (self.next_number(), link.split('/').nth(3).unwrap_or_default().to_owned());
-        (thing["id"], thing["selfLink"]) = (number.to_string().into(), format!("{LINKS}{link}").into());
-        let public = |cloud: &Self| crate::free_public_address(number, cloud.things.values());
+        (resource["id"], resource["selfLink"]) = (number.to_string().into(), format!("{LINKS}{link}").into());
+        let public = |cloud: &Self| crate::lists::free_public_address(number, cloud.resources.values());
         let inner = |cloud: &Self, subnet: &str| {
-            free_address(cloud.things[relative(subnet)].text("/ipCidrRange"), cloud.things.values())
+            free_address(cloud.resources[relative(subnet)].text("/ipCidrRange"), cloud.resources.values())
         };
         let mut usage = Vec::new();
         match collection(link) {
-            "networks" if thing["autoCreateSubnetworks"] != false => {
+            "networks" if resource["autoCreateSubnetworks"] != false => {
                 return Err(refusal(400, "invalid", "Legacy networks cannot be made."));
             }
-            "addresses" if thing["addressType"] == "INTERNAL" => {
-                thing["address"] = json!(inner(self, thing.text("/subnetwork")))
+            "addresses" if resource["addressType"] == "INTERNAL" => {
+                resource["address"] = json!(inner(self, resource.text("/subnetwork")))
             }
-            "addresses" => thing["address"] = public(self).into(),
+            "addresses" => resource["address"] = public(self).into(),
             "forwardingRules" => {
-                thing["IPAddress"] = self
-                    .things
-                    .get(relative(thing.text("/IPAddress")))
+                resource["IPAddress"] = self
+                    .resources
+                    .get(relative(resource.text("/IPAddress")))
                     .map_or_else(|| public(self).into(), |it| it["address"].clone());
             }
-            "backendServices" => thing["fingerprint"] = "AA==".into(),
+            "backendServices" => resource["fingerprint"] = "AA==".into(),
             "routes" => usage.push(("ROUTES", 1.0)),
-            "disks" => thing["zone"] = zone.as_str().into(),
+            "disks" => resource["zone"] = zone.as_str().into(),
             "instances" => {
-                usage = catalog::judge(&zone, &thing)?;
-                thing.each("/serviceAccounts").try_for_each(|account| self.require_account(account.text("/email")))?;
-                (thing["zone"], thing["status"]) =
+                usage = catalog::judge(&zone, &resource)?;
+                resource
+                    .each("/serviceAccounts")
+                    .try_for_each(|account| self.require_account(account.text("/email")))?;
+                (resource["zone"], resource["status"]) =
                     (format!("{LINKS}projects/{PROJECT}/zones/{zone}").into(), "PROVISIONING".into());
-                thing["networkInterfaces"][0]["networkIP"] =
-                    json!(inner(self, thing.text("/networkInterfaces/0/subnetwork")));
-                if let Some(access) = thing.pointer_mut("/networkInterfaces/0/accessConfigs/0") {
+                resource["networkInterfaces"][0]["networkIP"] =
+                    json!(inner(self, resource.text("/networkInterfaces/0/subnetwork")));
+                if let Some(access) = resource.pointer_mut("/networkInterfaces/0/accessConfigs/0") {
                     access["natIP"] = public(self).into();
                 }
-                for (at, disk) in thing["disks"].as_array_mut().into_iter().flatten().enumerate() {
+                for (at, disk) in resource["disks"].as_array_mut().into_iter().flatten().enumerate() {
                     let name = format!("{}{}", last(link), if at == 0 { String::new() } else { format!("-{at}") });
                     let (own, settings) =
                         (format!("projects/{PROJECT}/zones/{zone}/disks/{name}"), &disk["initializeParams"]);
                     let made = json!({"name": name, "zone": zone, "labels": settings["labels"], "sizeGb": settings["diskSizeGb"], "type": settings["diskType"], "users": [format!("{LINKS}{link}")]});
                     disk["source"] = format!("{LINKS}{own}").into();
-                    self.things.insert(own, made);
+                    self.resources.insert(own, made);
                 }
             }
             _ => {}
@@ -232,14 +238,14 @@ impl Gcp {
         let failure = over.map(|(metric, _)| (403, "QUOTA_EXCEEDED", format!("Quota '{metric}' exceeded.")));
         let failure = failure
             .or(is_exhausted.then(|| (503, "ZONE_RESOURCE_POOL_EXHAUSTED", "There are not enough resources.".into())));
-        self.chains.made(link, referred, 1);
+        self.critical_path.made(link, referred, 1);
         self.usage.insert(link.into(), usage);
-        self.things.insert(link.into(), thing);
+        self.resources.insert(link.into(), resource);
         let own = link.to_owned();
         Ok(self.operate(link, request, move |cloud| {
-            match cloud.things.get_mut(&own) {
+            match cloud.resources.get_mut(&own) {
                 Some(_) if failure.is_some() => cloud.remove(&own),
-                Some(thing) if collection(&own) == "instances" => thing["status"] = "RUNNING".into(),
+                Some(resource) if collection(&own) == "instances" => resource["status"] = "RUNNING".into(),
                 _ => {}
             }
             failure
@@ -248,24 +254,24 @@ impl Gcp {
 
     fn delete(&mut self, link: &str, request: &Request) -> Answer {
         self.require_ready(link)?;
-        let thing = &self.things[link];
+        let resource = &self.resources[link];
         let holds = |other: &&Value| {
-            let by_number = collection(link) == "addresses" && other["IPAddress"] == thing["address"];
+            let by_number = collection(link) == "addresses" && other["IPAddress"] == resource["address"];
             by_number
                 || collection(link) != "instances"
-                    && other["selfLink"] != thing["selfLink"]
+                    && other["selfLink"] != resource["selfLink"]
                     && references(other).iter().any(|it| it == link)
         };
         let may_be_held = REFERRED.contains(&collection(link)) && collection(link) != "instances";
-        let holder = self.things.values().filter(|_| may_be_held).find(holds).map(|it| it.text("/name"));
-        if let Some(holder) = holder.or(thing["users"][0].as_str()) {
+        let holder = self.resources.values().filter(|_| may_be_held).find(holds).map(|it| it.text("/name"));
+        if let Some(holder) = holder.or(resource["users"][0].as_str()) {
             return Err(refusal(
                 400,
                 "resourceInUseByAnotherResource",
                 &format!("The resource '{link}' is already being used by '{holder}'"),
             ));
         }
-        self.chains.removed(link, 1);
+        self.critical_path.removed(link, 1);
         let own = link.to_owned();
         Ok(self.operate(link, request, move |cloud| {
             cloud.remove(&own);
@@ -274,12 +280,12 @@ impl Gcp {
     }
 
     fn remove(&mut self, link: &str) {
-        let thing = self.things.remove(link).unwrap_or_default();
-        for disk in thing.each("/disks") {
+        let resource = self.resources.remove(link).unwrap_or_default();
+        for disk in resource.each("/disks") {
             let own = relative(disk.text("/source"));
-            match self.things.get_mut(own).and_then(Value::as_object_mut) {
+            match self.resources.get_mut(own).and_then(Value::as_object_mut) {
                 Some(kept) if disk["autoDelete"] != true => drop(kept.remove("users")),
-                _ => drop(self.things.remove(own)),
+                _ => drop(self.resources.remove(own)),
             }
         }
         if collection(link) == "instances" {
@@ -294,23 +300,27 @@ impl Gcp {
         self.require_ready(link)?;
         let (mut body, referred) = (request.body.clone(), references(&request.body));
         referred.iter().try_for_each(|other| self.require_ready(other))?;
-        let thing = self.things.get_mut(link).ok_or_else(|| not_found(link))?;
+        let resource = self.resources.get_mut(link).ok_or_else(|| not_found(link))?;
         match verb {
-            "update" if thing["fingerprint"] != body["fingerprint"] => {
+            "update" if resource["fingerprint"] != body["fingerprint"] => {
                 return Err(refusal(412, "conditionNotMet", "The fingerprint is stale."));
             }
             "update" => {
                 with_whole_links(&mut body);
-                *thing = body;
+                *resource = body;
             }
-            "setLabels" => thing["labels"] = body["labels"].take(),
-            "start" | "stop" => thing["status"] = if verb == "start" { "RUNNING" } else { "TERMINATED" }.into(),
+            "setLabels" => resource["labels"] = body["labels"].take(),
+            "start" | "stop" => resource["status"] = if verb == "start" { "RUNNING" } else { "TERMINATED" }.into(),
             "addInstances" if self.members.values().flatten().any(|member| referred.contains(member)) => {
                 return Err(refusal(400, "memberAlreadyExists", "The instance is already in a load-balanced group."));
             }
             "addInstances" => {
                 self.members.entry(link.into()).or_default().extend(referred.clone());
-                self.chains.made(&referred.concat().replace('/', " "), [referred, vec![link.into()]].concat(), 1);
+                self.critical_path.made(
+                    &referred.concat().replace('/', " "),
+                    [referred, vec![link.into()]].concat(),
+                    1,
+                );
             }
             _ => return Err(refusal(501, "notImplemented", verb)),
         }

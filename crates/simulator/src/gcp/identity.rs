@@ -6,11 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_cloud::Json;
 use serde_json::{Value, json};
 
-use super::{Answer, Gcp, PROJECT, last, refusal};
+use super::{Answer, Gcp, INSTANCE_TOKEN, PROJECT, last, refusal};
 use crate::Request;
-
-/// The start of the token that the metadata server gives, followed by the account.
-pub(super) const INSTANCE_TOKEN: &str = "instance:";
 
 impl Gcp {
     fn has_role(&self, on: &str, role: &str, account: &str) -> bool {
@@ -33,7 +30,7 @@ impl Gcp {
                     |other: &Value| self.has_role(other.text("/email"), "roles/iam.serviceAccountUser", account);
                 self.has_role(PROJECT, role, account) && request.body.each("/serviceAccounts").all(may_use)
             }
-            None if request.token == crate::OWNER => true,
+            None if request.token == crate::cloud::OWNER => true,
             None if request.token.split('.').count() != 3 => {
                 return Err(refusal(401, "authError", "Invalid credentials."));
             }
@@ -94,7 +91,7 @@ impl Gcp {
             _ => {
                 let mut policy = request.body["policy"].clone();
                 if self.policies.get(&name).map_or("AA==", |old| old.text("/etag")) != policy.text("/etag")
-                    && request.token != crate::OWNER
+                    && request.token != crate::cloud::OWNER
                 {
                     return Err(refusal(409, "aborted", "There were concurrent policy changes."));
                 }

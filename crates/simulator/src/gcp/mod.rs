@@ -4,7 +4,7 @@ mod catalog;
 mod compute;
 mod discovery;
 mod identity;
-mod world;
+mod topology;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -15,14 +15,16 @@ use seatrial_cloud::Json;
 use serde_json::{Value, json};
 
 use self::discovery::Discovery;
-use crate::ground::World;
-use crate::{Chains, Clock, Cloud, Options, Reply, Request, Simulator};
+use crate::topology::Topology;
+use crate::{Clock, Cloud, CriticalPath, Options, Reply, Request, Simulator};
 
 pub const PROJECT: &str = "demo-project";
 pub const REGION: &str = "us-central1";
 /// The start of the path of a request to Compute Engine.
 pub const COMPUTE: &str = "/compute/v1/projects/demo-project";
 const LINKS: &str = "https://www.googleapis.com/compute/v1/";
+/// The start of the token that the metadata server gives, followed by the account.
+const INSTANCE_TOKEN: &str = "instance:";
 
 type Answer<T = Value> = Result<T, Reply>;
 
@@ -32,7 +34,7 @@ pub struct Gcp {
     page: usize,
     numbers: u64,
     /// By their links from `projects/` on.
-    things: BTreeMap<String, Value>,
+    resources: BTreeMap<String, Value>,
     /// Those that an operation is still making or deleting.
     busy: Vec<String>,
     members: BTreeMap<String, Vec<String>>,
@@ -51,7 +53,7 @@ pub struct Gcp {
     pub exhausted: Vec<String>,
     /// Requests that disagree with Google's documents.
     pub violations: Vec<String>,
-    chains: Chains,
+    critical_path: CriticalPath,
 }
 
 fn refusal(status: u16, reason: &str, message: &str) -> Reply {
@@ -75,8 +77,8 @@ impl Simulator<Gcp> {
             .map(|metric| (metric, 1e6));
         let few =
             ["NVIDIA_T4_GPUS", "NVIDIA_P100_GPUS", "NVIDIA_L4_GPUS", "GPUS_ALL_REGIONS"].map(|metric| (metric, 4.0));
-        let (things, busy, members, usage, operations, requests, host_keys, accounts, policies) = Default::default();
-        let (denied, exhausted, violations, chains) = Default::default();
+        let (resources, busy, members, usage, operations, requests, host_keys, accounts, policies) = Default::default();
+        let (denied, exhausted, violations, critical_path) = Default::default();
         let (discovery, clock, limits) =
             (Discovery::of(&options.python), Clock::new(options.delay), plenty.into_iter().chain(few).collect());
         let cloud = Gcp {
@@ -84,7 +86,7 @@ impl Simulator<Gcp> {
             clock,
             page: options.page,
             numbers: 0,
-            things,
+            resources,
             busy,
             members,
             usage,
@@ -97,7 +99,7 @@ impl Simulator<Gcp> {
             denied,
             exhausted,
             violations,
-            chains,
+            critical_path,
         };
         Self::start(cloud, options)
     }
@@ -111,7 +113,10 @@ impl Gcp {
 
     /// Every resource of a collection, such as `instances`.
     pub fn all(&self, collection: &str) -> impl Iterator<Item = &Value> {
-        self.things.iter().filter(move |(link, _)| link.rsplit('/').nth(1) == Some(collection)).map(|(_, thing)| thing)
+        self.resources
+            .iter()
+            .filter(move |(link, _)| link.rsplit('/').nth(1) == Some(collection))
+            .map(|(_, resource)| resource)
     }
 
     /// Each binding of each policy, as `ON ROLE MEMBER`.
@@ -134,7 +139,7 @@ impl Gcp {
             .filter(|_| request.path.ends_with("/default/token"))
         {
             Some(email) => Ok(
-                json!({"access_token": format!("{}{email}", identity::INSTANCE_TOKEN), "expires_in": 3599, "token_type": "Bearer"}),
+                json!({"access_token": format!("{}{email}", INSTANCE_TOKEN), "expires_in": 3599, "token_type": "Bearer"}),
             ),
             None => Err(Reply(404, "not found".into())),
         }
@@ -174,8 +179,8 @@ impl Cloud for Gcp {
         ("GOOGLE_APPLICATION_CREDENTIALS", path.display().to_string())
     }
 
-    fn chains(&mut self) -> &mut Chains {
-        &mut self.chains
+    fn critical_path(&mut self) -> &mut CriticalPath {
+        &mut self.critical_path
     }
     fn handle(&mut self, request: &Request) -> Option<Reply> {
         self.answer(request).map_or_else(Some, |body| body.map(|body| Reply(200, body)))
@@ -194,7 +199,7 @@ impl Cloud for Gcp {
         &mut self.clock
     }
 
-    fn world(&self) -> World {
+    fn topology(&self) -> Topology {
         self.describe()
     }
 
@@ -203,11 +208,11 @@ impl Cloud for Gcp {
     }
 
     fn inventory(&self) -> Vec<String> {
-        let things = self.things.iter().map(|(link, thing)| format!("{link} {thing}"));
+        let resources = self.resources.iter().map(|(link, resource)| format!("{link} {resource}"));
         let members = self
             .members
             .iter()
             .flat_map(|(group, members)| members.iter().map(move |it| format!("{group} holds {it}")));
-        things.chain(members).chain(self.accounts.keys().cloned()).chain(self.grants()).collect()
+        resources.chain(members).chain(self.accounts.keys().cloned()).chain(self.grants()).collect()
     }
 }

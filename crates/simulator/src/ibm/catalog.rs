@@ -12,9 +12,9 @@ const HOST_PROFILES: [&str; 2] = ["bx2-host-152x608", "mx2-host-152x1216"];
 pub(super) fn filled(model: &str, fields: Value) -> Value {
     static BLANKS: LazyLock<Value> =
         LazyLock::new(|| serde_json::from_str(include_str!("blanks.json")).expect("it is JSON"));
-    let mut thing = BLANKS.get(model).cloned().unwrap_or(json!({}));
-    merge(&mut thing, fields);
-    thing
+    let mut resource = BLANKS.get(model).cloned().unwrap_or(json!({}));
+    merge(&mut resource, fields);
+    resource
 }
 
 pub(super) fn merge(base: &mut Value, over: Value) {

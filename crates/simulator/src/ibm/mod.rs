@@ -2,8 +2,8 @@
 
 mod catalog;
 mod platform;
+mod topology;
 mod vpc;
-mod world;
 
 use std::collections::{BTreeMap, HashMap};
 use std::process::{Command, Stdio};
@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use seatrial_cloud::Json;
 use serde_json::{Value, json};
 
-use crate::ground::World;
-use crate::{Chains, Clock, Cloud, Options, Reply, Request, Simulator};
+use crate::topology::Topology;
+use crate::{Clock, Cloud, CriticalPath, Options, Reply, Request, Simulator};
 
 pub const REGION: &str = "eu-de";
 pub const API_KEY: &str = "made-up-api-key-for-the-simulator";
@@ -26,7 +26,7 @@ pub struct Ibm {
     page: usize,
     numbers: u64,
     /// By their ids, which sort by age. Each has its collection's name under `@kind`.
-    things: BTreeMap<String, Value>,
+    resources: BTreeMap<String, Value>,
     /// When each CRN's tags begin to show, and what they are.
     tags: HashMap<String, (Instant, Vec<String>)>,
     tokens: HashMap<String, Instant>,
@@ -41,7 +41,7 @@ pub struct Ibm {
     pub may_read_policies: bool,
     /// Zones that have no instance to give.
     pub exhausted: Vec<String>,
-    chains: Chains,
+    critical_path: CriticalPath,
 }
 
 fn refusal(status: u16, code: &str, message: &str) -> Reply {
@@ -49,8 +49,8 @@ fn refusal(status: u16, code: &str, message: &str) -> Reply {
 }
 
 /// Without the simulator's own notes, whose keys start with `@`.
-fn shown(thing: &Value) -> Value {
-    thing
+fn shown(resource: &Value) -> Value {
+    resource
         .as_object()
         .into_iter()
         .flatten()
@@ -61,13 +61,13 @@ fn shown(thing: &Value) -> Value {
 
 impl Simulator<Ibm> {
     pub fn ibm(options: &Options) -> Self {
-        let (things, tags, tokens, exchanges, exhausted, chains) = Default::default();
+        let (resources, tags, tokens, exchanges, exhausted, critical_path) = Default::default();
         let (clock, token_life) = (Clock::new(options.delay), Duration::from_secs(3600));
         let cloud = Ibm {
             clock,
             page: options.page,
             numbers: 0,
-            things,
+            resources,
             tags,
             tokens,
             exchanges,
@@ -77,7 +77,7 @@ impl Simulator<Ibm> {
             role: "Administrator",
             may_read_policies: true,
             exhausted,
-            chains,
+            critical_path,
         };
         Self::start(cloud, options)
     }
@@ -101,7 +101,7 @@ impl Simulator<Ibm> {
 impl Ibm {
     /// Every resource of a collection, such as `instances`.
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
-        self.things.values().filter(move |thing| thing["@kind"] == kind)
+        self.resources.values().filter(move |resource| resource["@kind"] == kind)
     }
 
     /// The tags of a CRN, late or not.
@@ -113,16 +113,18 @@ impl Ibm {
         if request.path == "/identity/token" {
             return self.token(request);
         }
-        if request.token != crate::OWNER && self.tokens.get(&request.token).is_none_or(|end| *end < Instant::now()) {
+        if request.token != crate::cloud::OWNER
+            && self.tokens.get(&request.token).is_none_or(|end| *end < Instant::now())
+        {
             return Err(refusal(401, "token_expired", "The token is not valid."));
         }
-        if request.token != crate::OWNER && Self::is_change(request) && self.role == "Viewer" {
+        if request.token != crate::cloud::OWNER && Self::is_change(request) && self.role == "Viewer" {
             return Err(refusal(403, "not_authorized", "The request is not authorized."));
         }
         let Some(path) = request.path.strip_prefix("/v1").filter(|path| *path != "/policies") else {
             return self.platform(request);
         };
-        if request.token == crate::OWNER {
+        if request.token == crate::cloud::OWNER {
             return self.vpc(path, request);
         }
         if request.parameter("version").is_none_or(|date| date > "2026-10-07")
@@ -162,8 +164,8 @@ impl Cloud for Ibm {
         ("IC_API_KEY", API_KEY.into())
     }
 
-    fn chains(&mut self) -> &mut Chains {
-        &mut self.chains
+    fn critical_path(&mut self) -> &mut CriticalPath {
+        &mut self.critical_path
     }
     fn handle(&mut self, request: &Request) -> Option<Reply> {
         Some(self.answer(request).unwrap_or_else(|refusal| refusal))
@@ -181,20 +183,20 @@ impl Cloud for Ibm {
         &mut self.clock
     }
 
-    fn world(&self) -> World {
+    fn topology(&self) -> Topology {
         self.describe()
     }
 
     fn inventory(&self) -> Vec<String> {
-        let line = |thing: &Value| {
+        let line = |resource: &Value| {
             format!(
                 "{} {} {:?} {}",
-                thing.text("/@kind"),
-                thing.text("/name"),
-                self.tags_of(thing.text("/crn")),
-                self.view(thing)
+                resource.text("/@kind"),
+                resource.text("/name"),
+                self.tags_of(resource.text("/crn")),
+                self.view(resource)
             )
         };
-        self.things.values().map(line).collect()
+        self.resources.values().map(line).collect()
     }
 }

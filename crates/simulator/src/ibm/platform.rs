@@ -7,7 +7,8 @@ use seatrial_cloud::Json;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, API_KEY, Answer, Ibm, refusal, shown};
-use crate::{Reply, Request, page};
+use crate::lists::page;
+use crate::{Reply, Request};
 
 impl Ibm {
     pub(super) fn token(&mut self, request: &Request) -> Answer<Reply> {
@@ -49,7 +50,7 @@ impl Ibm {
             ("GET", ["resource_groups"]) => {
                 json!({"resources": self.all("resource_groups").map(shown).collect::<Value>()})
             }
-            ("GET", ["resource_groups", id]) => shown(self.things.get(*id).ok_or_else(unknown)?),
+            ("GET", ["resource_groups", id]) => shown(self.resources.get(*id).ok_or_else(unknown)?),
             ("POST", ["resource_groups"]) if self.all("resource_groups").any(|it| it["name"] == body["name"]) => {
                 return Err(Reply(
                     400,
@@ -58,20 +59,24 @@ impl Ibm {
             }
             ("POST", ["resource_groups"]) => {
                 let id = self.add("resource_groups", "", json!({"name": body["name"], "state": "ACTIVE"}));
-                self.chains.made(&id, Vec::new(), 0);
-                json!({"id": id, "crn": self.things[&id]["crn"]})
+                self.critical_path.made(&id, Vec::new(), 0);
+                json!({"id": id, "crn": self.resources[&id]["crn"]})
             }
-            ("DELETE", ["resource_groups", id]) if self.things.values().any(|it| it["resource_group"]["id"] == *id) => {
+            ("DELETE", ["resource_groups", id])
+                if self.resources.values().any(|it| it["resource_group"]["id"] == *id) =>
+            {
                 return Err(Reply(500, json!({"message": "Resource groups with active instances can't be deleted."})));
             }
-            ("DELETE", ["resource_groups", id]) => self.things.remove(*id).map(|_| Value::Null).ok_or_else(unknown)?,
+            ("DELETE", ["resource_groups", id]) => {
+                self.resources.remove(*id).map(|_| Value::Null).ok_or_else(unknown)?
+            }
             // Stands for any service outside the VPC, such as Object Storage.
             ("POST", ["resource_instances"]) => {
                 json!({"id": self.add("resource_instances", "", json!({"name": body["name"], "resource_group": {"id": body["resource_group"]}}))})
             }
             ("GET", ["resource_instances"]) => {
                 let inside = self
-                    .things
+                    .resources
                     .values()
                     .filter(|it| it["resource_group"]["id"].as_str() == request.parameter("resource_group_id"));
                 let (items, next) = page(
@@ -104,8 +109,12 @@ impl Ibm {
                         .get(*crn)
                         .is_some_and(|(since, tags)| *since <= Instant::now() && tags.iter().any(|it| it == tag))
                 };
-                let found =
-                    self.things.values().map(|thing| thing.text("/crn")).filter(has_it).map(|crn| json!({"crn": crn}));
+                let found = self
+                    .resources
+                    .values()
+                    .map(|resource| resource.text("/crn"))
+                    .filter(has_it)
+                    .map(|crn| json!({"crn": crn}));
                 let start = body["search_cursor"].as_str();
                 let (items, _) = page(found.collect(), start, self.page);
                 // There is a cursor even after the last item.

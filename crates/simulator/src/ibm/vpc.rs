@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::catalog::{self, filled, merge};
 use super::{ACCOUNT, Answer, Ibm, REGION, refusal, shown};
-use crate::{Reply, Request, free_address, page};
+use crate::lists::{free_address, page};
+use crate::{Reply, Request};
 
 const HOST: &str = "https://eu-de.iaas.cloud.ibm.com/v1";
 const VCPU_QUOTA: u64 = 200;
@@ -25,8 +26,8 @@ fn states(kind: &str) -> Option<[&'static str; 4]> {
     }
 }
 
-fn is_ready(thing: &Value) -> bool {
-    states(thing.text("/@kind")).is_none_or(|[field, _, ready, _]| thing[field] == ready)
+fn is_ready(resource: &Value) -> bool {
+    states(resource.text("/@kind")).is_none_or(|[field, _, ready, _]| resource[field] == ready)
 }
 
 fn bad(message: &str) -> Reply {
@@ -49,8 +50,8 @@ fn ids(value: &Value) -> Vec<String> {
 }
 
 /// How one resource names another.
-fn reference(thing: &Value, keys: &[&str]) -> Value {
-    ["id", "name", "href"].iter().chain(keys).map(|key| (*key, thing[*key].as_str().unwrap_or_default())).collect()
+fn reference(resource: &Value, keys: &[&str]) -> Value {
+    ["id", "name", "href"].iter().chain(keys).map(|key| (*key, resource[*key].as_str().unwrap_or_default())).collect()
 }
 
 const TYPED: &[&str] = &["crn", "resource_type"];
@@ -68,8 +69,8 @@ impl Ibm {
     }
 
     pub(super) fn add(&mut self, kind: &str, path: &str, fields: Value) -> String {
-        let (id, mut thing) = (self.new_id(), filled(kind, fields));
-        merge(&mut thing, json!({"@kind": kind, "@path": path, "id": id}));
+        let (id, mut resource) = (self.new_id(), filled(kind, fields));
+        merge(&mut resource, json!({"@kind": kind, "@path": path, "id": id}));
         if !matches!(kind, "routes" | "address_prefixes") {
             let service = if kind.starts_with("resource_") { "other:global".into() } else { format!("is:{REGION}") };
             let singular = if kind == "groups" {
@@ -77,30 +78,30 @@ impl Ibm {
             } else {
                 kind.trim_end_matches('s').replace('_', "-")
             };
-            thing["crn"] = format!("crn:v1:bluemix:public:{service}:a/{ACCOUNT}::{singular}:{id}").into();
-            self.tags.insert(thing.text("/crn").into(), (Instant::now() + self.tag_lag, Vec::new()));
+            resource["crn"] = format!("crn:v1:bluemix:public:{service}:a/{ACCOUNT}::{singular}:{id}").into();
+            self.tags.insert(resource.text("/crn").into(), (Instant::now() + self.tag_lag, Vec::new()));
         }
         if !path.is_empty() {
-            thing["href"] = format!("{HOST}{path}/{id}").into();
+            resource["href"] = format!("{HOST}{path}/{id}").into();
         }
-        states(kind).inspect(|[field, _, ready, _]| thing[*field] = (*ready).into());
-        self.things.insert(id.clone(), thing);
+        states(kind).inspect(|[field, _, ready, _]| resource[*field] = (*ready).into());
+        self.resources.insert(id.clone(), resource);
         id
     }
 
     fn referred(&self, identity: &Value) -> Answer<&Value> {
-        self.things.get(identity.text("/id")).ok_or_else(missing)
+        self.resources.get(identity.text("/id")).ok_or_else(missing)
     }
 
     /// A resource with what follows from the others.
-    pub(super) fn view(&self, thing: &Value) -> Value {
-        let (mut view, id) = (shown(thing), &thing["id"]);
-        match thing.text("/@kind") {
+    pub(super) fn view(&self, resource: &Value) -> Value {
+        let (mut view, id) = (shown(resource), &resource["id"]);
+        match resource.text("/@kind") {
             "dedicated_hosts" => {
                 let guests: Vec<_> = self.all("instances").filter(|it| it["dedicated_host"]["id"] == *id).collect();
                 let left = |pointer: &str| {
                     let amount = |of: &Value| of.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
-                    amount(thing) - guests.iter().map(|guest| amount(guest)).sum::<u64>()
+                    amount(resource) - guests.iter().map(|guest| amount(guest)).sum::<u64>()
                 };
                 (view["available_vcpu"]["count"], view["available_memory"]) =
                     (left("/vcpu/count").into(), left("/memory").into());
@@ -114,7 +115,8 @@ impl Ibm {
                     .collect();
             }
             "security_groups" => {
-                let targets = self.things.values().filter(|it| it["@groups"].each("").any(|group| group["id"] == *id));
+                let targets =
+                    self.resources.values().filter(|it| it["@groups"].each("").any(|group| group["id"] == *id));
                 let target =
                     |it: &Value| reference(it.get("primary_network_interface").unwrap_or(it), &["resource_type"]);
                 view["targets"] = targets.map(target).collect();
@@ -154,19 +156,19 @@ impl Ibm {
                 self.members(id, (method == "PUT").then_some(body))?
             }
             ("POST", ["instances", id, "actions"]) => {
-                self.things.get_mut(*id).ok_or_else(missing)?["status"] =
+                self.resources.get_mut(*id).ok_or_else(missing)?["status"] =
                     if body["type"] == "start" { "running" } else { "stopped" }.into();
                 filled("actions", json!({"type": body["type"]}))
             }
-            ("GET", _) if last.starts_with("r010-") => self.view(self.things.get(last).ok_or_else(missing)?),
+            ("GET", _) if last.starts_with("r010-") => self.view(self.resources.get(last).ok_or_else(missing)?),
             ("GET", ["regions", ..]) => return Err(missing()),
             ("GET", _) => {
-                let inside = self.things.values().filter(|it| {
+                let inside = self.resources.values().filter(|it| {
                     it["@path"] == path && request.parameter("name").is_none_or(|name| it["name"] == name)
                 });
                 return Ok(self.list(path, inside.map(|it| self.view(it)).collect(), request));
             }
-            ("POST", _) => return self.create(last, path, body).map(|id| Reply(201, self.view(&self.things[&id]))),
+            ("POST", _) => return self.create(last, path, body).map(|id| Reply(201, self.view(&self.resources[&id]))),
             ("PATCH", _) => {
                 let mut patch = body.clone();
                 if let Some(target) = patch.get_mut("target") {
@@ -176,8 +178,8 @@ impl Ibm {
                         &["resource_type"],
                     );
                 }
-                merge(self.things.get_mut(last).ok_or_else(missing)?, patch);
-                self.view(&self.things[last])
+                merge(self.resources.get_mut(last).ok_or_else(missing)?, patch);
+                self.view(&self.resources[last])
             }
             ("DELETE", _) => return self.delete(last).map(|()| Reply(204, Value::Null)),
             _ => return Err(missing()),
@@ -194,7 +196,8 @@ impl Ibm {
         if !body["remote"]["id"].is_null() {
             rule["remote"] = reference(self.referred(&body["remote"])?, &["crn"]);
         }
-        let rules = self.things.get_mut(group).and_then(|group| group["rules"].as_array_mut()).ok_or_else(missing)?;
+        let rules =
+            self.resources.get_mut(group).and_then(|group| group["rules"].as_array_mut()).ok_or_else(missing)?;
         match deleted {
             Some(id) => Ok(rules
                 .iter()
@@ -207,9 +210,9 @@ impl Ibm {
     }
 
     fn members(&mut self, balancer: &str, wanted: Option<&Value>) -> Answer {
-        let thing = self.things.get(balancer).ok_or_else(missing)?;
+        let resource = self.resources.get(balancer).ok_or_else(missing)?;
         if let Some(wanted) = wanted {
-            if !is_ready(thing) {
+            if !is_ready(resource) {
                 return Err(refusal(409, "load_balancer_update_conflict", "The load balancer is busy."));
             }
             let members: Value = wanted.each("/members").map(|member| filled("members", member.clone())).collect();
@@ -224,14 +227,14 @@ impl Ibm {
                 .map(|it| it.text("/id").into())
                 .chain([balancer.into()])
                 .collect();
-            self.chains.made("members", referred, 1);
-            let (thing, id) = (self.things.entry(balancer.into()).or_default(), balancer.to_owned());
-            (thing["@members"], thing["provisioning_status"]) = (members, "update_pending".into());
+            self.critical_path.made("members", referred, 1);
+            let (resource, id) = (self.resources.entry(balancer.into()).or_default(), balancer.to_owned());
+            (resource["@members"], resource["provisioning_status"]) = (members, "update_pending".into());
             self.clock.later(move |cloud| {
-                cloud.things.get_mut(&id).into_iter().for_each(|it| it["provisioning_status"] = "active".into())
+                cloud.resources.get_mut(&id).into_iter().for_each(|it| it["provisioning_status"] = "active".into())
             });
         }
-        Ok(json!({"members": self.things[balancer].each("/@members").collect::<Vec<_>>()}))
+        Ok(json!({"members": self.resources[balancer].each("/@members").collect::<Vec<_>>()}))
     }
 
     fn create(&mut self, kind: &str, path: &str, body: &Value) -> Answer<String> {
@@ -239,13 +242,13 @@ impl Ibm {
         if !(1..=63).contains(&name.len()) || !name.starts_with(char::is_lowercase) {
             return Err(bad("The name is not valid."));
         }
-        if self.things.values().any(|it| it["@path"] == path && it["name"] == name) {
+        if self.resources.values().any(|it| it["@path"] == path && it["name"] == name) {
             return Err(refusal(400, "validation_unique_failed", &format!("The name {name} is in use.")));
         }
         let mut referred: Vec<_> = ids(body).into_iter().filter(|id| !id.starts_with("image-")).collect();
         referred.extend(path.split('/').nth(2).filter(|id| id.starts_with("r010-")).map(Into::into));
         for other in &referred {
-            let other = self.things.get(other).ok_or_else(missing)?;
+            let other = self.resources.get(other).ok_or_else(missing)?;
             if !is_ready(other) {
                 return Err(refusal(409, "resource_not_ready", &format!("{} is not ready.", other["name"])));
             }
@@ -263,12 +266,14 @@ impl Ibm {
         merge(&mut fields, own);
         fields["@holds"] = referred.clone().into();
         let id = self.add(kind, path, fields);
-        self.chains.made(&id, referred, states(kind).map_or(0, |_| 1));
-        let thing = self.things.entry(id.clone()).or_default();
+        self.critical_path.made(&id, referred, states(kind).map_or(0, |_| 1));
+        let resource = self.resources.entry(id.clone()).or_default();
         if let Some([field, pending, ready, _]) = states(kind) {
-            thing[field] = pending.into();
-            let (id, fails) =
-                (id.clone(), kind == "instances" && self.exhausted.iter().any(|zone| thing["zone"]["name"] == **zone));
+            resource[field] = pending.into();
+            let (id, fails) = (
+                id.clone(),
+                kind == "instances" && self.exhausted.iter().any(|zone| resource["zone"]["name"] == **zone),
+            );
             let outcome = match fails {
                 true => {
                     json!({field: "failed", "status_reasons": [{"code": "cannot_start_capacity", "message": "Insufficient capacity"}]})
@@ -276,21 +281,22 @@ impl Ibm {
                 false => json!({field: ready}),
             };
             self.clock.later(move |cloud| {
-                cloud.things.get_mut(&id).filter(|it| it[field] == pending).map_or((), |it| merge(it, outcome))
+                cloud.resources.get_mut(&id).filter(|it| it[field] == pending).map_or((), |it| merge(it, outcome))
             });
         }
         if kind == "vpcs" {
-            let own = json!({"name": format!("default-of-{id}"), "@with": id, "vpc": reference(&self.things[&id], TYPED), "resource_group": self.things[&id]["resource_group"]});
+            let own = json!({"name": format!("default-of-{id}"), "@with": id, "vpc": reference(&self.resources[&id], TYPED), "resource_group": self.resources[&id]["resource_group"]});
             let group = self.add("security_groups", "/security_groups", own);
-            self.things.entry(id.clone()).or_default()["default_security_group"] =
-                reference(&self.things[&group], &["crn"]);
+            self.resources.entry(id.clone()).or_default()["default_security_group"] =
+                reference(&self.resources[&group], &["crn"]);
         }
         Ok(id)
     }
 
     /// What a kind has besides its name, zone, group and VPC.
     fn own_fields(&mut self, kind: &str, body: &Value, common: &Value, referred: &mut Vec<String>) -> Answer {
-        let (name, public) = (body.text("/name"), crate::free_public_address(self.numbers, self.things.values()));
+        let (name, public) =
+            (body.text("/name"), crate::lists::free_public_address(self.numbers, self.resources.values()));
         Ok(match kind {
             "vpcs" => json!({"default_routing_table": self.part("table", json!({}))}),
             "address_prefixes" => json!({"cidr": body["cidr"], "@with": referred[0]}),
@@ -303,7 +309,7 @@ impl Ibm {
                 }
                 let own = json!({"name": format!("{name}-ip"), "address": public, "zone": common["zone"], "resource_group": common["resource_group"]});
                 let floating = self.add("floating_ips", "/floating_ips", own);
-                json!({"floating_ip": reference(&self.things[&floating], &["crn", "address"])})
+                json!({"floating_ip": reference(&self.resources[&floating], &["crn", "address"])})
             }
             "subnets" => {
                 let range: ipnet::Ipv4Net =
@@ -354,7 +360,8 @@ impl Ibm {
                     .each("/security_groups")
                     .map(|it| self.referred(it).map(|it| reference(it, &["crn"])))
                     .collect::<Answer<Value>>()?;
-                let address = free_address(self.referred(&subnets[0])?.text("/ipv4_cidr_block"), self.things.values());
+                let address =
+                    free_address(self.referred(&subnets[0])?.text("/ipv4_cidr_block"), self.resources.values());
                 // No DNS server stands behind a name here, so the address is the name.
                 json!({
                     "hostname": if body["is_public"] == true { json!(public) } else { json!(address) },
@@ -406,7 +413,7 @@ impl Ibm {
             Some(_) => {}
             None => self.require_quota(cpus)?,
         }
-        let address = free_address(subnet.text("/ipv4_cidr_block"), self.things.values());
+        let address = free_address(subnet.text("/ipv4_cidr_block"), self.resources.values());
         let ip = self.part("ip", json!({"address": address, "resource_type": "subnet_reserved_ip"}));
         let interface =
             json!({"primary_ip": ip, "subnet": reference(&subnet, TYPED), "resource_type": "network_interface"});
@@ -420,7 +427,7 @@ impl Ibm {
         );
         let attachment = self.part(
             attachment["name"].as_str().unwrap_or("boot"),
-            json!({"volume": reference(&self.things[&volume], TYPED)}),
+            json!({"volume": reference(&self.resources[&volume], TYPED)}),
         );
         Ok(json!({
             "profile": {"name": profile}, "vcpu": {"count": cpus}, "memory": memory,
@@ -432,8 +439,8 @@ impl Ibm {
     }
 
     fn delete(&mut self, id: &str) -> Answer<()> {
-        let thing = self.things.get(id).ok_or_else(missing)?;
-        let kind = thing.text("/@kind").to_owned();
+        let resource = self.resources.get(id).ok_or_else(missing)?;
+        let kind = resource.text("/@kind").to_owned();
         let holds = |other: &&Value| {
             // A key is only copied, and what goes with a VPC does not hold it.
             let stands_on_it = kind != "keys" && other["@with"] != id && other["@holds"].texts().contains(&id);
@@ -444,17 +451,17 @@ impl Ibm {
                 || other["floating_ip"]["id"] == id
                 || other["boot_volume_attachment"]["volume"]["id"] == id
         };
-        if let Some(holder) = self.things.values().find(holds) {
-            return Err(refusal(409, "in_use", &format!("{} is in use by {}.", thing["name"], holder["name"])));
+        if let Some(holder) = self.resources.values().find(holds) {
+            return Err(refusal(409, "in_use", &format!("{} is in use by {}.", resource["name"], holder["name"])));
         }
-        if thing["instance_placement_enabled"] == true || kind == "load_balancers" && !is_ready(thing) {
+        if resource["instance_placement_enabled"] == true || kind == "load_balancers" && !is_ready(resource) {
             return Err(refusal(409, "delete_conflict", "It cannot be deleted in this state."));
         }
-        self.chains.removed(id, states(&kind).map_or(0, |_| 1));
+        self.critical_path.removed(id, states(&kind).map_or(0, |_| 1));
         let id = id.to_owned();
         match states(&kind) {
             Some([field, .., going]) => {
-                self.things.entry(id.clone()).or_default()[field] = going.into();
+                self.resources.entry(id.clone()).or_default()[field] = going.into();
                 self.clock.later(move |cloud| cloud.remove(&id));
             }
             None => self.remove(&id),
@@ -463,17 +470,18 @@ impl Ibm {
     }
 
     fn remove(&mut self, id: &str) {
-        let thing = self.things.remove(id).unwrap_or_default();
-        let deletes_volume = thing["@request"]["boot_volume_attachment"]["delete_volume_on_instance_delete"] != false;
+        let resource = self.resources.remove(id).unwrap_or_default();
+        let deletes_volume =
+            resource["@request"]["boot_volume_attachment"]["delete_volume_on_instance_delete"] != false;
         let own = [
-            thing.text("/floating_ip/id"),
-            if deletes_volume { thing.text("/boot_volume_attachment/volume/id") } else { "" },
+            resource.text("/floating_ip/id"),
+            if deletes_volume { resource.text("/boot_volume_attachment/volume/id") } else { "" },
         ];
         let goes_too = |it: &Value| it["@with"] == id || it["@kind"] == "security_groups" && it["vpc"]["id"] == id;
-        self.things.retain(|other, it| !own.contains(&other.as_str()) && !goes_too(it));
-        let interface = thing.text("/primary_network_interface/id");
+        self.resources.retain(|other, it| !own.contains(&other.as_str()) && !goes_too(it));
+        let interface = resource.text("/primary_network_interface/id");
         for floating in
-            self.things.values_mut().filter(|it| it["target"]["id"] == interface).filter_map(Value::as_object_mut)
+            self.resources.values_mut().filter(|it| it["target"]["id"] == interface).filter_map(Value::as_object_mut)
         {
             floating.remove("target");
         }

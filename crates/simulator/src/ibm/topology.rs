@@ -4,14 +4,14 @@ use seatrial_cloud::Json;
 use serde_json::Value;
 
 use super::Ibm;
-use crate::ground::{Balancer, Machine, Rule, World};
+use crate::topology::{Balancer, Machine, Rule, Topology};
 
 fn address(target: &Value) -> &str {
     target["private_ips"][0]["address"].as_str().unwrap_or(target.text("/primary_network_interface/primary_ip/address"))
 }
 
 impl Ibm {
-    pub(super) fn describe(&self) -> World {
+    pub(super) fn describe(&self) -> Topology {
         // One router stands for all zones, so a route counts only once each zone with an instance has it.
         let is_everywhere = |route: &&Value| {
             let has_it = |zone: &Value| {
@@ -27,11 +27,11 @@ impl Ibm {
         let balancer = |it: &Value| {
             let backends =
                 it.each("/@members").filter_map(|member| member.text("/target/address").parse().ok()).collect();
-            Some(Balancer { front: it.text("/hostname").parse().ok()?, source: address(it).parse().ok(), backends })
+            Some(Balancer { frontend: it.text("/hostname").parse().ok()?, source: address(it).parse().ok(), backends })
         };
         // A stranger's instance, which has no key, is never booted.
         let machines = self.all("instances").filter(|it| !it["@request"]["keys"].is_null()).map(|it| self.machine(it));
-        World {
+        Topology {
             machines: machines.collect(),
             routes,
             balancers: self.all("load_balancers").filter_map(balancer).collect(),
@@ -39,10 +39,12 @@ impl Ibm {
     }
 
     fn machine(&self, instance: &Value) -> Machine {
-        let groups = instance.each("/@groups").filter_map(|group| self.things.get(group.text("/id")));
+        let groups = instance.each("/@groups").filter_map(|group| self.resources.get(group.text("/id")));
         let rule = |rule: &Value| {
-            let targets =
-                self.things.values().filter(|it| it.each("/@groups").any(|group| group["id"] == rule["remote"]["id"]));
+            let targets = self
+                .resources
+                .values()
+                .filter(|it| it.each("/@groups").any(|group| group["id"] == rule["remote"]["id"]));
             Rule {
                 from: targets.map(address).chain(rule["remote"]["cidr_block"].as_str()).map(Into::into).collect(),
                 to: vec![rule.text("/local/cidr_block").into()],
@@ -53,8 +55,10 @@ impl Ibm {
         let request = &instance["@request"];
         let settings = request.text("/user_data").strip_prefix("#cloud-config\n");
         let settings: Value = settings.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        let registered =
-            request.each("/keys").filter_map(|key| self.things.get(key.text("/id"))).map(|key| key.text("/public_key"));
+        let registered = request
+            .each("/keys")
+            .filter_map(|key| self.resources.get(key.text("/id")))
+            .map(|key| key.text("/public_key"));
         let floating =
             self.all("floating_ips").find(|it| it["target"]["id"] == instance["primary_network_interface"]["id"]);
         let is_run = |file: &&Value| settings["runcmd"].texts().contains(&file.text("/path"));

@@ -13,7 +13,7 @@ use axum::serve::ListenerExt;
 use seatrial_cloud::locked;
 use serde_json::Value;
 
-use crate::{Cloud, Fault, Reply, Request, Shared};
+use crate::cloud::{Cloud, Fault, Reply, Request, Shared};
 
 pub(crate) async fn serve<C: Cloud>(listener: tokio::net::TcpListener, shared: Arc<Shared<C>>) -> std::io::Result<()> {
     let service =
@@ -21,7 +21,7 @@ pub(crate) async fn serve<C: Cloud>(listener: tokio::net::TcpListener, shared: A
     axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), service).await
 }
 
-pub(crate) async fn keep_time<C: Cloud>(shared: Arc<Shared<C>>) {
+pub(crate) async fn run_clock<C: Cloud>(shared: Arc<Shared<C>>) {
     loop {
         tokio::time::sleep(Duration::from_millis(2)).await;
         let (mut cloud, now) = (locked(&shared.cloud), Instant::now());

@@ -21,7 +21,8 @@ use seatrial_cloud::locked;
 use seatrial_local::{NetworkSettings, Site};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::{COMPUTER, Cloud, Shared};
+use crate::cloud::{COMPUTER, Cloud, Shared};
+use crate::topology::{Balancer, Machine, Rule, Topology};
 
 const NETWORK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16);
 const ROUTER: &str = "10.0.0.1";
@@ -40,51 +41,14 @@ echo "$keys" | install -m 600 -o "$user" /dev/stdin "/home/$user/.ssh/authorized
 cd /etc/ssh
 rm -rf ssh_host_* /etc/systemd/system/ssh.service.d
 if [ "$host_key" ]; then (umask 077; echo "$host_key" >ssh_host_ed25519_key); else ssh-keygen -q -t ed25519 -N '' -f ssh_host_ed25519_key; fi
+# OpenSSH's first choices take far more of the test's cores than these.
+printf 'Ciphers aes128-gcm@openssh.com\nKexAlgorithms curve25519-sha256\n' >sshd_config.d/fast.conf
 systemctl daemon-reload
 systemctl restart ssh
 [ ! -s /root/first-boot ] || systemd-run --quiet --unit first-boot bash /root/first-boot
 ssh-keygen -y -f ssh_host_ed25519_key"#;
 
-#[derive(Default)]
-pub struct World {
-    pub(crate) machines: Vec<Machine>,
-    pub(crate) routes: Vec<(String, Ipv4Addr)>,
-    pub(crate) balancers: Vec<Balancer>,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Machine {
-    pub name: String,
-    pub id: String,
-    pub address: String,
-    pub public_address: Option<String>,
-    pub is_running: bool,
-    pub forwards: bool,
-    pub admitted: Vec<Rule>,
-    pub user: String,
-    pub keys: Vec<String>,
-    pub host_key: String,
-    pub script: String,
-}
-
-/// Packets that may come in. An empty `to` or `ports` means any.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Rule {
-    pub from: Vec<String>,
-    pub to: Vec<String>,
-    pub protocol: String,
-    pub ports: Vec<String>,
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Balancer {
-    pub front: Ipv4Addr,
-    /// Of a proxy, where it connects from. Without it, packets pass through, and each backend has the front address.
-    pub source: Option<Ipv4Addr>,
-    pub backends: Vec<Ipv4Addr>,
-}
-
-pub(crate) struct Ground {
+pub(crate) struct Machines {
     pub site: Site,
     has_vpn: bool,
     balancers: Mutex<Vec<Balancer>>,
@@ -102,8 +66,8 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-impl Ground {
-    pub fn lay(binary: &Path, has_vpn: bool) -> Result<Self> {
+impl Machines {
+    pub fn start(binary: &Path, has_vpn: bool) -> Result<Self> {
         let site = Site::new(&format!("cloud-{}", rustix::thread::gettid().as_raw_nonzero()), binary);
         site.create()?;
         block_on(async {
@@ -122,7 +86,7 @@ impl Ground {
         Ok(Self { site, has_vpn, balancers: Mutex::default() })
     }
 
-    pub fn clear(&self) -> Result<()> {
+    pub fn destroy(&self) -> Result<()> {
         block_on(self.site.destroy())
     }
 
@@ -132,8 +96,8 @@ impl Ground {
         let (mut changes, mut made, mut routes) = (shared.changes.subscribe(), HashMap::new(), Vec::new());
         loop {
             changes.mark_unchanged();
-            let world = locked(&shared.cloud).world();
-            if let Err(error) = self.match_world(&world, &mut made, &mut routes, &shared).await {
+            let topology = locked(&shared.cloud).topology();
+            if let Err(error) = self.match_topology(&topology, &mut made, &mut routes, &shared).await {
                 eprintln!("the simulator's machines: {error:#}");
             }
             let _ = changes.changed().await;
@@ -141,21 +105,22 @@ impl Ground {
     }
 
     /// `made` has each machine as it was last set up, with the addresses that it had for balancers.
-    async fn match_world<C: Cloud>(
+    async fn match_topology<C: Cloud>(
         self: &Arc<Self>,
-        world: &World,
+        topology: &Topology,
         made: &mut HashMap<String, (Machine, Vec<Ipv4Addr>)>,
         routes: &mut Vec<(String, Ipv4Addr)>,
         shared: &Shared<C>,
     ) -> Result<()> {
-        let gone: Vec<_> = made.extract_if(|_, (old, _)| world.machines.iter().all(|it| it.id != old.id)).collect();
+        let gone: Vec<_> = made.extract_if(|_, (old, _)| topology.machines.iter().all(|it| it.id != old.id)).collect();
         try_join_all(gone.iter().map(|(name, _)| self.site.discard(name))).await?;
-        self.set_router(world, routes)?;
+        self.set_router(topology, routes)?;
         let set_up = async |machine: &Machine| {
             let is_its = |it: &&Balancer| {
                 it.source.is_none() && it.backends.iter().any(|backend| backend.to_string() == machine.address)
             };
-            let now = (machine.clone(), world.balancers.iter().filter(is_its).map(|it| it.front).collect::<Vec<_>>());
+            let now =
+                (machine.clone(), topology.balancers.iter().filter(is_its).map(|it| it.frontend).collect::<Vec<_>>());
             let old = made.get(&machine.name);
             if old == Some(&now) || old.is_none() && !machine.is_running {
                 return anyhow::Ok(None);
@@ -178,34 +143,34 @@ impl Ground {
             }
             Ok(Some(now))
         };
-        let outcomes = join_all(world.machines.iter().map(set_up)).await;
+        let outcomes = join_all(topology.machines.iter().map(set_up)).await;
         outcomes
             .into_iter()
             .try_for_each(|outcome| outcome.map(|now| made.extend(now.map(|now| (now.0.name.clone(), now)))))
     }
 
-    fn set_router(self: &Arc<Self>, world: &World, routes: &mut Vec<(String, Ipv4Addr)>) -> Result<()> {
-        let stale = routes.iter().filter(|route| !world.routes.contains(route));
+    fn set_router(self: &Arc<Self>, topology: &Topology, routes: &mut Vec<(String, Ipv4Addr)>) -> Result<()> {
+        let stale = routes.iter().filter(|route| !topology.routes.contains(route));
         let mut batch: String = stale.map(|(pods, _)| format!("route delete {pods}\n")).collect();
-        batch.extend(world.routes.iter().map(|(pods, hop)| format!("route replace {pods} via {hop}\n")));
-        routes.clone_from(&world.routes);
+        batch.extend(topology.routes.iter().map(|(pods, hop)| format!("route replace {pods} via {hop}\n")));
+        routes.clone_from(&topology.routes);
         let mut rules = String::new();
-        for (public, machine) in world.machines.iter().filter_map(|it| Some((it.public_address.as_ref()?, it))) {
+        for (public, machine) in topology.machines.iter().filter_map(|it| Some((it.public_address.as_ref()?, it))) {
             batch += &format!("route replace {public} dev machines src {COMPUTER}\n");
             rules += &format!("ip daddr {public} dnat to {}\n", machine.address);
         }
-        let known = std::mem::replace(&mut *locked(&self.balancers), world.balancers.clone());
-        let proxies = world.balancers.iter().filter(|it| known.iter().all(|old| old.front != it.front));
-        let proxies: Vec<_> = proxies.filter_map(|it| Some((it.front, it.source?))).collect();
+        let known = std::mem::replace(&mut *locked(&self.balancers), topology.balancers.clone());
+        let proxies = topology.balancers.iter().filter(|it| known.iter().all(|old| old.frontend != it.frontend));
+        let proxies: Vec<_> = proxies.filter_map(|it| Some((it.frontend, it.source?))).collect();
         batch.extend(
             proxies
                 .iter()
-                .flat_map(|(front, source)| [front, source])
+                .flat_map(|(frontend, source)| [frontend, source])
                 .map(|it| format!("address replace {it}/32 dev lo\n")),
         );
         run("ip", &["-batch", "-"], &batch)?;
-        for (front, source) in proxies {
-            tokio::spawn(self.clone().proxy(front, source));
+        for (frontend, source) in proxies {
+            tokio::spawn(self.clone().proxy(frontend, source));
         }
         let closed = if self.has_vpn {
             String::new()
@@ -219,7 +184,7 @@ impl Ground {
         run("nft", &["-f", "-"], &table)
     }
 
-    fn set_interface(&self, machine: &Machine, fronts: &[Ipv4Addr]) -> Result<()> {
+    fn set_interface(&self, machine: &Machine, frontends: &[Ipv4Addr]) -> Result<()> {
         let set = |key: &str, items: &[String]| {
             if items.is_empty() { String::new() } else { format!("{key} {{ {} }} ", items.join(", ")) }
         };
@@ -237,7 +202,7 @@ impl Ground {
             )
         };
         let admitted: String = machine.admitted.iter().filter(|rule| !rule.from.is_empty()).map(line).collect();
-        let own: Vec<_> = fronts.iter().map(ToString::to_string).chain([machine.address.clone()]).collect();
+        let own: Vec<_> = frontends.iter().map(ToString::to_string).chain([machine.address.clone()]).collect();
         let spoofed =
             if machine.forwards { String::new() } else { format!("oifname eth0 {}drop", set("ip saddr !=", &own)) };
         let table = format!(
@@ -248,8 +213,9 @@ impl Ground {
         let pid = self.site.machine(&machine.name).context("it has stopped")?.to_string();
         run("nsenter", &["--target", &pid, "--net", "nft", "-f", "-"], &table)?;
         // The hairpin: a backend takes the balancer's address for its own, and so can never reach another through it.
-        let fronts: String = fronts.iter().map(|front| format!("address replace {front}/32 dev lo\n")).collect();
-        run("nsenter", &["--target", &pid, "--net", "ip", "-batch", "-"], &fronts)
+        let frontends: String =
+            frontends.iter().map(|frontend| format!("address replace {frontend}/32 dev lo\n")).collect();
+        run("nsenter", &["--target", &pid, "--net", "ip", "-batch", "-"], &frontends)
     }
 
     /// Keeps each passthrough balancer's packets going to a backend that is ready.
@@ -261,16 +227,16 @@ impl Ground {
         let (client, mut chosen) = (client.timeout(Duration::from_secs(2)).build()?, HashMap::new());
         loop {
             let balancers = locked(&self.balancers).clone();
-            for Balancer { front, mut backends, .. } in balancers.into_iter().filter(|it| it.source.is_none()) {
-                backends.sort_by_key(|backend| chosen.get(&front) != Some(backend));
+            for Balancer { frontend, mut backends, .. } in balancers.into_iter().filter(|it| it.source.is_none()) {
+                backends.sort_by_key(|backend| chosen.get(&frontend) != Some(backend));
                 for backend in backends {
                     let answer = client.get(format!("https://{backend}:{API_PORT}/readyz")).send().await;
                     if !answer.is_ok_and(|answer| answer.status().is_success()) {
                         continue;
                     }
-                    if chosen.insert(front, backend) != Some(backend) {
-                        let source = if NETWORK.contains(&front) { ROUTER.into() } else { COMPUTER.to_string() };
-                        run("ip", &["-batch", "-"], &format!("route replace {front} via {backend} src {source}\n"))?;
+                    if chosen.insert(frontend, backend) != Some(backend) {
+                        let source = if NETWORK.contains(&frontend) { ROUTER.into() } else { COMPUTER.to_string() };
+                        run("ip", &["-batch", "-"], &format!("route replace {frontend} via {backend} src {source}\n"))?;
                     }
                     break;
                 }
@@ -279,13 +245,13 @@ impl Ground {
         }
     }
 
-    async fn proxy(self: Arc<Self>, front: Ipv4Addr, source: Ipv4Addr) -> Result<()> {
-        let listener = TcpListener::bind((front, API_PORT)).await?;
+    async fn proxy(self: Arc<Self>, frontend: Ipv4Addr, source: Ipv4Addr) -> Result<()> {
+        let listener = TcpListener::bind((frontend, API_PORT)).await?;
         loop {
             let (mut client, _) = listener.accept().await?;
             let backends: Vec<_> = locked(&self.balancers)
                 .iter()
-                .filter(|it| it.front == front)
+                .filter(|it| it.frontend == frontend)
                 .flat_map(|it| it.backends.clone())
                 .collect();
             tokio::spawn(async move {

@@ -4,7 +4,7 @@ use seatrial_cloud::Json;
 use serde_json::Value;
 
 use super::{Gcp, relative};
-use crate::ground::{Balancer, Machine, Rule, World};
+use crate::topology::{Balancer, Machine, Rule, Topology};
 
 const ADDRESS: &str = "/networkInterfaces/0/networkIP";
 
@@ -21,20 +21,20 @@ pub(super) fn metadata<'i>(instance: &'i Value, key: &str) -> &'i str {
 }
 
 impl Gcp {
-    pub(super) fn describe(&self) -> World {
-        let address_of = |link: &str| self.things.get(relative(link))?.text(ADDRESS).parse().ok();
+    pub(super) fn describe(&self) -> Topology {
+        let address_of = |link: &str| self.resources.get(relative(link))?.text(ADDRESS).parse().ok();
         let route =
             |route: &Value| Some((route.text("/destRange").into(), address_of(route.text("/nextHopInstance"))?));
         let balancer = |rule: &Value| {
-            let groups = self.things.get(relative(rule.text("/backendService")))?.each("/backends");
+            let groups = self.resources.get(relative(rule.text("/backendService")))?.each("/backends");
             let members = groups.filter_map(|backend| self.members.get(relative(backend.text("/group")))).flatten();
             Some(Balancer {
-                front: rule.text("/IPAddress").parse().ok()?,
+                frontend: rule.text("/IPAddress").parse().ok()?,
                 source: None,
                 backends: members.filter_map(|it| address_of(it)).collect(),
             })
         };
-        World {
+        Topology {
             machines: self.all("instances").map(|instance| self.machine(instance)).collect(),
             routes: self.all("routes").filter_map(route).collect(),
             balancers: self.all("forwardingRules").filter_map(balancer).collect(),
