@@ -7,13 +7,21 @@ TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 RELEASE := $(TARGET)/release/seatrial
 DEBUG := $(TARGET)/debug/seatrial
 PYTHON := $(TARGET)/tmp/python
-KEPT := SEATRIAL_CACHE,SEATRIAL_SOAK,SHARED,CHARTS,RUNS,http_proxy,https_proxy,no_proxy
+RELEASED := $(TARGET)/tmp/seatrial-2d34bd0
+KEPT := SEATRIAL_CACHE,SEATRIAL_SOAK,SEATRIAL_RELEASED,SHARED,CHARTS,RUNS,http_proxy,https_proxy,no_proxy
 ifneq ($(shell id -u),0)
 SUDO := sudo --preserve-env=$(KEPT)
 # Cargo builds as you, and runs only the test programs through sudo.
 AS_ROOT := --config "target.'cfg(all())'.runner = ['sudo', '--preserve-env=$(KEPT)']"
 endif
 TEST := cargo test --workspace --locked --no-fail-fast $(AS_ROOT)
+# These modules start no cluster. Some of their tests type on a terminal, so they get one thread for each core.
+QUICK := check:: commands:: golden:: imports:: inventory:: manual::
+# Every other test gets a thread at once, and waits until tests/it/support/schedule.rs starts it.
+QUEUED := --test-threads 256
+# These try some of their cases under `make test`, and all of them under `make soak`.
+SAMPLED := any_mix_of_made_and_borrowed_is_put_back every_command_gets_there_however_often_it_is_killed \
+  every_default_passes_on_every_platform_and_minor what_a_killed_command_leaves_is_destroyed
 
 .PHONY: try check test test-gcp test-ibmcloud lint conformance public-charts bench soak deb reference tools release
 
@@ -32,16 +40,17 @@ try:
 check: lint
 	cargo test --workspace --locked --lib -- --skip mounts::
 	cargo test --workspace --locked --test fix --test fuzz --test manual --test properties --test rendering
-	cargo test --workspace --locked --test it -- check:: commands:: golden:: inventory:: manual:: \
+	cargo test --workspace --locked --test it -- $(QUICK) \
 	  --skip is_no_bundle --skip passes_the_trial --skip the_report_in_the_readme
 
 test: lint
 	@echo "The tests need root: they start real clusters, in network namespaces of their own."
-	$(TEST)
+	$(TEST) --tests -- $(QUICK)
+	$(TEST) -- $(QUEUED) $(QUICK:%=--skip %)
 
 test-gcp test-ibmcloud: test-%: tools
 	@echo "The tests need root: they start real clusters, in network namespaces of their own."
-	$(TEST) --test it $*:: -- --include-ignored --skip conformance
+	$(TEST) --test it $*:: -- $(QUEUED) --include-ignored --skip conformance
 
 lint: tools
 	cargo fmt --all --check
@@ -65,11 +74,16 @@ bench: tools release
 	@echo "The benchmarks need root: they start real clusters."
 	$(SUDO) scripts/bench.sh $(RELEASE) $(PYTHON) $(PARTS)
 
-soak: tools release
+# This adds to `make test`, and repeats none of it.
+soak: tools release $(RELEASED)
 	@echo "This needs root: it starts real clusters, and a virtual machine in a network namespace."
-	SEATRIAL_SOAK=1 $(TEST) --test it -- --include-ignored --skip conformance --skip public_charts
+	SEATRIAL_RELEASED=$(RELEASED) $(TEST) --test it -- $(QUEUED) --ignored --skip conformance --skip public_charts
+	SEATRIAL_SOAK=1 $(TEST) --test it -- $(QUEUED) $(SAMPLED)
 	SUDO="$(SUDO)" scripts/installs.sh $(RELEASE)
 	$(SUDO) scripts/real-hosts.sh $(RELEASE)
+
+$(TARGET)/tmp/seatrial-%:
+	scripts/build-commit.sh $* $@
 
 deb: release
 	scripts/deb.sh $(RELEASE) $(TARGET)

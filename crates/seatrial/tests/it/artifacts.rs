@@ -38,7 +38,7 @@ fn a_bad_download_is_never_used_and_a_warm_cache_needs_no_network() {
 
     // A file that rots in the cache keeps its size.
     std::fs::File::options().write(true).open(cached("kubelet").trim()).unwrap().write_all(b"rot").unwrap();
-    first.configure(&format!("{}compute: [{{replicas: 2}}]\n", first.read("install-config.yaml")));
+    first.edit("install-config.yaml", "1.34.3}", "1.34.3, kubelet: {config: {maxPods: 50}}}");
     first.ok("check --depth trial");
     assert_eq!(downloads(), 2);
 }

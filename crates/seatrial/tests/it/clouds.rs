@@ -85,7 +85,7 @@ pub fn what_a_killed_command_leaves_is_destroyed<C: Cloud>(rig: &Rig<C>) {
 }
 
 /// Every changing call is throttled, then dropped, then carried out with its reply lost. So is every seventh read.
-pub fn retries_make_no_duplicate_and_marks_are_enough_to_destroy<C: Cloud>(rig: &Rig<C>) {
+pub fn retries_make_no_duplicate_and_tags_are_enough_to_destroy<C: Cloud>(rig: &Rig<C>) {
     let empty = rig.inventory().len();
     let (_neighbour, before) = neighbour(rig);
     let (mut sightings, mut reads) = (HashMap::<String, usize>::new(), 0);

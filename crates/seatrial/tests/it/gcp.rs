@@ -343,6 +343,6 @@ fn what_a_killed_command_leaves_is_destroyed() {
 }
 
 #[test]
-fn retries_make_no_duplicate_and_marks_are_enough_to_destroy() {
-    with_gcp(&on_paper(), clouds::retries_make_no_duplicate_and_marks_are_enough_to_destroy);
+fn retries_make_no_duplicate_and_tags_are_enough_to_destroy() {
+    with_gcp(&on_paper(), clouds::retries_make_no_duplicate_and_tags_are_enough_to_destroy);
 }

@@ -359,6 +359,6 @@ fn what_a_killed_command_leaves_is_destroyed() {
 }
 
 #[test]
-fn retries_make_no_duplicate_and_marks_are_enough_to_destroy() {
-    clouds::retries_make_no_duplicate_and_marks_are_enough_to_destroy(&start(&on_paper()));
+fn retries_make_no_duplicate_and_tags_are_enough_to_destroy() {
+    clouds::retries_make_no_duplicate_and_tags_are_enough_to_destroy(&start(&on_paper()));
 }

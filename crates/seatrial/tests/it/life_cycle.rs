@@ -10,6 +10,7 @@ use seatrial_local::Site;
 use serde_json::{Value, json};
 
 use crate::support::hosts::{Hosts, address};
+use crate::support::schedule::Demand;
 use crate::support::writer::Writer;
 use crate::support::*;
 
@@ -55,7 +56,7 @@ fn longest_silence(project: &Project, work: impl FnOnce()) -> u64 {
 
 #[test]
 fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
-    let _turn = isolate_alone();
+    let mut turn = isolate_as(Demand::Alone);
     let settings = "controlPlane: {replicas: 3}\ncompute: [{name: worker, replicas: 2, kubelet: {config: {maxPods: 61}}}]\n\
                     kubernetes: {version: 1.33.4, apiServer: {args: {event-ttl: 2h}}}\n";
     let project = Project::new(&format!("{LOCAL}{settings}"));
@@ -82,6 +83,7 @@ fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
     project.edit("install-config.yaml", "1.33.4", "1.34.3");
 
     certificates_are_renewed_without_a_restart(&project);
+    turn.share();
     all_control_planes_are_lost_and_restored(&project);
 }
 

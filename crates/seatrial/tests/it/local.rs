@@ -9,6 +9,7 @@ use seatrial_config::{Path, Step};
 use serde_json::{Value, json};
 
 use crate::support::mirror::Server;
+use crate::support::schedule::Demand;
 use crate::support::*;
 
 const FULL: &str = include_str!("full.yaml");
@@ -40,7 +41,7 @@ fn run_pod(project: &Project, name: &str, node: &str, script: &str) {
 
 #[test]
 fn one_file_becomes_a_cluster_and_destroy_leaves_nothing() {
-    let _turn = isolate_alone();
+    let _turn = isolate_as(Demand::Heavy);
     let mut project = Project::new(FULL);
     project.env.push(("TEST_SECRET", SECRET.into()));
     project.write("audit.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n");

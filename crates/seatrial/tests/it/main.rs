@@ -21,6 +21,7 @@ mod manual;
 mod public_charts;
 mod quorum;
 mod readiness;
+mod released;
 mod ssh;
 mod support;
 mod trial;

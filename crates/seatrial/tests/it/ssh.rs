@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::hosts::{GATEWAY, Hosts, address, config, machines};
 use crate::support::mirror::{Registry, Server, packaged, upstream};
+use crate::support::schedule::Demand;
 use crate::support::writer::Writer;
 use crate::support::*;
 
@@ -61,7 +62,7 @@ fn restarts(project: &Project, nodes: &[&str], work: impl FnOnce()) -> Vec<Strin
 #[test]
 #[ignore = "make soak"]
 fn five_bare_hosts_become_a_cluster_that_the_file_governs() {
-    let hosts = Hosts::boot(5);
+    let hosts = Hosts::boot_in_turn(5, Some(isolate_as(Demand::Alone)));
     let before: Vec<_> = (1..=5).map(|host| hosts.inventory(host)).collect();
     let all = machines(&[1, 2, 3], &[4, 5]);
     let project = hosts.project(&format!("{all}kubernetes: {{scheduler: {}}}\n", scheduler("MostAllocated")));
@@ -292,7 +293,9 @@ fn the_live_check_reports_every_host_at_once_and_changes_none() {
     // On a terminal an unknown key is offered for approval, and a changed one never is.
     let on_terminal = |host| {
         project.configure(&config(&machines(&[host], &[])));
-        let script = format!("(sleep 3; printf 'y\\r') | script -qec '{BINARY} check' /dev/null");
+        let answer = format!("until grep -qsE 'Trust it|has changed' screen{host}; do sleep 0.1; done; sleep 1");
+        let script =
+            format!("(timeout 120 sh -c \"{answer}\"; printf 'y\\r') | script -qefc '{BINARY} check' screen{host}");
         Outcome::of(Command::new("sh").args(["-c", &script]).current_dir(project.folder.path()))
     };
     assert_has(&on_terminal(6).ok(), &["SHA256:", "Trust it", "no findings"]);

@@ -1,8 +1,10 @@
 //! The real binaries as judges.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::support::mirror::Server;
 use crate::support::*;
@@ -24,7 +26,7 @@ fn every_default_passes_on_every_platform_and_minor() {
         let project = Project::new(&format!(
             "apiVersion: v1\nmetadata: {{name: a}}\nplatform: {platform}\nkubernetes: {{version: {version}}}\n"
         ));
-        assert_eq!(project.findings(TRIAL), [serde_json::Value::Null; 0], "{platform} {version}");
+        assert_eq!(project.findings(TRIAL), [Value::Null; 0], "{platform} {version}");
     }
 }
 
@@ -215,4 +217,99 @@ fn the_trial_needs_no_root_touches_nothing_and_remembers_a_clean_verdict() {
     assert_has(&Outcome::of(&mut as_user()).stderr, &["passed the trial before"]);
     assert_eq!(listener.requests(), [""; 0]);
     assert!(!log.exists() && !std::path::Path::new("/etc/policy").exists());
+}
+
+/// A folder whose cache has the artifacts but no verdict.
+fn with_no_verdicts(config: &str) -> Project {
+    let mut project = Project::new(config).with_chart();
+    let (shared, own) = (seatrial_artifacts::Cache::of_user().unwrap().folder("").unwrap(), project.path("cache"));
+    std::fs::create_dir(&own).unwrap();
+    for folder in ["index", "packages"] {
+        std::os::unix::fs::symlink(shared.join(folder), own.join(folder)).unwrap();
+    }
+    project.env.push(("SEATRIAL_CACHE", own.display().to_string()));
+    project
+}
+
+/// Returns the programs that a trial runs, which must have no finding.
+#[track_caller]
+fn programs_run(project: &Project) -> String {
+    let outcome = project.run(&format!("check {TRIAL} --log-level debug"));
+    let programs: BTreeSet<_> =
+        outcome.stderr.lines().filter_map(|line| line.strip_prefix("DEBUG the trial runs ")).collect();
+    assert_eq!(outcome.stdout, "no findings\n", "{outcome:?}");
+    Vec::from_iter(programs).join(" ")
+}
+
+#[test]
+fn only_what_an_edit_touches_is_run_again() {
+    let _turn = isolate();
+    let project = with_no_verdicts(LOCAL);
+    let all = "containerd etcd kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubelet";
+    assert_eq!(programs_run(&project), all);
+    for (lines, programs) in [
+        ("controlPlane: {replicas: 3}", ""),
+        ("kubernetes: {scheduler: {args: {v: 2}}}", "kube-scheduler"),
+        ("kubernetes: {kubelet: {config: {maxPods: 50}}}", "kubelet"),
+        (
+            "kubernetes: {containerd: {config: {oom_score: 1}}, kubeProxy: {config: {mode: nftables}}}",
+            "containerd kube-proxy",
+        ),
+        ("charts: [{name: shop, chart: chart}]", "etcd kube-apiserver kube-controller-manager"),
+        ("charts: [{name: shop, chart: chart}]\nkubernetes: {kubelet: {config: {maxPods: 51}}}", "kubelet"),
+    ] {
+        project.configure(&format!("{LOCAL}{lines}\n"));
+        assert_eq!(programs_run(&project), programs, "{lines}");
+    }
+}
+
+#[test]
+fn a_kept_verdict_hides_no_finding_of_a_full_trial() {
+    let _turn = isolate();
+    let good = format!(
+        "{LOCAL}compute: [{{name: worker, kubelet: {{config: {{maxPods: 50}}}}}}]
+kubernetes:
+  scheduler:
+    args: {{tls-min-version: VersionTLS13}}
+  kubeProxy:
+    config: {{mode: nftables}}
+  containerd:
+    config: {{imports: [/etc/more.toml]}}
+  kubelet:
+    files: [{{path: /etc/more.toml, from: more.toml}}]
+charts:
+- {{name: shop, chart: chart}}
+- {{name: user, chart: user}}
+"
+    );
+    let project = with_no_verdicts(&good);
+    project.write("more.toml", "version = 2\n");
+    project.write("user/Chart.yaml", "{apiVersion: v2, name: user, version: 1.0.0}");
+    let widget = "{apiVersion: example.test/v1, kind: Widget, metadata: {name: mine}, spec: {env: [{name: a}]}}";
+    project.write("user/templates/widget.yaml", widget);
+    assert_eq!(project.findings(TRIAL), [Value::Null; 0]);
+    let verdicts = project.path("cache/verdicts");
+
+    // The second chart is refused by the CRD of the first, which has its verdict. The rest need no API server.
+    project.edit("user/templates/widget.yaml", "name: a}", "nam: a}");
+    project.configure(
+        &good.replace("maxPods", "maxPod").replace("VersionTLS13", "TLS9").replace("mode: nftables", "mode: userspace"),
+    );
+    let with_verdicts = project.findings(TRIAL);
+    assert_eq!(with_verdicts.len(), 4, "{with_verdicts:#?}");
+    assert_eq!(project.findings(TRIAL), with_verdicts);
+    std::fs::rename(&verdicts, project.path("verdicts")).unwrap();
+    assert_eq!(project.findings(TRIAL), with_verdicts);
+    std::fs::remove_dir_all(&verdicts).unwrap();
+    std::fs::rename(project.path("verdicts"), &verdicts).unwrap();
+
+    // A chart that has passed is refused once the chart before it no longer brings its CRD.
+    project.write("user/templates/widget.yaml", widget);
+    project.configure(&good.replace("- {name: shop, chart: chart}\n", ""));
+    project.run(&format!("check {TRIAL}")).fails(3, &["missing-kind", "Widget"]);
+
+    // containerd's own settings are the same, but it reads a file of the kubelet's.
+    project.configure(good.split("charts:").next().unwrap());
+    project.write("more.toml", "version = [\n");
+    project.run(&format!("check {TRIAL}")).fails(3, &["containerd refuses", "imports"]);
 }

@@ -9,7 +9,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use seatrial_simulator::{Cloud, Fault, Options, Request, Simulator};
 
-use super::{BINARY, Outcome, Project, Turn, assert_same_lines, certificates, eventually, isolate};
+use super::schedule::Turn;
+use super::{BINARY, Outcome, Project, assert_same_lines, certificates, eventually, isolate};
 
 /// One control plane and one worker, whose volumes need no driver from a registry.
 pub const SMALL: &str = "controlPlane: {replicas: 1}\ncompute: [{name: worker, replicas: 1}]\nstorage: {defaultClass: {provisioner: local}}\n";
@@ -17,7 +18,7 @@ pub const MACHINES: &str = "-n openshift-machine-api";
 
 pub struct Rig<C: Cloud> {
     simulator: Simulator<C>,
-    _turn: Turn,
+    _turn: Option<Turn>,
 }
 
 /// Small pages, and instances that are only entries in a list.
@@ -40,11 +41,11 @@ impl<C: Cloud> Deref for Rig<C> {
 
 impl<C: Cloud> Rig<C> {
     pub fn new(start: fn(&Options) -> Simulator<C>, options: &Options) -> Self {
-        Self::in_turn(start, options, isolate())
+        Self::in_turn(start, options, Some(isolate()))
     }
 
     /// The same for a thread that is isolated already.
-    pub fn in_turn(start: fn(&Options) -> Simulator<C>, options: &Options, _turn: Turn) -> Self {
+    pub fn in_turn(start: fn(&Options) -> Simulator<C>, options: &Options, _turn: Option<Turn>) -> Self {
         Self { simulator: start(options), _turn }
     }
 

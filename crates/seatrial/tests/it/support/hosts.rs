@@ -10,16 +10,19 @@ use seatrial_artifacts::Cache;
 use seatrial_base::progress::Silent;
 use seatrial_local::{Local, NetworkSettings, Site};
 
-use super::{BINARY, Outcome, Project, Turn, assert_same_lines, block_on, isolate, isolate_alone, sh};
+use super::schedule::{Demand, Turn};
+use super::{BINARY, Outcome, Project, assert_same_lines, block_on, isolate_as, sh};
 
 pub const NETWORK: &str = "10.77.0.0/24";
 /// The test's own address among the hosts.
 pub const GATEWAY: &str = "10.77.0.1";
+/// Each host is sent half a gigabyte. OpenSSH's first choices take far more of the cores than these.
+const FAST_SSH: &str = r"Ciphers aes128-gcm@openssh.com\nKexAlgorithms curve25519-sha256\n";
 
 pub struct Hosts {
     site: Site,
     keys: tempfile::TempDir,
-    _turn: Turn,
+    _turn: Option<Turn>,
 }
 
 pub fn address(host: u8) -> Ipv4Addr {
@@ -43,11 +46,11 @@ pub fn machines(control_planes: &[u8], workers: &[u8]) -> String {
 impl Hosts {
     /// Boots `host1` and so on, with the user `admin`, and moves this thread into their network.
     pub fn boot(count: u8) -> Self {
-        Self::boot_in_turn(count, if count > 2 { isolate_alone() } else { isolate() })
+        Self::boot_in_turn(count, Some(isolate_as(if count > 2 { Demand::Heavy } else { Demand::Ordinary })))
     }
 
     /// The same for a thread that is isolated already.
-    pub fn boot_in_turn(count: u8, _turn: Turn) -> Self {
+    pub fn boot_in_turn(count: u8, _turn: Option<Turn>) -> Self {
         let id = format!("hosts-{}", rustix::thread::gettid().as_raw_nonzero());
         let hosts = Self { site: Site::new(&id, Path::new(BINARY)), keys: tempfile::tempdir().unwrap(), _turn };
         hosts.site.create().unwrap();
@@ -70,6 +73,7 @@ impl Hosts {
                  touch ~admin/.sudo_as_admin_successful
                  install -d -o admin ~admin/.ssh; echo '{}' | install -m 600 -o admin /dev/stdin ~admin/.ssh/authorized_keys
                  cd /etc/ssh; ssh-keygen -q -t ed25519 -N '' -f ssh_host_ed25519_key; rm -r /etc/systemd/system/ssh.service.d
+                 printf '{FAST_SSH}' >sshd_config.d/fast.conf
                  systemctl daemon-reload; systemctl start ssh; cat ssh_host_ed25519_key.pub",
                 public.trim()
             );

@@ -1,6 +1,7 @@
 pub mod cloud;
 pub mod hosts;
 pub mod mirror;
+pub mod schedule;
 pub mod shared;
 pub mod writer;
 
@@ -11,7 +12,8 @@ use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokio::sync::RwLock;
+
+use self::schedule::{Demand, Turn, wait_for_turn};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_seatrial");
 pub const LOCAL: &str = "apiVersion: v1\nmetadata: {name: test}\nplatform: {local: {}}\n";
@@ -70,12 +72,13 @@ pub fn sh(script: &str) -> String {
 pub struct Project {
     pub folder: tempfile::TempDir,
     pub env: Vec<(&'static str, String)>,
+    pub binary: PathBuf,
 }
 
 impl Project {
     pub fn new(config: &str) -> Self {
-        let project =
-            Self { folder: tempfile::Builder::new().prefix("seatrial test ").tempdir().unwrap(), env: Vec::new() };
+        let folder = tempfile::Builder::new().prefix("seatrial test ").tempdir().unwrap();
+        let project = Self { folder, env: Vec::new(), binary: BINARY.into() };
         project.configure(config);
         project
     }
@@ -122,7 +125,7 @@ impl Project {
 
     /// `args` are split as a shell would.
     pub fn command(&self, args: &str) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.binary);
         command.args(shell_words::split(args).unwrap()).current_dir(self.folder.path()).envs(self.env.clone());
         command.env("KUBECACHEDIR", self.path(".kube")).stdin(Stdio::null());
         command
@@ -279,24 +282,16 @@ pub fn assert_findings(project: &Project, args: &str, marked: &str) {
     }
 }
 
-static MACHINE: RwLock<()> = RwLock::const_new(());
-
-/// A test's share of this machine.
-pub type Turn = Box<dyn Send>;
-
-/// Moves this thread to a network namespace that has only a loopback.
+/// Waits for the test's turn, and moves this thread to a network namespace that has only a loopback.
 pub fn isolate() -> Turn {
-    enter_own_network();
-    shared::destroy_idle(Duration::from_secs(90));
-    Box::new(MACHINE.blocking_read())
+    isolate_as(Demand::Ordinary)
 }
 
-/// The same for a test that needs every core, or that looks at the whole machine.
-pub fn isolate_alone() -> Turn {
+pub fn isolate_as(demand: Demand) -> Turn {
     enter_own_network();
-    let turn = MACHINE.blocking_write();
-    shared::destroy_idle(Duration::ZERO);
-    Box::new(turn)
+    let turn = wait_for_turn(demand);
+    shared::destroy_idle(if demand == Demand::Alone { Duration::ZERO } else { Duration::from_secs(60) });
+    turn
 }
 
 /// It fills the cache first, while the network is still there.
@@ -336,7 +331,11 @@ pub fn sample(count: usize, few: usize) -> Vec<usize> {
     chosen.new_tree(&mut proptest::test_runner::TestRunner::deterministic()).unwrap().current()
 }
 
+/// A test that asks this must be in the Makefile's `SAMPLED`, or `make soak` would leave it out.
 pub fn is_soak() -> bool {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap().rsplit("::").next().unwrap();
+    assert!(test == "main" || include_str!("../../../../../Makefile").contains(test), "add {test} to SAMPLED");
     std::env::var_os("SEATRIAL_SOAK").is_some()
 }
 

@@ -12,7 +12,8 @@ use seatrial_simulator::{Options, Simulator};
 
 use super::cloud::{Rig, SMALL, booted};
 use super::hosts::{Hosts, machines};
-use super::{LOCAL, Project, Turn, isolate};
+use super::schedule::{Demand, Turn};
+use super::{LOCAL, Project, isolate_as};
 
 struct Cluster<T> {
     project: Project,
@@ -24,7 +25,7 @@ struct Cluster<T> {
 
 type Slot<T> = Mutex<Option<Cluster<T>>>;
 
-/// Two, so that neither of two threads waits for the other.
+/// Most of the tests need this kind, so there are two.
 static ON_LOCAL: [Slot<()>; 2] = [Mutex::new(None), Mutex::new(None)];
 static ON_HOSTS: Slot<Hosts> = Mutex::new(None);
 static ON_GCP: Slot<Rig<Gcp>> = Mutex::new(None);
@@ -36,21 +37,23 @@ pub struct Shared<T: 'static> {
 
 /// `master-0` and `worker-0`, with the tests' chart in the folder.
 pub fn local() -> Shared<()> {
-    Shared::take(&ON_LOCAL, || (Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\n")).with_chart(), ()))
+    Shared::take("local", &ON_LOCAL, || {
+        (Project::new(&format!("{LOCAL}compute: [{{replicas: 1}}]\n")).with_chart(), ())
+    })
 }
 
 /// Three control planes on SSH hosts.
 pub fn three_hosts() -> Shared<Hosts> {
-    Shared::take(std::slice::from_ref(&ON_HOSTS), || {
-        let hosts = Hosts::boot_in_turn(3, Box::new(()));
+    Shared::take("ssh", std::slice::from_ref(&ON_HOSTS), || {
+        let hosts = Hosts::boot_in_turn(3, None);
         (hosts.project(&machines(&[1, 2, 3], &[])), hosts)
     })
 }
 
 /// One control plane and one worker, on the simulator.
 pub fn gcp() -> Shared<Rig<Gcp>> {
-    Shared::take(std::slice::from_ref(&ON_GCP), || {
-        let rig = Rig::in_turn(Simulator::gcp, &Options { has_vpn: true, ..booted() }, Box::new(()));
+    Shared::take("gcp", std::slice::from_ref(&ON_GCP), || {
+        let rig = Rig::in_turn(Simulator::gcp, &Options { has_vpn: true, ..booted() }, None);
         let pools = SMALL.replace("worker, replicas: 1", "worker, replicas: 1, platform: {gcp: {type: n2-standard-2}}");
         (rig.project("demo", "", &format!("publish: Internal\n{pools}")), rig)
     })
@@ -92,11 +95,11 @@ impl<T> Cluster<T> {
 }
 
 impl<T> Shared<T> {
-    fn take(slots: &'static [Slot<T>], make: impl FnOnce() -> (Project, T)) -> Self {
+    fn take(platform: &'static str, slots: &'static [Slot<T>], make: impl FnOnce() -> (Project, T)) -> Self {
         static AT_EXIT: Once = Once::new();
         // SAFETY: the function takes no arguments, and lives as long as the program.
         AT_EXIT.call_once(|| assert_eq!(unsafe { libc::atexit(destroy_all) }, 0));
-        let _turn = isolate();
+        let _turn = isolate_as(Demand::SharedCluster { platform, count: slots.len() });
         let mut slot = loop {
             match slots.iter().find_map(try_lock) {
                 Some(slot) => break slot,
