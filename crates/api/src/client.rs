@@ -66,6 +66,15 @@ impl Api {
         Ok(Self { contexts, current: AtomicUsize::new(0), kubeconfig: Source::Ours(kubeconfig.into()) })
     }
 
+    /// Every request fails. It serves a plan that is made before the cloud has given the API an address.
+    pub fn without_server() -> Self {
+        let refuse = tower::service_fn(async |_| {
+            Err::<http::Response<kube::client::Body>, _>(anyhow::anyhow!("the API has no address"))
+        });
+        let contexts = vec![("none".into(), Client::new(refuse, "default"))];
+        Self { contexts, current: AtomicUsize::new(0), kubeconfig: Source::Ours(String::new()) }
+    }
+
     pub async fn from_file(path: &str) -> Result<Self> {
         Self::new(&std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?).await
     }

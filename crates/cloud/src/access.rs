@@ -1,38 +1,88 @@
 //! SSH to an instance: with the cluster's own key, through the bastion, and only to a host key that is known.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_node::{Host, Power, Session};
+use seatrial_node::{Host, Power, Prompt, Session};
+use seatrial_render::Facts;
 use seatrial_spec::{Login, SshSettings};
 use seatrial_ssh::Connection;
 use tokio::sync::OnceCell;
 
-use crate::{CloudPlatform, State};
+use crate::listing::{LazyListing, bastion_name};
+use crate::{Instance, Purpose, SshKeys, State, locked};
 
-/// From `running` until sshd lets seatrial in.
-const BOOT: Duration = Duration::from_secs(420);
+/// sshd may take this long to let seatrial in, once the cloud says that the instance runs.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(420);
 
-pub(crate) struct SshTunnel {
-    pub platform: Weak<CloudPlatform>,
-    pub name: String,
-    pub open: OnceCell<Opened>,
+/// Keeps one tunnel for each instance.
+pub(crate) struct Tunnels {
+    listing: Arc<LazyListing>,
+    prompt: Arc<dyn Prompt>,
+    /// A new cluster has none until its first instance is launched with them.
+    keys: Arc<OnceLock<SshKeys>>,
+    by_instance: Mutex<HashMap<String, Arc<SshTunnel>>>,
+    /// The instances that this command has started, and has not waited for.
+    booting: Mutex<HashSet<String>>,
 }
 
-pub(crate) struct Opened {
+pub(crate) struct SshTunnel {
+    name: String,
+    listing: Arc<LazyListing>,
+    prompt: Arc<dyn Prompt>,
+    keys: Arc<OnceLock<SshKeys>>,
+    bastion: Option<Arc<SshTunnel>>,
+    opened: OnceCell<Opened>,
+}
+
+struct Opened {
     connection: Arc<Connection>,
-    /// They have no names, so no kill can leave the key behind.
+    /// These files have no names, so no kill can leave the key behind.
     _files: [File; 2],
 }
 
-fn nameless(content: &str) -> Result<(File, PathBuf)> {
+impl Tunnels {
+    pub fn new(listing: Arc<LazyListing>, keys: Option<SshKeys>, prompt: Arc<dyn Prompt>) -> Self {
+        let keys = Arc::new(keys.map_or_else(OnceLock::new, OnceLock::from));
+        Self { listing, prompt, keys, by_instance: Mutex::default(), booting: Mutex::default() }
+    }
+
+    pub fn to(&self, name: &str) -> Arc<SshTunnel> {
+        let bastion = bastion_name(self.listing.cloud()).filter(|bastion| bastion != name);
+        let tunnel = SshTunnel {
+            name: name.into(),
+            listing: self.listing.clone(),
+            prompt: self.prompt.clone(),
+            keys: self.keys.clone(),
+            bastion: bastion.map(|bastion| self.to(&bastion)),
+            opened: OnceCell::new(),
+        };
+        locked(&self.by_instance).entry(name.into()).or_insert(Arc::new(tunnel)).clone()
+    }
+
+    /// Drops the connections that the start of this instance has broken.
+    pub fn note_start(&self, instance: &Instance, keys: &SshKeys) {
+        self.keys.get_or_init(|| keys.clone());
+        let is_bastion = instance.marks.purpose == Purpose::Bastion;
+        locked(&self.by_instance).retain(|name, _| *name != instance.name && !is_bastion);
+        locked(&self.booting).insert(instance.name.clone());
+    }
+
+    pub fn take_booting(&self) -> HashSet<String> {
+        std::mem::take(&mut *locked(&self.booting))
+    }
+}
+
+fn unnamed_file(content: &str) -> Result<(File, PathBuf)> {
     let mut file = tempfile::tempfile()?;
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     file.write_all(content.as_bytes())?;
@@ -41,46 +91,39 @@ fn nameless(content: &str) -> Result<(File, PathBuf)> {
 }
 
 impl SshTunnel {
-    fn platform(&self) -> Result<Arc<CloudPlatform>> {
-        self.platform.upgrade().context("the command has ended")
+    pub fn is_open(&self) -> bool {
+        self.opened.initialized()
     }
 
     fn connection(&self) -> BoxFuture<'_, Result<Arc<Connection>>> {
-        Box::pin(async { Ok(self.open.get_or_try_init(|| self.connect()).await?.connection.clone()) })
+        Box::pin(async { Ok(self.opened.get_or_try_init(|| self.connect()).await?.connection.clone()) })
     }
 
-    /// Waits for an instance that has just been started.
-    pub async fn await_boot(&self) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            match self.connection().await {
-                Err(_) if began.elapsed() < BOOT => {}
-                outcome => return outcome.map(drop),
-            }
-            tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(200), Duration::from_secs(5))).await;
-        }
+    pub async fn wait_for_boot(&self) -> Result<()> {
+        Retry::slow_polling(BOOT_TIMEOUT).run(|| self.connection()).await.map(drop)
     }
 
     async fn connect(&self) -> Result<Opened> {
-        let platform = self.platform()?;
-        let (keys, bastion) = (platform.keys()?, platform.bastion_name());
-        let instance = platform.instance(&self.name).with_context(|| format!("there is no instance {}", self.name))?;
-        let address = if bastion.as_ref() == Some(&self.name) { instance.public_address } else { instance.address };
+        let listing = self.listing.get().await?;
+        let keys = self.keys.get().context("the instances' SSH key is in the folder `state`, which is missing")?;
+        let instance = listing.instance(&self.name).with_context(|| format!("there is no instance {}", self.name))?;
+        let address =
+            if instance.marks.purpose == Purpose::Bastion { instance.public_address } else { instance.address };
         let address = address.with_context(|| format!("{} has no address yet", self.name))?.to_string();
-        let host_keys = platform.provider.host_keys(&instance, &keys).await?;
+        let host_keys = listing.provider.host_keys(&instance, keys).await?;
         ensure!(!host_keys.is_empty(), "{} has not told the cloud its SSH host keys", self.name);
-        let through = match bastion.filter(|name| *name != self.name) {
-            Some(name) => Some(platform.tunnel(&name).connection().await.context("the bastion")?),
+        let through = match &self.bastion {
+            Some(bastion) => Some(bastion.connection().await.context("the bastion")?),
             None => None,
         };
-        let (key, key_path) = nameless(&keys.login()?.private)?;
+        let (key, key_path) = unnamed_file(&keys.login()?.private)?;
         let (known, known_path) =
-            nameless(&host_keys.iter().map(|key| format!("{address} {key}\n")).collect::<String>())?;
+            unnamed_file(&host_keys.iter().map(|key| format!("{address} {key}\n")).collect::<String>())?;
         let settings =
             SshSettings { private_key_file: Some(key_path), known_hosts_file: Some(known_path), api_address: None };
-        let login = Login { address, port: None, user: Some(platform.provider.login_user().into()) };
-        let connection = Arc::new(Connection::new(login, Arc::new(settings), platform.prompt.clone()).fixed(through));
-        let help = match platform.provider.cloud().is_public {
+        let login = Login { address, port: None, user: Some(self.listing.login_user().into()) };
+        let connection = Arc::new(Connection::new(login, Arc::new(settings), self.prompt.clone()).fixed(through));
+        let help = match self.listing.cloud().is_public {
             true => {
                 "`allowedCIDRs` must hold this computer's public address; `seatrial create infrastructure` applies a change of it"
             }
@@ -99,11 +142,20 @@ impl Host for SshTunnel {
         self.connection().await?.session(words, terminal).await
     }
 
-    fn power(&self) -> Result<Power> {
-        Ok(match self.platform()?.instance(&self.name).map(|instance| instance.state) {
+    async fn power(&self) -> Result<Power> {
+        Ok(match self.listing.get().await?.instance(&self.name).map(|instance| instance.state) {
             Some(State::Running) => Power::Running,
             Some(State::Starting | State::Stopped) => Power::Stopped,
             Some(State::Gone) | None => Power::Absent,
         })
+    }
+
+    fn likely_facts(&self) -> Facts {
+        let resolv_conf = Some("/run/systemd/resolve/resolv.conf".into());
+        Facts { login_user: self.listing.login_user().into(), resolv_conf, ..Facts::default() }
+    }
+
+    fn may_have_volume_folders(&self) -> bool {
+        self.listing.cloud().has_node_volumes
     }
 }

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use seatrial_config::model::ProviderSpec;
+use seatrial_node::Replace;
 use seatrial_render::{Layout, Node, Role};
 use seatrial_spec::{Cloud, Spec};
 
@@ -53,22 +54,26 @@ impl Instance {
     }
 }
 
-/// `known` has the nodes that the folder remembers. `stepwise` replaces only one outdated instance.
+/// `known` has the nodes that the folder remembers.
 pub(crate) fn arrange<'i>(
     spec: &Spec,
     cloud: &Cloud,
     sets: &[Set],
-    instances: &[&'i Instance],
+    instances: &'i [Instance],
     known: &Layout,
-    stepwise: bool,
+    replace: Replace,
 ) -> Result<Arrangement<'i>> {
     let ages: HashMap<_, _> = known.0.iter().enumerate().map(|(at, node)| (node.name.as_str(), at)).collect();
     // One that never came up gives its name and subnet to the next try.
-    let living = || instances.iter().copied().filter(|it| it.state != State::Gone);
+    let living = || instances.iter().filter(|it| it.state != State::Gone);
     let taken: HashSet<_> = living().map(|it| it.name.as_str()).chain(ages.keys().copied()).collect();
     let used = living().map(|it| it.marks.pod_subnet).chain(known.0.iter().map(|node| node.pod_subnet));
     let mut subnets = Layout::free_subnets(spec, used.collect());
-    let (mut nodes, mut additions, mut may_replace) = (Vec::new(), Vec::new(), if stepwise { 1 } else { usize::MAX });
+    let (mut nodes, mut additions) = (Vec::new(), Vec::new());
+    let mut may_replace = match replace {
+        Replace::One => 1,
+        Replace::All => usize::MAX,
+    };
     for (position, set) in sets.iter().enumerate() {
         let (wanted, pool) = (set.marks(Default::default()), &spec.pools[set.pool].name);
         let mut members: Vec<_> =

@@ -6,6 +6,7 @@
 mod access;
 mod keys;
 mod layout;
+mod listing;
 mod marks;
 mod platform;
 mod resources;

@@ -1,5 +1,6 @@
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Mutex, Weak};
+//! A cloud as a [`Platform`].
+
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -8,21 +9,20 @@ use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure};
 use seatrial_config::{Code, Finding, Path};
-use seatrial_engine::ResourceId;
-use seatrial_engine::{Entries, Remover, Resource, ResourceMeta};
-use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell};
-use seatrial_render::machine_types::{Machine, MachineSet};
-use seatrial_render::{Blueprint, Endpoint, Facts, Keyring, Layout, Node, paths};
-use seatrial_spec::Spec;
-use serde_json::Value;
+use seatrial_engine::{Entries, Remover, ResourceId, ResourceMeta};
+use seatrial_node::{Artifacts, Identities, Inventory, Platform, PlatformResources, Preflight, Prompt, Replace, Shell};
+use seatrial_render::{Blueprint, Endpoint, Keyring, Layout, Node, paths};
+use seatrial_spec::{Pool, Spec};
+use tokio::sync::OnceCell;
 
-use crate::access::SshTunnel;
+use crate::access::Tunnels;
 use crate::layout::{Set, arrange, set_name};
+use crate::listing::{LazyListing, Listing, bastion_name};
 use crate::marks::short;
 use crate::resources::{InstanceResource, RouteResource};
 use crate::{
-    InfrastructureProvider, Instance, InstanceTags, LaunchRequest, PREPARE, Purpose, QuotaRequest, SshKeys, State,
-    instance_meta, locked, route_meta,
+    InfrastructureProvider, InstanceTags, LaunchRequest, PREPARE, Purpose, QuotaRequest, SshKeys, State, instance_meta,
+    route_meta,
 };
 
 /// Without `zones`, a pool spreads over this many.
@@ -30,348 +30,274 @@ const DEFAULT_ZONES: usize = 3;
 const PARALLEL_LOGINS: usize = 32;
 
 pub struct CloudPlatform {
-    pub(crate) provider: Arc<dyn InfrastructureProvider>,
-    pub(crate) prompt: Arc<dyn Prompt>,
+    listing: Arc<LazyListing>,
+    tunnels: Arc<Tunnels>,
+    /// Each pool's zones are chosen once, so that every plan of one command has the same.
+    zones: OnceCell<Vec<Vec<String>>>,
     progress: Arc<dyn Progress>,
-    /// As it was when the command began.
-    ledger: Entries,
-    instances: Mutex<BTreeMap<String, Instance>>,
-    /// Of each pool.
-    zones: Mutex<Vec<Vec<String>>>,
-    keys: Mutex<Option<SshKeys>>,
-    tunnels: Mutex<HashMap<String, Arc<SshTunnel>>>,
-    /// Those that were started in this run.
-    started: Mutex<HashSet<String>>,
-    this: Weak<Self>,
 }
 
 impl CloudPlatform {
+    /// `keys` are those that the folder has stored, if it has any.
     pub fn new(
         provider: Arc<dyn InfrastructureProvider>,
         ledger: Entries,
+        keys: Option<&Keyring>,
         prompt: Arc<dyn Prompt>,
         progress: Arc<dyn Progress>,
-    ) -> Arc<Self> {
-        let (instances, zones, keys, tunnels, started) = Default::default();
-        Arc::new_cyclic(|this| Self {
-            provider,
-            prompt,
-            progress,
-            ledger,
-            instances,
-            zones,
-            keys,
-            tunnels,
-            started,
-            this: this.clone(),
-        })
+    ) -> Self {
+        let listing = Arc::new(LazyListing::new(provider, ledger));
+        let keys = keys.map(|keys| SshKeys::new(&keys.service_account_key));
+        let tunnels = Arc::new(Tunnels::new(listing.clone(), keys, prompt));
+        Self { listing, tunnels, zones: OnceCell::new(), progress }
     }
 
-    pub(crate) fn instance(&self, name: &str) -> Option<Instance> {
-        locked(&self.instances).get(name).cloned()
+    async fn zones(&self, spec: &Spec) -> Result<&Vec<Vec<String>>> {
+        let listing = self.listing.get().await?;
+        self.zones.get_or_try_init(|| try_join_all(spec.pools.iter().map(|pool| choose_zones(listing, pool)))).await
     }
 
-    pub(crate) fn note(&self, started: Instance) {
-        locked(&self.tunnels).retain(|name, _| *name != started.name && started.marks.purpose != Purpose::Bastion);
-        locked(&self.started).insert(started.name.clone());
-        locked(&self.instances).insert(started.name.clone(), started);
-    }
-
-    pub(crate) fn keys(&self) -> Result<SshKeys> {
-        locked(&self.keys).clone().context("the key that opens the instances is in `state`, which is lost")
-    }
-
-    pub(crate) fn bastion_name(&self) -> Option<String> {
-        self.provider.cloud().is_public.then(|| self.provider.cloud().name("bastion"))
-    }
-
-    pub(crate) fn is_bastion_down(&self) -> bool {
-        self.bastion_name().is_some_and(|name| self.instance(&name).is_none_or(|it| it.state != State::Running))
-    }
-
-    pub(crate) fn tunnel(&self, name: &str) -> Arc<SshTunnel> {
-        let new = || Arc::new(SshTunnel { platform: self.this.clone(), name: name.into(), open: Default::default() });
-        locked(&self.tunnels).entry(name.into()).or_insert_with(new).clone()
-    }
-
-    /// The file's zones; else those that the pool is in already, and then others that suit it.
-    async fn choose_zones(&self, spec: &Spec) -> Result<Vec<Vec<String>>> {
-        let sets: HashSet<_> =
-            locked(&self.instances).values().map(|it| (it.marks.set.clone(), it.zone.clone())).collect();
-        let of_pool = async |pool: &seatrial_spec::Pool| {
-            if let Some(written) = pool.hardware.as_ref().map(|it| it.zones()).filter(|zones| !zones.is_empty()) {
-                return Ok(written.to_vec());
-            }
-            let is_used =
-                |(set, zone): &&(String, String)| *set == short(&set_name(self.provider.cloud(), &pool.name, zone));
-            let mut zones: Vec<_> = sets.iter().filter(is_used).map(|(_, zone)| zone.clone()).collect();
-            zones.sort();
-            let mut others = self.provider.zones_for(pool).await?;
-            others.retain(|zone| !zones.contains(zone));
-            zones.extend(others.into_iter().take(DEFAULT_ZONES.saturating_sub(zones.len())));
-            anyhow::Ok(zones)
-        };
-        try_join_all(spec.pools.iter().map(of_pool)).await
-    }
-
-    fn sets(&self, spec: &Spec) -> Vec<Set> {
+    async fn sets(&self, spec: &Spec) -> Result<Vec<Set>> {
+        let provider = &self.listing.get().await?.provider;
         let mut sets = Vec::new();
-        for (position, (pool, zones)) in spec.pools.iter().zip(&*locked(&self.zones)).enumerate() {
+        for (position, (pool, zones)) in spec.pools.iter().zip(self.zones(spec).await?).enumerate() {
             sets.extend(zones.iter().enumerate().map(|(at, zone)| Set {
-                name: set_name(self.provider.cloud(), &pool.name, zone),
+                name: set_name(provider.cloud(), &pool.name, zone),
                 pool: position,
                 replicas: (pool.machines.len() + zones.len() - 1 - at) / zones.len(),
-                template: self.provider.template(pool, position == 0, zone),
+                template: provider.template(pool, position == 0, zone),
             }));
         }
-        sets
+        Ok(sets)
     }
 
-    /// Each set, with those of `nodes` that are its.
-    fn members<'n>(&self, spec: &Spec, nodes: &'n [Node]) -> Vec<(Set, Vec<&'n Node>)> {
-        let is_in = |node: &Node, set: &Set| {
-            node.pool == spec.pools[set.pool].name
-                && node.placement.as_ref().is_some_and(|it| it.zone == set.template.zone())
-        };
-        let with_members = |set: Set| {
-            let members = nodes.iter().filter(|node| is_in(node, &set)).collect();
-            (set, members)
-        };
-        self.sets(spec).into_iter().map(with_members).collect()
-    }
-
-    fn nodes(&self, purposes: &[Purpose]) -> Layout {
-        let instances = locked(&self.instances);
-        let living = instances.values().filter(|it| it.state != State::Gone && purposes.contains(&it.marks.purpose));
-        Layout(living.map(|instance| instance.node(self.provider.cloud())).collect())
-    }
-
-    fn bastion(&self, spec: &Spec) -> Option<LaunchRequest> {
-        let name = self.bastion_name()?;
-        let zone = self.instance(&name).map(|it| it.zone).or_else(|| locked(&self.zones).first()?.first().cloned())?;
-        let template = self.provider.bastion(&zone);
+    /// The bastion stays in its zone, and a new one goes into the first control plane's.
+    async fn bastion(&self, spec: &Spec) -> Result<Option<LaunchRequest>> {
+        let Some(name) = bastion_name(self.listing.cloud()) else { return Ok(None) };
+        let listing = self.listing.get().await?;
+        let first_zone = self.zones(spec).await?.first().and_then(|zones| zones.first()).cloned();
+        let Some(zone) = listing.instance(&name).map(|instance| instance.zone).or(first_zone) else { return Ok(None) };
+        let template = listing.provider.bastion(&zone);
         let marks = InstanceTags {
             shape: short(&spec.ssh_keys.concat()),
             ..InstanceTags::new(Purpose::Bastion, "", &template, Default::default())
         };
-        Some(LaunchRequest { name, spec: template, marks, guest_keys: spec.ssh_keys.clone(), script: None })
+        Ok(Some(LaunchRequest { name, spec: template, marks, guest_keys: spec.ssh_keys.clone(), script: None }))
     }
 
-    async fn judge(&self, spec: &Spec) -> Result<Vec<Finding>> {
-        self.refresh().await?;
-        let zones = self.choose_zones(spec).await?;
-        locked(&self.zones).clone_from(&zones);
-        let (sets, instances) = (self.sets(spec), locked(&self.instances).clone());
-        let arrangement = arrange(
-            spec,
-            self.provider.cloud(),
-            &sets,
-            &instances.values().collect::<Vec<_>>(),
-            &Layout::default(),
-            false,
-        )?;
-        let last = arrangement.additions.iter().rposition(|(_, replaced)| replaced.is_some());
-        let additions = arrangement.additions.iter().enumerate().map(|(at, (set, replaced))| QuotaRequest {
-            pool: Some(&spec.pools[sets[*set].pool]),
-            spec: sets[*set].template.clone(),
-            frees: replaced.filter(|_| Some(at) != last),
-        });
-        let bastion = self.bastion(spec).filter(|order| !instances.contains_key(&order.name));
-        let demands: Vec<_> =
-            additions.chain(bastion.map(|order| QuotaRequest { pool: None, spec: order.spec, frees: None })).collect();
-        self.provider.judge(spec, &zones, &demands).await
+    async fn findings(&self, spec: &Spec) -> Result<Vec<Finding>> {
+        let listing = self.listing.get().await?;
+        let (sets, instances) = (self.sets(spec).await?, listing.instances());
+        let additions =
+            arrange(spec, self.listing.cloud(), &sets, &instances, &Layout::default(), Replace::All)?.additions;
+        // An old instance goes before the next is replaced, so only the last replacement needs quota of its own.
+        let last_replacement = additions.iter().rposition(|(_, replaced)| replaced.is_some());
+        let mut requests = Vec::new();
+        for (at, (set, replaced)) in additions.into_iter().enumerate() {
+            requests.push(QuotaRequest {
+                pool: Some(&spec.pools[sets[set].pool]),
+                spec: sets[set].template.clone(),
+                frees: replaced.filter(|_| Some(at) != last_replacement),
+            });
+        }
+        if let Some(bastion) = self.bastion(spec).await?.filter(|bastion| listing.instance(&bastion.name).is_none()) {
+            requests.push(QuotaRequest { pool: None, spec: bastion.spec, frees: None });
+        }
+        listing.provider.judge(spec, self.zones(spec).await?, &requests).await
     }
+
+    async fn prepare(&self, name: &str, script: Option<&str>) -> Result<()> {
+        let tunnel = self.tunnels.to(name);
+        let task = self.progress.begin(name, "SSH answers", None);
+        let outcome = async {
+            tunnel.wait_for_boot().await?;
+            if let Some(script) = script {
+                Shell(tunnel).run(script, &[]).await.context("cannot install iptables")?;
+            }
+            Ok(())
+        };
+        outcome.await.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure).context(name))?;
+        task.finish();
+        Ok(())
+    }
+}
+
+/// The file's zones. Without them, those that the pool is in already, and then others that suit it.
+async fn choose_zones(listing: &Listing, pool: &Pool) -> Result<Vec<String>> {
+    if let Some(written) = pool.hardware.as_ref().map(|hardware| hardware.zones()).filter(|zones| !zones.is_empty()) {
+        return Ok(written.to_vec());
+    }
+    let mut zones = Vec::new();
+    for instance in listing.instances() {
+        if instance.marks.set == short(&set_name(listing.provider.cloud(), &pool.name, &instance.zone)) {
+            zones.push(instance.zone);
+        }
+    }
+    zones.sort();
+    zones.dedup();
+    let mut others = listing.provider.zones_for(pool).await?;
+    others.retain(|zone| !zones.contains(zone));
+    zones.extend(others.into_iter().take(DEFAULT_ZONES.saturating_sub(zones.len())));
+    Ok(zones)
 }
 
 #[async_trait]
 impl Platform for CloudPlatform {
-    async fn refresh(&self) -> Result<()> {
-        let found = self
-            .provider
-            .look(&self.ledger)
-            .await
-            .map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?;
-        *locked(&self.instances) = found.into_iter().map(|instance| (instance.name.clone(), instance)).collect();
-        Ok(())
-    }
-
     async fn preflight(&self, spec: &Spec, _: Option<&str>) -> Result<Preflight> {
-        let findings = self.judge(spec).await.unwrap_or_else(|error| {
+        let findings = self.findings(spec).await.unwrap_or_else(|error| {
             let failure = Failure::from_error(error, ExitCode::Infrastructure);
-            let (message, help) = (failure.message(), failure.help);
-            let help = help.unwrap_or("check the credentials, the region and `serviceEndpoints`".into());
-            vec![
-                Finding::error(Code::CloudAccess, &Path::of("platform").key(spec.platform.name()), message, help)
-                    .at_key(),
-            ]
+            let help = failure.help.as_deref().unwrap_or("check the credentials, the region and `serviceEndpoints`");
+            let path = Path::of("platform").key(spec.platform.name());
+            vec![Finding::error(Code::CloudAccess, &path, failure.message(), help).at_key()]
         });
         Ok(Preflight { findings, ..Preflight::default() })
     }
 
-    fn unlock(&self, keys: &Keyring) {
-        *locked(&self.keys) = Some(SshKeys::new(&keys.service_account_key));
-    }
-
-    fn lay_out(&self, spec: &Spec, known: &Layout, stepwise: bool) -> Result<Option<Layout>> {
-        let (sets, instances) = (self.sets(spec), locked(&self.instances));
-        let instances: Vec<_> = instances.values().collect();
-        Ok(Some(arrange(spec, self.provider.cloud(), &sets, &instances, known, stepwise)?.layout))
-    }
-
-    fn bind(&self, spec: &mut Spec, layout: &mut Layout) {
-        let cloud = self.provider.cloud();
-        spec.platform = seatrial_spec::Platform::Cloud(cloud.clone());
-        spec.api_names.extend(self.provider.api_host());
-        self.provider.bind(spec);
-        for node in &mut layout.0 {
-            if let Some(instance) = self.instance(&node.name).filter(|it| it.address.is_some()) {
-                *node = Node { pool: node.pool.clone(), ..instance.node(cloud) };
+    async fn inventory(&self) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        for instance in self.listing.get().await?.instances().iter().filter(|instance| instance.state != State::Gone) {
+            let node = instance.node(self.listing.cloud());
+            match instance.marks.purpose {
+                Purpose::ControlPlane | Purpose::Pool => inventory.nodes.0.push(node),
+                Purpose::Users => inventory.user_managed.0.push(node),
+                Purpose::Bastion => {}
             }
         }
+        Ok(inventory)
     }
 
-    fn decides_addresses(&self) -> bool {
-        true
+    async fn lay_out(&self, spec: &Spec, known: &Layout, _: &Identities, replace: Replace) -> Result<Layout> {
+        let (sets, instances) = (self.sets(spec).await?, self.listing.get().await?.instances());
+        Ok(arrange(spec, self.listing.cloud(), &sets, &instances, known, replace)?.layout)
     }
 
-    async fn provisioned(&self, layout: &Layout) -> Result<()> {
-        let prepare = async |name: String| {
-            let (tunnel, task) = (self.tunnel(&name), self.progress.begin(&name, "SSH answers", None));
-            tunnel.await_boot().await.with_context(|| name.clone())?;
-            if Some(&name) != self.bastion_name().as_ref() {
-                Shell(tunnel).run(PREPARE, &[]).await.with_context(|| format!("{name}: cannot install iptables"))?;
-            }
-            task.finish();
-            anyhow::Ok(())
-        };
-        // An earlier run may have ended just after it made them.
-        let started = std::mem::take(&mut *locked(&self.started));
-        let is_new = |name: &String| {
-            let is_set_up =
-                self.ledger.get(&seatrial_node::installation_id(name)).is_some_and(|entry| entry.applied.is_some());
-            started.contains(name) || !is_set_up && self.tunnel(name).open.get().is_none()
-        };
-        let runs = |name: &String| self.instance(name).is_some_and(|instance| instance.state == State::Running);
-        // Without the bastion there is no way in, until it is made.
-        if self.is_bastion_down() {
-            return Ok(());
-        }
-        let names: Vec<_> = layout.0.iter().map(|node| node.name.clone()).filter(runs).filter(is_new).collect();
-        let bastion = self.bastion_name().filter(|name| !names.is_empty() || started.contains(name));
-        for names in [Vec::from_iter(bastion), names] {
-            let all: Vec<_> = names.into_iter().map(prepare).collect();
-            let outcome = stream::iter(all).buffer_unordered(PARALLEL_LOGINS).try_collect::<()>().await;
-            outcome.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?;
-        }
-        Ok(())
+    async fn complete_spec(&self, spec: &Spec) -> Result<Spec> {
+        let provider = &self.listing.get().await?.provider;
+        let mut spec = spec.clone();
+        spec.platform = seatrial_spec::Platform::Cloud(provider.cloud().clone());
+        spec.api_names.extend(provider.api_host());
+        provider.bind(&mut spec);
+        Ok(spec)
     }
 
-    fn objects(&self) -> Vec<Value> {
-        self.provider.objects()
-    }
-
-    fn machine_sets(&self, blueprint: &Blueprint) -> Vec<(MachineSet, Vec<Machine>)> {
-        let sets = self.members(&blueprint.spec, &blueprint.layout.0).into_iter().filter(|(set, _)| set.pool > 0);
-        sets.map(|(set, nodes)| crate::sets::objects(self.provider.cloud(), &set, &nodes, blueprint)).collect()
-    }
-
-    fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
-        let (spec, platform) = (&blueprint.spec, self.this.upgrade().expect("it lives in an Arc"));
-        let control_planes =
-            blueprint.layout.control_planes().filter_map(|it| Some((it.name.clone(), it.placement.clone()?.zone)));
+    async fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Result<PlatformResources> {
+        let (listing, cloud, spec) = (self.listing.get().await?, self.listing.cloud(), &blueprint.spec);
+        let name_and_zone = |node: &Node| Some((node.name.clone(), node.placement.as_ref()?.zone.clone()));
+        let control_planes: Vec<_> = blueprint.layout.control_planes().filter_map(name_and_zone).collect();
         let keys = SshKeys::new(&blueprint.keys.service_account_key);
-        let mut resources = self.provider.clone().resources(spec, &control_planes.collect::<Vec<_>>(), &keys);
-        let mut orders = Vec::from_iter(self.bastion(spec));
-        for (set, nodes) in self.members(spec, &blueprint.layout.0) {
+        let mut infrastructure = listing.provider.clone().resources(spec, &control_planes, &keys);
+        let mut requests = Vec::from_iter(self.bastion(spec).await?);
+        let mut machine_sets = Vec::new();
+        for set in self.sets(spec).await? {
+            let is_member = |node: &&Node| {
+                node.pool == spec.pools[set.pool].name
+                    && node.placement.as_ref().is_some_and(|placement| placement.zone == set.template.zone())
+            };
+            let nodes: Vec<_> = blueprint.layout.0.iter().filter(is_member).collect();
             let marks = set.marks(Default::default());
-            for node in nodes {
-                let (name, pods) = (node.name.clone(), node.pod_subnet);
-                let marks = InstanceTags { pod_subnet: pods, ..marks.clone() };
-                orders.push(LaunchRequest {
-                    name: name.clone(),
+            for node in &nodes {
+                requests.push(LaunchRequest {
+                    name: node.name.clone(),
                     spec: set.template.clone(),
-                    marks,
+                    marks: InstanceTags { pod_subnet: node.pod_subnet, ..marks.clone() },
                     guest_keys: Vec::new(),
                     script: None,
                 });
-                if self.provider.cloud().is_routed {
-                    resources.push(Arc::new(RouteResource { platform: platform.clone(), node: name, pods }));
+                if cloud.is_routed {
+                    let route =
+                        RouteResource { listing: listing.clone(), node: node.name.clone(), pods: node.pod_subnet };
+                    infrastructure.push(Arc::new(route));
                 }
             }
+            if marks.purpose == Purpose::Pool {
+                machine_sets.push(crate::sets::objects(cloud, &set, &nodes, blueprint));
+            }
         }
-        resources.extend(
-            orders.into_iter().map(|order| Arc::new(InstanceResource { platform: platform.clone(), order }) as _),
-        );
-        resources
+        for request in requests {
+            let (listing, tunnels) = (listing.clone(), self.tunnels.clone());
+            infrastructure.push(Arc::new(InstanceResource { listing, tunnels, keys: keys.clone(), request }));
+        }
+        Ok(PlatformResources { infrastructure, objects: listing.provider.objects(), machine_sets })
     }
 
-    /// A route must outlast its node's drain.
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
-        let routes =
-            nodes.iter().filter(|_| self.provider.cloud().is_routed).map(|it| route_meta(&it.name, it.pod_subnet));
-        nodes.iter().map(|node| instance_meta(&node.name)).chain(routes).collect()
-    }
-
-    fn discover(&self) -> Layout {
-        self.nodes(&[Purpose::ControlPlane, Purpose::Pool])
-    }
-
-    fn user_managed_machines(&self) -> Layout {
-        self.nodes(&[Purpose::Users])
+        let mut metas: Vec<_> = nodes.iter().map(|node| instance_meta(&node.name)).collect();
+        if self.listing.cloud().is_routed {
+            metas.extend(nodes.iter().map(|node| route_meta(&node.name, node.pod_subnet)));
+        }
+        metas
     }
 
     async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>> {
-        self.provider.owned_resources(with_volumes).await
+        let listing = self.listing.get().await?;
+        listing.refresh(&self.listing.ledger).await?;
+        listing.provider.owned_resources(with_volumes).await
+    }
+
+    async fn wait_for_boot(&self, layout: &Layout) -> Result<()> {
+        let listing = self.listing.get().await?;
+        let booting = self.tunnels.take_booting();
+        // Without the bastion there is no way in, until it is made.
+        if listing.is_bastion_down() {
+            return Ok(());
+        }
+        // An earlier command may have ended just after it made an instance.
+        let is_new = |name: &&String| {
+            let installation = self.listing.ledger.get(&ResourceId::Installation((*name).clone()));
+            let is_set_up = installation.is_some_and(|entry| entry.applied.is_some());
+            booting.contains(*name) || !is_set_up && !self.tunnels.to(name).is_open()
+        };
+        let names: Vec<_> =
+            layout.0.iter().map(|node| &node.name).filter(|name| listing.is_running(name)).filter(is_new).collect();
+        if let Some(bastion) =
+            bastion_name(self.listing.cloud()).filter(|name| !names.is_empty() || booting.contains(name))
+        {
+            self.prepare(&bastion, None).await?;
+        }
+        let preparations: Vec<_> = names.into_iter().map(|name| self.prepare(name, Some(PREPARE))).collect();
+        stream::iter(preparations).buffer_unordered(PARALLEL_LOGINS).try_collect().await
     }
 
     fn shell(&self, node: &Node) -> Shell {
-        Shell(self.tunnel(&node.name))
+        Shell(self.tunnels.to(&node.name))
     }
 
-    fn endpoints(&self, cluster: &str, _: &Layout) -> Vec<Endpoint> {
-        // Until there is a balancer, nothing asks the API.
-        let host = self.provider.api_host().unwrap_or("api.invalid".into());
-        vec![Endpoint { name: cluster.into(), address: format!("{host}:{}", paths::API_PORT) }]
-    }
-
-    fn likely_facts(&self) -> Facts {
-        let resolv_conf = Some("/run/systemd/resolve/resolv.conf".into());
-        Facts { login_user: self.provider.login_user().into(), resolv_conf, ..Facts::default() }
+    async fn endpoints(&self, cluster: &str, _: &Layout) -> Result<Vec<Endpoint>> {
+        let host = self.listing.get().await?.provider.api_host();
+        let endpoint = |host| Endpoint { name: cluster.into(), address: format!("{host}:{}", paths::API_PORT) };
+        Ok(host.map(endpoint).into_iter().collect())
     }
 
     fn deletes_disks(&self) -> bool {
         true
-    }
-
-    fn may_have_folders(&self, _: &Node) -> bool {
-        self.provider.cloud().has_node_volumes
     }
 }
 
 #[async_trait]
 impl Remover for CloudPlatform {
     async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
+        let listing = self.listing.get().await?;
         match &meta.id {
             ResourceId::Machine(name) => {
-                if let Some(instance) = self.instance(name) {
-                    self.provider.terminate(&instance).await?;
-                    locked(&self.instances).remove(name);
+                if let Some(instance) = listing.instance(name) {
+                    listing.provider.terminate(&instance).await?;
+                    listing.remove(name);
                 }
-                Ok(())
             }
-            &ResourceId::Route(pods) => {
+            ResourceId::Route(pods) => {
                 // The controller may have given a departed node's subnet to a Machine of the user's.
-                let is_taken = locked(&self.instances)
-                    .values()
-                    .any(|it| it.marks.pod_subnet == pods && Some(&*it.name) != meta.node());
-                if is_taken { Ok(()) } else { self.provider.unroute(pods).await }
+                let instances = listing.instances();
+                let mut others = instances.iter().filter(|instance| meta.node() != Some(&instance.name));
+                if !others.any(|instance| instance.marks.pod_subnet == *pods) {
+                    listing.provider.unroute(*pods).await?;
+                }
             }
             _ => {
-                if let Some(reason) = self.provider.delete(meta).await? {
+                if let Some(reason) = listing.provider.delete(meta).await? {
                     self.progress.note(&format!("the {} stays: {reason}", meta.title));
                 }
-                Ok(())
             }
         }
+        Ok(())
     }
 }

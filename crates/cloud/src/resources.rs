@@ -8,15 +8,16 @@ use ipnet::Ipv4Net;
 use seatrial_base::ExitCode;
 use seatrial_engine::Scope;
 use seatrial_engine::{Change, Field, Fields, Found, Resource, ResourceId, ResourceMeta};
-use seatrial_node::machine_id;
 
-use crate::{CloudPlatform, LaunchRequest, Purpose, State};
+use crate::access::Tunnels;
+use crate::listing::Listing;
+use crate::{LaunchRequest, Purpose, SshKeys, State};
 
 const SETTINGS: &str = "settings";
 
 pub fn instance_meta(name: &str) -> ResourceMeta {
     ResourceMeta::new(
-        machine_id(name),
+        ResourceId::Machine(name.into()),
         Scope::Node(name.into()),
         "instance and its boot disk",
         ExitCode::Infrastructure,
@@ -51,14 +52,16 @@ impl Resource for ExternalResource {
 }
 
 pub(crate) struct InstanceResource {
-    pub platform: Arc<CloudPlatform>,
-    pub order: LaunchRequest,
+    pub listing: Arc<Listing>,
+    pub tunnels: Arc<Tunnels>,
+    pub keys: SshKeys,
+    pub request: LaunchRequest,
 }
 
 impl InstanceResource {
     /// A node is replaced by one of another name. The bastion holds nothing, so it is made anew under its own.
     fn settings(&self, shape: &str) -> Fields {
-        let is_bastion = self.order.marks.purpose == Purpose::Bastion;
+        let is_bastion = self.request.marks.purpose == Purpose::Bastion;
         is_bastion.then(|| (SETTINGS.into(), Field::opaque(shape))).into_iter().collect()
     }
 }
@@ -66,37 +69,41 @@ impl InstanceResource {
 #[async_trait]
 impl Resource for InstanceResource {
     fn meta(&self) -> ResourceMeta {
-        let LaunchRequest { name, spec, marks, .. } = &self.order;
-        let meta = instance_meta(name).needs(self.platform.provider.needs(spec, marks.purpose));
+        let LaunchRequest { name, spec, marks, .. } = &self.request;
+        let meta = instance_meta(name).needs(self.listing.provider.needs(spec, marks.purpose));
         ResourceMeta { title: format!("{} instance in {}", spec.instance_type(), spec.zone()), ..meta }
     }
 
     fn wanted(&self) -> Fields {
-        self.settings(&self.order.marks.shape)
+        self.settings(&self.request.marks.shape)
     }
 
     async fn observe(&self) -> Result<Found> {
-        Ok(match self.platform.instance(&self.order.name) {
+        Ok(match self.listing.instance(&self.request.name) {
             // What is on it cannot be seen until the way in has been mended.
-            Some(it)
-                if it.state == State::Running
-                    && it.marks.purpose != Purpose::Bastion
-                    && self.platform.is_bastion_down() =>
+            Some(instance)
+                if instance.state == State::Running
+                    && instance.marks.purpose != Purpose::Bastion
+                    && self.listing.is_bastion_down() =>
             {
                 Found::Stopped
             }
-            Some(it) if it.state == State::Running => Found::Present(self.settings(&it.marks.shape)),
-            Some(it) if it.state != State::Gone => Found::Stopped,
+            Some(instance) if instance.state == State::Running => Found::Present(self.settings(&instance.marks.shape)),
+            Some(instance) if instance.state != State::Gone => Found::Stopped,
             _ => Found::Absent,
         })
     }
 
     async fn apply(&self) -> Result<()> {
-        let (platform, order) = (&self.platform, &self.order);
-        if let Some(old) = platform.instance(&order.name).filter(|it| self.settings(&it.marks.shape) != self.wanted()) {
-            platform.provider.terminate(&old).await?;
+        let (listing, request) = (&self.listing, &self.request);
+        if let Some(old) =
+            listing.instance(&request.name).filter(|instance| self.settings(&instance.marks.shape) != self.wanted())
+        {
+            listing.provider.terminate(&old).await?;
         }
-        platform.note(platform.provider.launch(order, &platform.keys()?).await?);
+        let instance = listing.provider.launch(request, &self.keys).await?;
+        self.tunnels.note_start(&instance, &self.keys);
+        listing.insert(instance);
         Ok(())
     }
 
@@ -106,7 +113,7 @@ impl Resource for InstanceResource {
 }
 
 pub(crate) struct RouteResource {
-    pub platform: Arc<CloudPlatform>,
+    pub listing: Arc<Listing>,
     pub node: String,
     pub pods: Ipv4Net,
 }
@@ -114,16 +121,16 @@ pub(crate) struct RouteResource {
 #[async_trait]
 impl Resource for RouteResource {
     fn meta(&self) -> ResourceMeta {
-        route_meta(&self.node, self.pods).needs([machine_id(&self.node)])
+        route_meta(&self.node, self.pods).needs([ResourceId::Machine(self.node.clone())])
     }
 
     async fn observe(&self) -> Result<Found> {
         Ok(Found::present_if(
-            self.platform.instance(&self.node).is_some_and(|it| self.platform.provider.is_routed(&it)),
+            self.listing.instance(&self.node).is_some_and(|instance| self.listing.provider.is_routed(&instance)),
         ))
     }
 
     async fn apply(&self) -> Result<()> {
-        self.platform.provider.route(&self.platform.instance(&self.node).context("the instance is gone")?).await
+        self.listing.provider.route(&self.listing.instance(&self.node).context("the instance is gone")?).await
     }
 }

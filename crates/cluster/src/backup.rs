@@ -8,6 +8,7 @@ use futures::future::join_all;
 use seatrial_artifacts::Store;
 use seatrial_base::{Arch, Artifact, ExitCode, Failure, Version, digest, files, process};
 use seatrial_node::{Platform, etcd};
+use seatrial_plan::checks::UPGRADE_HELP;
 use seatrial_render::{Node, etcd_membership, keys};
 use seatrial_spec::Spec;
 use seatrial_trial::Proof;
@@ -18,9 +19,6 @@ use crate::remote_state::RemoteState;
 use crate::saved::{Applied, Metadata};
 use crate::validation::new_store;
 use crate::{Cluster, Context, Folder, Installed, backup_store};
-
-pub(crate) const UPGRADE_HELP: &str =
-    "an upgrade starts from a cluster that works: set `kubernetes.version` back, apply, and then raise it again";
 
 /// More than etcd can write. A restored revision follows the clock at this rate, so that it is past every one that a
 /// client has seen, after an earlier restore too. A client whose revision is ahead would miss changes.

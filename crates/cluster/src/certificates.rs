@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use seatrial_engine::Plan;
+use seatrial_plan::Plan;
 use seatrial_render::keys::{Ca, expiry, now};
 use seatrial_render::{Node, paths};
 use seatrial_spec::Spec;
@@ -100,14 +100,14 @@ impl Cluster {
     /// Gives every node new keys and certificates. They are read without a restart, unless the old ones have ended.
     pub async fn renew_certificates(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<()> {
         anyhow::ensure!(
-            self.reached().is_some(),
+            self.reached_version().is_some(),
             "there is no cluster of seatrial's making whose certificates could be renewed"
         );
         if self.state.last.as_ref().is_some_and(|last| last.spec.digest() != self.spec.digest()) {
             approvals
                 .confirm(&self.context, "install-config.yaml has changed since it was applied. Apply that too?")?;
         }
-        for node in self.platform.user_managed_machines().0 {
+        for node in &self.user_managed.0 {
             self.context
                 .progress
                 .note(&format!("{} is left out, as it is a Machine of yours; delete that to replace it", node.name));

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use futures::future::join_all;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_engine::{Action, Change, Ownership, Plan, ResourceId};
-use seatrial_node::Power;
+use seatrial_engine::{Action, Change, Ownership, ResourceId};
+use seatrial_plan::{Phase, Plan, plan_destroy};
 use seatrial_render::Node;
 
 use crate::addons::Addons;
@@ -72,8 +73,9 @@ async fn find_volumes(installed: &Installed, control_plane_status: &ControlPlane
             (has_served && layout.control_planes().all(is_empty), find(None).await?)
         }
     };
-    let exists = |node: &Node| !platform.shell(node).0.power().is_ok_and(|power| power == Power::Absent);
-    if has_lost_data && nodes.iter().any(exists) {
+    if has_lost_data
+        && join_all(nodes.iter().map(async |node| platform.shell(node).is_absent().await)).await.contains(&false)
+    {
         volumes.add_unknown("etcd has lost the cluster's data".into());
     }
     Ok(volumes)
@@ -96,7 +98,7 @@ impl Destruction {
         let ledger = &installed.ledger;
         platform.implied_resources(&installed.layout.0).into_iter().for_each(|meta| ledger.assume(meta));
         assume_implied_resources(ledger, &*platform, &installed.layout.0);
-        Self::take_stock(&installed, approvals).await?;
+        Self::add_owned_resources(&installed, approvals).await?;
 
         let mut addons = None;
         if installed.borrowed.is_some() {
@@ -107,7 +109,7 @@ impl Destruction {
         }
 
         Ok(Self {
-            plan: seatrial_engine::plan(&[], &ledger.entries()),
+            plan: plan_destroy(&ledger.entries(), &installed.layout),
             installed,
             volumes,
             addons,
@@ -116,7 +118,7 @@ impl Destruction {
     }
 
     /// Adds what the platform finds to the ledger, and returns what of that is to be deleted.
-    async fn take_stock(installed: &Installed, approvals: &Approvals) -> Result<Vec<ResourceId>> {
+    async fn add_owned_resources(installed: &Installed, approvals: &Approvals) -> Result<Vec<ResourceId>> {
         let found = installed.platform.owned_resources(approvals.delete_volumes).await?;
         let (made, kept): (Vec<_>, Vec<_>) = found.iter().partition(|meta| meta.ownership == Ownership::Made);
         // What lives in something that stays, stays with it.
@@ -147,21 +149,23 @@ impl Destruction {
     }
 
     pub fn volumes(&self, approvals: &Approvals) -> Vec<String> {
-        let deleted = || self.plan.changes.iter().filter(|change| change.action == Action::Delete);
-        self.volumes.lines(approvals.delete_volumes, |name| deleted().any(|it| it.title.ends_with(&format!(" {name}"))))
+        // A cloud's disk has the name of its volume, after the zone if it has one.
+        let names = self.plan.deletions().filter_map(|change| change.id.as_platform()?.1.rsplit('/').next());
+        let deleted: HashSet<_> = names.collect();
+        self.volumes.lines(approvals.delete_volumes, |name| deleted.contains(name))
     }
 
-    /// `usual` ends a line that has no reason of its own.
-    fn lines(&self, action: Action, usual: &str) -> Vec<String> {
+    /// `default_reason` ends a line that has no reason of its own.
+    fn lines(&self, action: Action, default_reason: &str) -> Vec<String> {
         let entries = self.installed.ledger.entries();
         let is_listed = |it: &&Change| it.action == action && (self.addons.is_none() || it.id != ResourceId::Api);
         let line = |change: &Change| match (&change.id, entries.get(&change.id).and_then(|it| it.meta.reason.as_ref()))
         {
             (ResourceId::Api, _) => "cluster: every Kubernetes object".into(),
             (_, Some(reason)) => format!("{}: {}, as {reason}", change.scope, change.title),
-            (_, None) => format!("{}: {}{usual}", change.scope, change.title),
+            (_, None) => format!("{}: {}{default_reason}", change.scope, change.title),
         };
-        self.plan.changes.iter().filter(is_listed).map(line).collect()
+        self.plan.changes().filter(is_listed).map(line).collect()
     }
 
     pub async fn carry_out(self, approvals: &Approvals) -> Result<()> {
@@ -176,11 +180,6 @@ impl Destruction {
         }
         let verb = if self.addons.is_some() { "Remove seatrial's add-ons from" } else { "Destroy" };
         approvals.confirm(context, &format!("{verb} the cluster {}?", metadata.cluster_name))?;
-        folder.prepare()?;
-        if let Some(mut state) = state.clone() {
-            (state.destroying, state.layout) = (true, layout.clone());
-            state.write(folder)?;
-        }
         let progress = &*context.progress;
         let addons = self.addons.as_deref();
         let applied = self.installed.current.as_ref().or(state.as_ref().and_then(|state| state.last.as_ref()));
@@ -194,19 +193,40 @@ impl Destruction {
             foreign_agent: applied.and_then(|it| it.spec.artifacts.agent.as_deref()).filter(|path| path.exists()),
             progress,
         };
-        let mut handled = HashSet::new();
+        let (mut plan, mut handled) = (self.plan.clone(), HashSet::new());
         loop {
-            // The marks by which something was found may be gone before it is. What stays is judged anew each time.
-            let plan = seatrial_engine::plan(&[], &ledger.entries());
-            ledger.retain(|meta| meta.reason.is_none() || meta.ownership == Ownership::Made);
-            ledger.compact()?;
-            handled.extend(plan.changes.iter().map(|change| change.id.clone()));
-            let outcome = seatrial_engine::remove(&plan, &removal, ledger, progress).await;
-            // A controller, or a request that was on its way, may have made more meanwhile.
-            let more = platform.refresh().await.and(Self::take_stock(&self.installed, approvals).await);
-            if !more.as_ref().is_ok_and(|more| more.iter().any(|id| !handled.contains(id))) {
-                return outcome.and(more).and_then(|_| folder.clear());
+            let mut removed = Ok(());
+            for phase in &plan.phases {
+                match phase {
+                    Phase::SaveState { .. } => self.save_state()?,
+                    // A failure must not hide what else there is to delete, so it is reported at the end.
+                    Phase::Remove { changes, .. } => {
+                        removed = seatrial_engine::remove(changes, &removal, ledger, progress).await
+                    }
+                    Phase::Replan(_) => break,
+                    other => bail!("destroy cannot run the phase `{}`", other.title()),
+                }
             }
+            handled.extend(plan.changes().map(|change| change.id.clone()));
+            let found = Self::add_owned_resources(&self.installed, approvals).await;
+            if !found.as_ref().is_ok_and(|found| found.iter().any(|id| !handled.contains(id))) {
+                return removed.and(found).and_then(|_| folder.clear());
+            }
+            plan = plan_destroy(&ledger.entries(), layout);
         }
+    }
+
+    /// The ledger is written too, since the tag by which something was found may be gone before the thing is.
+    fn save_state(&self) -> Result<()> {
+        let Installed { folder, state, layout, ledger, .. } = &self.installed;
+        folder.prepare()?;
+        if let Some(mut state) = state.clone() {
+            state.destroying = true;
+            state.layout = layout.clone();
+            state.write(folder)?;
+        }
+        // Why something stays is judged anew by each run.
+        ledger.retain(|meta| meta.reason.is_none() || meta.ownership == Ownership::Made);
+        ledger.compact()
     }
 }

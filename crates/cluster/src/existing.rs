@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use seatrial_base::{ExitCode, Failure, Version};
 use seatrial_check::ExistingCluster;
 use seatrial_config::model::CloudProvider;
-use seatrial_engine::{Remover, Resource, ResourceMeta};
+use seatrial_engine::{Remover, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Shell};
+use seatrial_node::{Host, PlatformResources, Session};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node};
 use seatrial_spec::{KubeconfigContext, Spec};
 
@@ -62,8 +63,8 @@ impl Platform for NoMachines {
         Ok(Preflight::default())
     }
 
-    fn resources(&self, _: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
-        Vec::new()
+    async fn resources(&self, _: &Blueprint, _: &Artifacts) -> Result<PlatformResources> {
+        Ok(PlatformResources::default())
     }
 
     fn implied_resources(&self, _: &[Node]) -> Vec<ResourceMeta> {
@@ -71,11 +72,11 @@ impl Platform for NoMachines {
     }
 
     fn shell(&self, _: &Node) -> Shell {
-        unreachable!("its layout has no nodes")
+        Shell(Arc::new(Self))
     }
 
-    fn endpoints(&self, _: &str, _: &Layout) -> Vec<Endpoint> {
-        Vec::new()
+    async fn endpoints(&self, _: &str, _: &Layout) -> Result<Vec<Endpoint>> {
+        Ok(Vec::new())
     }
 
     fn deletes_disks(&self) -> bool {
@@ -87,5 +88,12 @@ impl Platform for NoMachines {
 impl Remover for NoMachines {
     async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
         bail!("{} is not seatrial's to delete", meta.id)
+    }
+}
+
+#[async_trait]
+impl Host for NoMachines {
+    async fn session(&self, _: &[&str], _: bool) -> Result<Session> {
+        bail!("seatrial has no access to the nodes of an existing cluster")
     }
 }

@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use seatrial_base::{ExitCode, Failure, files};
 use seatrial_engine::Ledger;
 
-use crate::saved::{PRIVATE_METADATA, STATE};
-
+pub(crate) const STATE: &str = "cluster.json";
+/// In `state/`: the whole of a `metadata.json` that had to leave something out.
+pub(crate) const PRIVATE_METADATA: &str = "metadata.json";
 pub(crate) const CONFIG: &str = "install-config.yaml";
 pub(crate) const LEDGER_HELP: &str =
     "start a control plane, which has a copy; or put back state/ledger.json from a copy of this folder";

@@ -1,35 +1,44 @@
-//! Every resource of a cluster, and what waits for what.
+//! Every resource of a cluster, and what each needs. The order of an upgrade or a restore is the planner's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use seatrial_api::Api;
+use seatrial_api::ObjectExt;
+use seatrial_artifacts::Store;
 use seatrial_base::Unit;
-use seatrial_base::{ExitCode, Failure};
-use seatrial_engine::{Resource, ResourceId, ResourceMeta};
+use seatrial_base::progress::Progress;
+use seatrial_engine::{Resource, ResourceId};
 use seatrial_node::etcd::{Alarms, EtcdMember, EtcdPromotion, JoinMode, Quorum};
-use seatrial_node::{Artifacts, Installation, Machine, Staging, UnitResource, unit_id};
-use seatrial_render::{Blueprint, Node, objects, storage_class};
+use seatrial_node::{Artifacts, Installation, Machine, Platform, Staging, UnitResource};
+use seatrial_plan::Membership;
+use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 use seatrial_spec::Spec;
 
-use crate::Cluster;
 use crate::addons::{Addons, ClassResource, ReleaseResource};
-use crate::bootstrap::Bootstrap;
 use crate::machine_sets::MachineSet;
 use crate::node_object::NodeObject;
 use crate::objects::{ApiGate, Object};
-use crate::saved::RESTORE_HELP;
-use crate::upgrade::Rollout;
-use seatrial_api::{Api, ObjectExt};
-
-/// The kind of a resource that is done rather than made. The ledger does not keep it.
-pub(crate) const TASK: &str = "deed";
 
 /// What a control plane needs for the API to answer.
-pub(crate) const URGENT: [Unit; 3] = [Unit::Agent, Unit::Etcd, Unit::ApiServer];
+pub(crate) const API_UNITS: [Unit; 3] = [Unit::Agent, Unit::Etcd, Unit::ApiServer];
 
-/// These elect a leader among the control planes.
-pub(crate) const MANAGERS: [Unit; 2] = [Unit::ControllerManager, Unit::Scheduler];
+pub(crate) struct GraphInput<'a> {
+    pub blueprint: Blueprint,
+    pub artifacts: Artifacts,
+    /// `None` on the `existing` platform, which has no nodes.
+    pub etcd: Option<Membership>,
+    pub is_bootstrapped: bool,
+    /// The spec that was last applied with success.
+    pub last_spec: Option<&'a Spec>,
+    pub makes_class: bool,
+    pub cluster_id: &'a str,
+    pub platform: &'a dyn Platform,
+    pub addons: Arc<Addons>,
+    pub store: Arc<Store>,
+    pub progress: Arc<dyn Progress>,
+}
 
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
@@ -41,195 +50,141 @@ pub(crate) struct Graph {
     pub addons: Arc<Addons>,
 }
 
-pub(crate) fn is_task(id: &ResourceId) -> bool {
-    id.as_platform().is_some_and(|(kind, _)| kind == TASK)
-}
-
-pub(crate) fn alarms_id() -> ResourceId {
-    ResourceId::platform(TASK, "etcd-alarms")
-}
-
 impl Graph {
-    pub async fn build(cluster: &Cluster, blueprint: Blueprint, artifacts: Artifacts) -> Result<Self> {
-        let (Cluster { platform, context, .. }, everyone) = (cluster, cluster.everyone());
-        let addons = cluster.addons().await?;
-        let api = addons.api.clone();
-        let (resources, blueprint, artifacts) =
-            (platform.resources(&blueprint, &artifacts), Arc::new(blueprint), Arc::new(artifacts));
-        let Blueprint { spec, layout, .. } = &*blueprint;
+    /// It asks no machine and no API.
+    pub async fn build(input: GraphInput<'_>) -> Result<Self> {
+        let GraphInput { platform, addons, .. } = &input;
+        let of_platform = platform.resources(&input.blueprint, &input.artifacts).await?;
+        let (blueprint, artifacts) = (Arc::new(input.blueprint.clone()), Arc::new(input.artifacts.clone()));
+        let Blueprint { spec, layout, leaving, .. } = &*blueprint;
         let machine = |node: &Node| {
-            let (shell, facts) = (platform.shell(node), platform.likely_facts());
-            Arc::new(Machine::new(
-                node.clone(),
-                shell,
-                facts,
-                blueprint.clone(),
-                artifacts.clone(),
-                context.progress.clone(),
-            ))
+            let shell = platform.shell(node);
+            Arc::new(Machine::new(node.clone(), shell, blueprint.clone(), artifacts.clone(), input.progress.clone()))
         };
-        let machines = layout.0.iter().map(machine).collect();
-        let quorum = Quorum(everyone.control_planes().map(|node| (node.clone(), platform.shell(node))).collect());
-        let mut graph = Self { resources, machines, units: HashMap::new(), quorum, api, addons };
-        if !spec.platform.has_nodes() {
-            graph.add(ApiGate { api: graph.api.clone(), servers: Vec::new(), is_established: true, is_borrowed: true });
-            return graph.with_addons(cluster, spec).await;
+        let control_planes = layout.0.iter().chain(leaving).filter(|node| node.role == Role::ControlPlane);
+        let api = addons.api.clone();
+        let mut graph = Self {
+            resources: of_platform.infrastructure,
+            machines: layout.0.iter().map(machine).collect(),
+            units: HashMap::new(),
+            quorum: quorum_of(*platform, control_planes),
+            api: api.clone(),
+            addons: addons.clone(),
+        };
+        match &input.etcd {
+            None => graph.add(ApiGate { api, servers: Vec::new(), is_established: true, is_borrowed: true }),
+            Some(etcd) => {
+                graph.add_control_plane(&input, etcd);
+                for machine in graph.machines.clone() {
+                    graph.add_node(&input, &machine, etcd.joining.contains(&machine.node.name));
+                }
+                let objects = [
+                    objects(spec, seatrial_platforms::REGISTRY),
+                    of_platform.objects,
+                    seatrial_machines::user_data_secrets(&blueprint, &artifacts)?,
+                ]
+                .concat();
+                for (body, machines) in of_platform.machine_sets {
+                    let nodes = machines.iter().map(|machine| NodeObject::id(machine.name()));
+                    let needs = objects.iter().map(Object::id).chain(nodes).collect();
+                    graph.add(MachineSet { api: api.clone(), body, machines, needs });
+                }
+                for body in objects {
+                    graph.add(Object::new(api.clone(), body));
+                }
+            }
         }
-        let joiners = graph.add_control_plane(cluster)?;
-        let rollout = Rollout::plan(cluster, &graph.api).await?;
-        let bootstrap = Bootstrap::plan(cluster, &graph.api, &blueprint);
-        for machine in graph.machines.clone() {
-            graph.add_node(cluster, &machine, &rollout, bootstrap.as_ref(), joiners.contains(&machine.node.name));
-            let name = &machine.node.name;
-            let kubelet = (!rollout.drains_for(name, Unit::Kubelet)).then(|| unit_id(name, Unit::Kubelet));
-            let last = cluster.state.last.as_ref().map(|last| &last.spec);
-            graph.add(NodeObject::new(graph.api.clone(), machine.clone(), spec, last, kubelet));
+        if let Some(class) = spec.storage.as_ref().filter(|_| input.makes_class) {
+            graph.add(ClassResource { addons: addons.clone(), body: serde_json::from_value(storage_class(class))? });
         }
-        graph.resources.extend(rollout.steps.into_iter().chain(bootstrap.into_iter().flat_map(|it| it.steps)));
-        let objects = [
-            objects(spec, seatrial_platforms::REGISTRY),
-            platform.objects(),
-            seatrial_machines::user_data_secrets(&blueprint, &artifacts)?,
-        ]
-        .concat();
-        for (body, machines) in platform.machine_sets(&blueprint) {
-            let nodes = machines.iter().map(|machine| NodeObject::id(machine.name()));
-            let needs = objects.iter().map(Object::id).chain(nodes).collect();
-            graph.add(MachineSet { api: graph.api.clone(), body, machines, needs });
-        }
-        for body in objects {
-            graph.add(Object::new(graph.api.clone(), body));
-        }
-        graph.with_addons(cluster, spec).await
+        Ok(graph)
     }
 
-    /// The first release comes after all else, and each other after the one before it.
-    async fn with_addons(mut self, cluster: &Cluster, spec: &Spec) -> Result<Self> {
-        if let Some(class) = spec.storage.as_ref().filter(|_| cluster.makes_class) {
-            self.add(ClassResource {
-                addons: self.addons.clone(),
-                body: serde_json::from_value(storage_class(class))?,
-            });
-        }
+    /// Fetches and renders the charts. The first release comes after all else, and each other after the one before it.
+    pub async fn add_releases(&mut self, spec: &Spec, delete_volumes: bool) -> Result<()> {
         let ids = self.resources.iter().map(|resource| resource.meta().id);
         let mut needs: Vec<_> = ids
-            .filter(|id| {
-                matches!(id, ResourceId::Unit(..) | ResourceId::Object(_) | ResourceId::StorageClass) || is_task(id)
-            })
+            .filter(|id| matches!(id, ResourceId::Unit(..) | ResourceId::Object(_) | ResourceId::StorageClass))
             .collect();
-        for release in &cluster.spec.releases {
-            let mut resource = ReleaseResource::new(self.addons.clone(), &cluster.spec, release.clone(), needs).await?;
-            resource.may_lose_data = cluster.may_lose_data;
+        for release in &spec.releases {
+            let mut resource = ReleaseResource::new(self.addons.clone(), spec, release.clone(), needs).await?;
+            resource.may_lose_data = delete_volumes;
             needs = vec![resource.meta().id];
             self.add(resource);
         }
-        Ok(self)
+        Ok(())
     }
 
     fn add(&mut self, resource: impl Resource + 'static) {
         self.resources.push(Arc::new(resource));
     }
 
-    /// Adds etcd's membership and the API. Returns the control planes that join a cluster which exists.
-    fn add_control_plane(&mut self, cluster: &Cluster) -> Result<Vec<String>> {
-        let is_established = cluster.is_established();
-        let joins = |node: &Node| is_established && cluster.control_plane_status.uninitialized.contains(&node.name);
-        let quorum = Quorum(self.quorum.0.iter().filter(|(node, _)| !joins(node)).cloned().collect());
-        if quorum.0.is_empty() {
-            let failure = Failure::new(ExitCode::Infrastructure, "no control plane has the cluster's data any more");
-            let help = format!("{RESTORE_HELP}. While an etcd still runs, `seatrial backup` can save what it holds");
-            return Err(failure.help(help).into());
-        }
-        let has_lost_its_vote =
-            |node: &&Node| joins(node) && cluster.ledger.was_applied(&EtcdPromotion::id(&node.name));
-        let lost: Vec<_> = self.quorum.0.iter().map(|(node, _)| node).filter(has_lost_its_vote).collect();
-        if lost.len() >= quorum.0.len() {
-            let names: Vec<_> = lost.iter().map(|node| node.name.as_str()).collect();
-            let message = format!("etcd has lost its data on {}, and with that its quorum", names.join(" and "));
-            let help = "`seatrial backup` saves what the remaining members hold; then run `seatrial restore` with that";
-            return Err(Failure::new(ExitCode::Infrastructure, message).help(help).into());
-        }
-        let staying: Vec<_> = cluster.layout.control_planes().cloned().collect();
-        let leaving: Vec<_> = quorum.0.iter().filter(|(node, _)| !staying.contains(node)).cloned().collect();
-
-        let mut joiners: Vec<String> = Vec::new();
-        for node in &staying {
-            let join_mode = match joins(node) {
-                false if is_established => JoinMode::Existing(staying.clone()),
-                false => JoinMode::Bootstrap(staying.clone()),
-                true => JoinMode::Joining {
+    /// Adds etcd's membership and the API.
+    fn add_control_plane(&mut self, input: &GraphInput<'_>, etcd: &Membership) {
+        let wanted: Vec<_> = input.blueprint.layout.control_planes().cloned().collect();
+        let (staying, leaving): (Vec<_>, Vec<_>) = etcd.members.iter().partition(|node| wanted.contains(node));
+        let quorum = quorum_of(input.platform, &etcd.members);
+        let mut previous_learner = None;
+        for node in &wanted {
+            let joins = etcd.joining.contains(&node.name);
+            let join_mode = if joins {
+                JoinMode::Joining {
                     quorum: quorum.clone(),
-                    leaving: leaving.clone(),
-                    after: joiners.last().map(|it| EtcdPromotion::id(it)),
-                },
+                    leaving: quorum_of(input.platform, leaving.iter().copied()).0,
+                    after: previous_learner.replace(ResourceId::EtcdPromotion(node.name.clone())),
+                }
+            } else if input.is_bootstrapped {
+                JoinMode::Existing(wanted.clone())
+            } else {
+                JoinMode::Bootstrap(wanted.clone())
             };
-            joiners.extend(joins(node).then(|| node.name.clone()));
-            let shell = cluster.platform.shell(node);
+            let shell = input.platform.shell(node);
             self.add(EtcdMember { node: node.clone(), shell: shell.clone(), join_mode });
-            self.add(EtcdPromotion { node: node.clone(), shell, quorum: joins(node).then(|| quorum.clone()) });
+            self.add(EtcdPromotion { node: node.clone(), shell, quorum: joins.then(|| quorum.clone()) });
         }
-        let members = Quorum(quorum.0.into_iter().filter(|(node, _)| staying.contains(node)).collect());
-        let servers: Vec<_> = members.0.iter().map(|(node, _)| unit_id(&node.name, Unit::ApiServer)).collect();
-        if is_established && !members.0.is_empty() {
-            self.add(Alarms { id: alarms_id(), quorum: members });
+        if input.is_bootstrapped && !staying.is_empty() {
+            self.add(Alarms { quorum: quorum_of(input.platform, staying.iter().copied()) });
         }
-        self.add(ApiGate { api: self.api.clone(), servers, is_established, is_borrowed: false });
-        Ok(joiners)
+        let servers = staying.iter().map(|node| ResourceId::Unit(node.name.clone(), Unit::ApiServer)).collect();
+        self.add(ApiGate { api: self.api.clone(), servers, is_established: input.is_bootstrapped, is_borrowed: false });
     }
 
-    fn add_node(
-        &mut self,
-        cluster: &Cluster,
-        machine: &Arc<Machine>,
-        rollout: &Rollout,
-        bootstrap: Option<&Bootstrap>,
-        joins: bool,
-    ) {
-        let (name, first) = (&machine.node.name, self.machines[0].node.name.clone());
-        self.add(Installation { machine: machine.clone(), cluster_id: cluster.metadata.cluster_id.clone() });
-        for (index, service) in machine.units().iter().enumerate() {
-            let mut needs = match bootstrap.and_then(|it| it.gate(name, service.name)) {
-                Some(gate) => vec![gate],
-                None => {
-                    let node = (service.name == Unit::KubeProxy).then(|| NodeObject::id(name));
-                    service.needs_api.then_some(ResourceId::Api).into_iter().chain(node).collect()
-                }
-            };
-            needs.extend(rollout.needs(name, service.name));
-            needs.extend(match service.name {
-                Unit::Etcd => Some(EtcdMember::id(name)),
+    fn add_node(&mut self, input: &GraphInput<'_>, machine: &Arc<Machine>, joins_etcd: bool) {
+        let name = &machine.node.name;
+        let first_control_plane = self.machines[0].node.name.clone();
+        self.add(Installation { machine: machine.clone(), cluster_id: input.cluster_id.into() });
+        for (index, unit) in machine.units().iter().enumerate() {
+            let mut needs = Vec::from_iter(unit.needs_api.then_some(ResourceId::Api));
+            match unit.name {
+                Unit::Etcd => needs.push(ResourceId::EtcdMember(name.clone())),
                 // A learner serves no client.
-                Unit::ApiServer if joins => Some(EtcdPromotion::id(name)),
+                Unit::ApiServer if joins_etcd => needs.push(ResourceId::EtcdPromotion(name.clone())),
                 // It cannot start while etcd refuses writes.
-                Unit::ApiServer if cluster.is_established() => Some(alarms_id()),
-                _ => None,
-            });
-            if !service.artifacts.is_empty() {
-                // All else waits for the API anyway, so it is copied while that starts.
-                let after = if URGENT.contains(&service.name) {
-                    Vec::new()
-                } else {
-                    URGENT.map(|it| Staging::id(&first, it)).into()
-                };
-                self.add(Staging { machine: machine.clone(), store: cluster.store.clone(), service: index, after });
+                Unit::ApiServer if input.is_bootstrapped => needs.push(ResourceId::EtcdAlarms),
+                Unit::KubeProxy => needs.push(ResourceId::Node(name.clone())),
+                _ => {}
             }
-            let is_drained = rollout.drains_for(name, service.name);
-            let resource = Arc::new(UnitResource { machine: machine.clone(), service: index, needs, is_drained });
-            self.units.insert(unit_id(name, service.name), resource.clone());
+            if !unit.artifacts.is_empty() {
+                // The other units wait for the API anyway, so their binaries are copied while that starts.
+                let mut after = Vec::new();
+                if !API_UNITS.contains(&unit.name) {
+                    after.extend(API_UNITS.map(|unit| ResourceId::Artifacts(first_control_plane.clone(), unit)));
+                }
+                self.add(Staging { machine: machine.clone(), store: input.store.clone(), index, after });
+            }
+            let resource = Arc::new(UnitResource { machine: machine.clone(), index, needs });
+            self.units.insert(ResourceId::Unit(name.clone(), unit.name), resource.clone());
             self.resources.push(resource);
         }
+        let kubelet = Some(ResourceId::Unit(name.clone(), Unit::Kubelet));
+        self.add(NodeObject::new(self.api.clone(), machine.clone(), &input.blueprint.spec, input.last_spec, kubelet));
     }
 
-    /// Some of the resources, and all that they need.
-    pub fn with_needs(&self, is_chosen: impl Fn(&ResourceMeta) -> bool) -> Vec<Arc<dyn Resource>> {
-        let metas: Vec<_> = self.resources.iter().map(|resource| resource.meta()).collect();
-        let by_id: HashMap<&ResourceId, _> = metas.iter().map(|meta| (&meta.id, meta)).collect();
-        let mut open: Vec<_> = metas.iter().filter(|it| is_chosen(it)).map(|it| &it.id).collect();
-        let mut needed = std::collections::HashSet::new();
-        while let Some(id) = open.pop() {
-            open.extend(by_id[id].prerequisites().filter(|_| !needed.contains(id)));
-            needed.insert(id);
-        }
-        self.resources.iter().zip(&metas).filter(|(_, it)| needed.contains(&it.id)).map(|(it, _)| it.clone()).collect()
+    pub fn select(&self, is_chosen: impl Fn(&ResourceId) -> bool) -> Vec<Arc<dyn Resource>> {
+        self.resources.iter().filter(|resource| is_chosen(&resource.meta().id)).cloned().collect()
     }
+}
+
+fn quorum_of<'n>(platform: &dyn Platform, nodes: impl IntoIterator<Item = &'n Node>) -> Quorum {
+    Quorum(nodes.into_iter().map(|node| (node.clone(), platform.shell(node))).collect())
 }

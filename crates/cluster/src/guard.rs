@@ -13,12 +13,13 @@ use futures::future::{join_all, try_join_all};
 use seatrial_api::{SHORT, until};
 use seatrial_base::Unit;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_engine::{Fields, Found, Plan, Resource, ResourceMeta};
+use seatrial_engine::{Change, ResourceId};
+use seatrial_engine::{Fields, Found, Resource, ResourceMeta};
 use seatrial_node::etcd::Quorum;
 use seatrial_node::{Machine, UnitResource};
 use tokio::sync::OnceCell;
 
-use crate::graph::{Graph, MANAGERS};
+use crate::graph::Graph;
 use crate::probe::Probe;
 
 const ROLLBACK_HELP: &str = "take the change out of install-config.yaml, or mend it";
@@ -30,11 +31,9 @@ const DNS_BACKOFF: Duration = Duration::from_secs(60);
 /// A member that has just restarted may still be catching up.
 const QUORUM: Duration = Duration::from_secs(30);
 
-const CONTROL_PLANE: [Unit; 4] = [Unit::Etcd, Unit::ApiServer, Unit::ControllerManager, Unit::Scheduler];
-const NODE: [Unit; 6] = [Unit::Agent, Unit::Cni, Unit::Containerd, Unit::Images, Unit::Kubelet, Unit::KubeProxy];
-
 pub(crate) struct Guard {
     quorum: Quorum,
+    units: HashMap<ResourceId, Arc<UnitResource>>,
     /// `None` while the API is being repaired.
     probe: Option<Arc<Probe>>,
     /// For each node on which a pod started before: whether that pod needed the host's network.
@@ -45,7 +44,7 @@ pub(crate) struct Guard {
     held: Mutex<Vec<Arc<UnitResource>>>,
 }
 
-/// How a service was found before its change.
+/// How a unit was found before its change.
 #[derive(Clone, Copy, PartialEq)]
 enum Case {
     Running,
@@ -73,32 +72,34 @@ impl Guard {
     pub fn new(graph: &Graph, probe: Option<Arc<Probe>>) -> Arc<Self> {
         let nodes = graph.machines.iter().map(|machine| (machine.node.name.clone(), OnceCell::new())).collect();
         let quorum = graph.quorum.clone();
-        Arc::new(Self { quorum, probe, nodes, control_plane: OnceCell::new(), held: Mutex::default() })
+        Arc::new(Self {
+            quorum,
+            units: graph.units.clone(),
+            probe,
+            nodes,
+            control_plane: OnceCell::new(),
+            held: Mutex::default(),
+        })
     }
 
-    /// The same resources, with the guard around each that the plan restarts.
-    pub fn around(
-        self: &Arc<Self>,
-        resources: &[Arc<dyn Resource>],
-        graph: &Graph,
-        plan: &Plan,
-    ) -> Vec<Arc<dyn Resource>> {
-        let changes: HashMap<_, _> = plan.changes.iter().map(|change| (&change.id, change)).collect();
-        let wrap = |resource: &Arc<dyn Resource>| {
+    /// The same resources, with the guard around each unit that `changes` restart.
+    pub fn around(self: &Arc<Self>, resources: Vec<Arc<dyn Resource>>, changes: &[Change]) -> Vec<Arc<dyn Resource>> {
+        let changes: HashMap<_, _> = changes.iter().map(|change| (&change.id, change)).collect();
+        let wrap = |resource: Arc<dyn Resource>| {
             let id = resource.meta().id;
-            let Some((service, change)) = graph.units.get(&id).zip(changes.get(&id)) else {
-                return resource.clone();
+            let Some((unit, change)) = self.units.get(&id).zip(changes.get(&id)) else {
+                return resource;
             };
-            let case = if service.is_disruptive(change) {
+            let case = if unit.is_disruptive(change) {
                 if UnitResource::was_left_unfinished(change) { Case::Unfinished } else { Case::Running }
-            } else if service.needs_restart(change) && self.probe.is_some() && NODE.contains(&service.service().name) {
+            } else if unit.needs_restart(change) && self.probe.is_some() && unit.unit().name.runs_pods() {
                 Case::Down
             } else {
-                return resource.clone();
+                return resource;
             };
-            Arc::new(Guarded { guard: self.clone(), service: service.clone(), case }) as _
+            Arc::new(Guarded { guard: self.clone(), unit: unit.clone(), case }) as _
         };
-        resources.iter().map(wrap).collect()
+        resources.into_iter().map(wrap).collect()
     }
 
     async fn restart(&self, resource: &Arc<UnitResource>, case: Case) -> Result<()> {
@@ -108,9 +109,9 @@ impl Guard {
             }
             return Ok(());
         }
-        let (name, machine) = (resource.service().name, &*resource.machine);
-        let is_control_plane = CONTROL_PLANE.contains(&name);
-        let Some(probe) = self.probe.as_deref().filter(|_| is_control_plane || NODE.contains(&name)) else {
+        let (name, machine) = (resource.unit().name, &*resource.machine);
+        let is_control_plane = name.is_control_plane();
+        let Some(probe) = self.probe.as_deref().filter(|_| is_control_plane || name.runs_pods()) else {
             self.require_quorum(resource).await?;
             return resource.apply().await;
         };
@@ -131,10 +132,10 @@ impl Guard {
             probe.pod_starts(&machine.node.name, &machine.shell, host_network, AFTER).await
         };
         match outcome {
-            Ok(()) if MANAGERS.contains(&name) => self.held().push(resource.clone()),
+            Ok(()) if name.elects_leader() => self.held().push(resource.clone()),
             Ok(()) => resource.commit().await?,
             Err(error) => {
-                let peers: Vec<_> = self.held().extract_if(.., |held| held.service().name == name).collect();
+                let peers: Vec<_> = self.held().extract_if(.., |held| held.unit().name == name).collect();
                 return Err(roll_back(error, [resource.clone()].into_iter().chain(peers)).await);
             }
         }
@@ -142,7 +143,7 @@ impl Guard {
     }
 
     async fn require_quorum(&self, resource: &UnitResource) -> Result<()> {
-        if resource.service().name != Unit::Etcd {
+        if resource.unit().name != Unit::Etcd {
             return Ok(());
         }
         until(QUORUM, || self.quorum.require_safe_restart(&resource.machine.node)).await
@@ -153,12 +154,9 @@ impl Guard {
         let Some(probe) = &self.probe else { return Ok(()) };
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for resource in std::mem::take(&mut *self.held()) {
-            let name = resource.service().name;
-            let group = if NODE.contains(&name) {
-                Group::Node(resource.machine.node.name.clone())
-            } else {
-                Group::Manager(name)
-            };
+            let name = resource.unit().name;
+            let group =
+                if name.runs_pods() { Group::Node(resource.machine.node.name.clone()) } else { Group::Manager(name) };
             groups.entry(group).or_default().push(resource);
         }
         let controls = self.control_plane.get().is_some_and(|before| before.controls);
@@ -249,25 +247,25 @@ impl Baseline {
 
 struct Guarded {
     guard: Arc<Guard>,
-    service: Arc<UnitResource>,
+    unit: Arc<UnitResource>,
     case: Case,
 }
 
 #[async_trait]
 impl Resource for Guarded {
     fn meta(&self) -> ResourceMeta {
-        self.service.meta()
+        self.unit.meta()
     }
 
     fn wanted(&self) -> Fields {
-        self.service.wanted()
+        self.unit.wanted()
     }
 
     async fn observe(&self) -> Result<Found> {
-        self.service.observe().await
+        self.unit.observe().await
     }
 
     async fn apply(&self) -> Result<()> {
-        self.guard.restart(&self.service, self.case).await
+        self.guard.restart(&self.unit, self.case).await
     }
 }

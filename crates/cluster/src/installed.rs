@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::platforms::api_port;
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -29,6 +30,8 @@ pub struct Installed {
     pub(crate) metadata: Metadata,
     pub(crate) state: Option<State>,
     pub(crate) layout: Layout,
+    /// The nodes of Machines that users have made, once the cloud has been asked.
+    user_managed: Layout,
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) context: Context,
     /// On the `existing` platform, the way to the cluster.
@@ -128,16 +131,16 @@ impl Installed {
             }
             _ => spec::Platform::Local { egress: false },
         };
-        let api_port = seatrial_local::api_port(&metadata.cluster_id, state.as_ref().map(|state| state.api_port))?;
+        let api_port = api_port(&settings, &metadata.cluster_id, state.as_ref())?;
         let setting = Setting {
             cluster_id: &metadata.cluster_id,
             api_port,
+            keys: state.as_ref().map(|state| &state.keys),
             ledger: &ledger,
             cache: Cache::of_user()?,
             mirror: None,
         };
         let platform = platform(&settings, setting, context)?;
-        state.iter().for_each(|state| platform.unlock(&state.keys));
         let shown_config = checked.as_ref().map(|checked| checked.document.quotable_text()).unwrap_or_default();
         let current = spec.zip(checked).map(|(spec, it)| Applied { spec, config: it.document.sources[0].text.clone() });
         let (folder, context) = (folder.clone(), context.clone());
@@ -146,6 +149,7 @@ impl Installed {
             metadata,
             state,
             layout,
+            user_managed: Layout::default(),
             platform,
             context,
             borrowed,
@@ -160,9 +164,10 @@ impl Installed {
 
     /// Asks a cloud which machines there are now.
     pub async fn refresh(&mut self) -> Result<()> {
-        self.platform.refresh().await?;
         if self.metadata.cloud.is_some() {
-            self.layout = self.platform.discover();
+            let inventory = self.platform.inventory().await?;
+            self.layout = inventory.nodes;
+            self.user_managed = inventory.user_managed;
         }
         Ok(())
     }
@@ -171,7 +176,7 @@ impl Installed {
     /// as long as the result does.
     pub(crate) async fn catch_up(&mut self, lock: bool) -> Result<ControlPlaneStatus> {
         self.refresh().await?;
-        self.layout = self.layout.with_leaving(&self.platform.discover());
+        self.layout = self.layout.with_leaving(&self.platform.inventory().await?.nodes);
         if self.are_names_guessed {
             self.learn_names().await;
         }
@@ -211,7 +216,7 @@ impl Installed {
 
     /// The file's nodes, and those of users' MachineSets.
     pub(crate) fn machines(&self) -> Layout {
-        self.layout.with_leaving(&self.platform.user_managed_machines())
+        self.layout.with_leaving(&self.user_managed)
     }
 
     pub fn open(folder: &Folder, context: &Context) -> Result<Self> {

@@ -9,87 +9,56 @@ mod backup_store;
 mod bootstrap;
 mod bundle;
 mod certificates;
+mod cluster;
+mod context;
 mod destroy;
+mod execute;
 mod existing;
 mod folder;
 mod gather;
 mod graph;
 mod guard;
 mod immutable;
+mod infrastructure;
 mod installed;
 mod issuers;
 mod machine_sets;
 mod manifests;
 mod node_object;
 mod objects;
+mod observe;
 mod opening;
 mod parallel;
 mod platforms;
 mod probe;
+mod purpose;
 mod ready;
 mod remote_state;
 mod removal;
-mod repair;
 mod restore;
+mod restore_etcd;
+mod safety;
 mod saved;
+mod stage;
 mod status;
+mod timestamp;
 mod upgrade;
+mod upgrade_checks;
 mod validation;
 mod verify;
 mod volumes;
 
-use std::sync::{Arc, Mutex, PoisonError};
-
-pub use apply::Cluster;
 pub use approval::Approvals;
 pub use bundle::Bundled;
 pub use certificates::{Certificate, Certificates};
+pub use cluster::Cluster;
+pub use context::{Context, SharedSecrets};
 pub use destroy::Destruction;
 pub use folder::Folder;
 pub use installed::Installed;
+pub use purpose::{Depth, Purpose};
 pub use restore::Restoration;
-use seatrial_base::progress::Progress;
-use seatrial_config::Secrets;
-use seatrial_config::model::ArtifactSource;
 pub use seatrial_helm::ValueFlags;
-use seatrial_node::Prompt;
 pub use status::{EtcdHealth, Health, NodeHealth};
-pub use validation::{Depth, Purpose, Validation};
-
-/// What every command has from the command line and the terminal.
-#[derive(Clone)]
-pub struct Context {
-    pub progress: Arc<dyn Progress>,
-    pub prompt: Arc<dyn Prompt>,
-    /// `--artifacts`.
-    pub source: Option<ArtifactSource>,
-    /// The secrets of every file read so far, which the display must hide.
-    pub secrets: SharedSecrets,
-}
-
-/// Seconds since 1970, for people.
-pub fn moment(seconds: i64) -> String {
-    let time = time::OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(time::OffsetDateTime::UNIX_EPOCH);
-    format!("{} {:02}:{:02}:{:02} UTC", time.date(), time.hour(), time.minute(), time.second())
-}
-
-#[derive(Clone, Default)]
-pub struct SharedSecrets(Arc<Mutex<Secrets>>);
-
-impl SharedSecrets {
-    fn add(&self, secrets: &Secrets) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(secrets);
-    }
-
-    fn add_one(&self, secret: &str) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).add(secret);
-    }
-
-    fn all(&self) -> Secrets {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub fn redact(&self, text: &str) -> String {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).redact(text)
-    }
-}
+pub use timestamp::format_time;
+pub use validation::Validation;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure, digest, files, mounts};
+use seatrial_render::Node;
 use seatrial_render::{Blueprint, Facts, Keyring, Layout, node_object, objects, storage_class, yaml};
 use seatrial_spec::Spec;
 
@@ -16,7 +17,7 @@ use seatrial_api::name_of;
 const LISTING: &str = ".written.json";
 const LEFT_OUT: &str = "# Left out: this file holds a key, a certificate or a secret.\n";
 
-pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) -> Result<usize> {
+pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: impl Fn(&Node) -> Facts) -> Result<usize> {
     let root = folder.0.join("manifests");
     if let Some(foreign) = foreign_file(&root)? {
         let failure = Failure::new(ExitCode::Other, format!("{} was added or edited by hand", foreign.display()));
@@ -43,7 +44,7 @@ pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: &Facts) 
     }
     for node in nodes {
         let mut programs = String::new();
-        for service in blueprint.units(node, facts) {
+        for service in blueprint.units(node, &facts(node)) {
             programs.extend(service.artifacts.iter().map(|(_, path)| format!("{path}\n")));
             texts.extend(
                 service

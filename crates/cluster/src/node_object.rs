@@ -55,7 +55,7 @@ impl NodeObject {
         let meta = ResourceMeta::new(Self::id(&node.name), Scope::Node(node.name.clone()), "Node", ExitCode::Install);
         // A control plane is drained before it loses its vote in etcd, as removal goes in the reverse order.
         let vote = (node.role == Role::ControlPlane).then(|| EtcdPromotion::id(&node.name));
-        let needs = vote.into_iter().chain([seatrial_node::installation_id(&node.name)]);
+        let needs = vote.into_iter().chain([ResourceId::Installation(node.name.clone())]);
         meta.parent(ResourceId::Api).needs(needs).requires_approval()
     }
 

@@ -1,12 +1,15 @@
 //! Asks the hosts, and brings together what the folder and the control planes remember.
 
+use crate::platforms::api_port;
 use anyhow::Result;
+use seatrial_base::Observed;
 use seatrial_base::{ExitCode, Failure};
 use seatrial_config::{Code, Path};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
-use seatrial_render::{Identity, Layout, Node};
-use seatrial_spec::{self as spec, Machine, Pool, Spec};
+use seatrial_node::{Inventory, Replace};
+use seatrial_render::Layout;
+use seatrial_spec::{self as spec, Spec};
 
 use crate::existing::Contact;
 use crate::folder::LEDGER_HELP;
@@ -40,14 +43,13 @@ impl Validation {
         if let (spec::Platform::Existing(access), Some(contact)) = (&spec.platform, &contact) {
             metadata.existing = Some(ExistingMetadata { access: access.clone(), uid: contact.uid.clone() });
         }
-        let api_port =
-            seatrial_local::api_port(&metadata.cluster_id, saved_state.as_ref().map(|state| state.api_port))?;
+        let api_port = api_port(&spec.platform, &metadata.cluster_id, saved_state.as_ref())?;
         let (ledger, damage) = self.folder.as_ref().map_or((Ledger::new("".as_ref()), None), Folder::open_ledger);
         let store = self.store(&spec)?;
         let (cache, mirror) = (store.cache.clone(), spec.artifacts.mirror.clone());
-        let setting = Setting { cluster_id: &metadata.cluster_id, api_port, ledger: &ledger, cache, mirror };
+        let keys = saved_state.as_ref().map(|state| &state.keys);
+        let setting = Setting { cluster_id: &metadata.cluster_id, api_port, keys, ledger: &ledger, cache, mirror };
         let platform = platform(&spec.platform, setting, &self.context)?;
-        saved_state.iter().for_each(|state| platform.unlock(&state.keys));
         let found = platform.preflight(&spec, saved.as_ref().map(|saved| saved.cluster_id.as_str())).await?;
         let is_blind = found.findings.iter().any(|finding| finding.code == Code::CloudAccess);
         self.checked.document.report_all(found.findings);
@@ -64,22 +66,14 @@ impl Validation {
         }
 
         // A cloud's controller adds machines while no folder is at hand.
-        let with_found = |known: &Layout| {
-            if spec.cloud().is_some() { known.with_leaving(&platform.discover()) } else { known.clone() }
-        };
-        let lay_out = |known: &Layout| {
-            let identify = |pool: &Pool, machine: &Machine| {
-                let asked = machine.login.as_ref().and_then(|login| found.identities.get(login)).cloned();
-                asked.unwrap_or_else(|| remembered(known, pool, machine))
-            };
-            let layout = platform
-                .lay_out(&spec, known, false)
-                .transpose()
-                .unwrap_or_else(|| Layout::plan(&spec, known, identify));
+        let inventory = if spec.cloud().is_some() { platform.inventory().await? } else { Inventory::default() };
+        let with_found = |known: &Layout| known.with_leaving(&inventory.nodes);
+        let lay_out = async |known: &Layout| {
+            let layout = platform.lay_out(&spec, known, &found.identities, Replace::All).await;
             layout.map_err(|error| Failure::from_error(error, ExitCode::Configuration))
         };
         let known = with_found(&saved_state.as_ref().map(|state| state.layout.clone()).unwrap_or_default());
-        let control_planes: Vec<_> = lay_out(&known)?.with_leaving(&known).control_planes().cloned().collect();
+        let control_planes: Vec<_> = lay_out(&known).await?.with_leaving(&known).control_planes().cloned().collect();
         let mut control_plane_status = remote_state::ControlPlaneStatus::default();
         control_plane_status
             .ask(&*platform, &control_planes, &metadata.cluster_id, purpose.changes() || purpose == Purpose::Stage)
@@ -141,11 +135,10 @@ impl Validation {
                 lost("a restore was begun, and has not ended", "run `seatrial restore` again to finish it").into()
             );
         }
-        platform.unlock(&state.keys);
 
         let before = std::mem::take(&mut state.layout);
         (state.layout, state.api_port) = (with_found(&before), api_port);
-        let layout = lay_out(&state.layout)?;
+        let layout = lay_out(&state.layout).await?;
         let mut violations = state.immutable.violations(&spec, purpose);
         if !has_errors && state.generation > 0 {
             let is_established = ledger.was_applied(&ResourceId::Api) || purpose == Purpose::Restore;
@@ -166,10 +159,10 @@ impl Validation {
             store,
             intermediate_versions: Vec::new(),
             context: self.context.clone(),
-            borrowed: contact.map(|it| it.api),
+            user_managed: inventory.user_managed,
+            existing_api: contact.map(|contact| contact.api),
             makes_class: true,
-            may_lose_data: false,
-            was_api_asked: false,
+            api_checks: Observed::Unknown(Failure::new(ExitCode::NotStable, "the API has not been asked")),
         }))
     }
 
@@ -183,22 +176,6 @@ impl Validation {
             self.checked.document.report(cannot_change(&Path::of(path), &format!("`{was}`")))
         });
         changed.is_empty()
-    }
-}
-
-/// A host that was not asked, or did not answer, is taken to be what it was.
-pub(crate) fn remembered(known: &Layout, pool: &Pool, machine: &Machine) -> Identity {
-    let same_host = |node: &&Node| {
-        node.login
-            .as_ref()
-            .zip(machine.login.as_ref())
-            .is_some_and(|(a, b)| (&a.address, a.port) == (&b.address, b.port))
-    };
-    match known.0.iter().find(same_host) {
-        Some(node) => {
-            Identity { name: node.name.clone(), address: Some(node.address), arch: node.arch, is_bare: false }
-        }
-        None => Identity::from_file(pool, machine),
     }
 }
 

@@ -13,6 +13,7 @@ use seatrial_base::{ExitCode, Failure};
 use seatrial_config::model::NetworkType;
 use seatrial_engine::Scope;
 use seatrial_node::Machine;
+use seatrial_plan::Readiness;
 use seatrial_spec::Spec;
 
 use crate::parallel::on_each;
@@ -21,15 +22,7 @@ use crate::probe::{Probe, Refused, describe_pod, dns_pods};
 const NOT_READY_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How much has happened to the cluster in this run.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum After {
-    Nothing,
-    Creation,
-    Change,
-}
-
-pub(crate) async fn wait(machines: &[Arc<Machine>], spec: &Spec, probe: &Probe, after: After) -> Result<()> {
+pub(crate) async fn wait(machines: &[Arc<Machine>], spec: &Spec, probe: &Probe, readiness: Readiness) -> Result<()> {
     let has_network = spec.networking.network_type != NetworkType::None;
     let stages = async {
         let task = begin(probe, if has_network { "nodes take pods" } else { "nodes have joined" });
@@ -41,10 +34,11 @@ pub(crate) async fn wait(machines: &[Arc<Machine>], spec: &Spec, probe: &Probe, 
             task.finish();
             anyhow::Ok(())
         };
-        let starts = async { if after == After::Nothing { Ok(()) } else { pods_start(machines, probe).await } };
+        let starts =
+            async { if readiness == Readiness::Unchanged { Ok(()) } else { pods_start(machines, probe).await } };
         tokio::try_join!(answers, starts)?;
         // A new cluster's own DNS has just shown all this.
-        if after == After::Change {
+        if readiness == Readiness::Changed {
             control_plane_works(&machines[0], probe).await?;
             await_dns_replicas(probe, has_network).await?;
         }

@@ -58,7 +58,7 @@ impl ControlPlaneStatus {
         locks.retain(|_, child| child.try_wait().is_ok_and(|status| status.is_none()));
         let ask = async |node: &Node| {
             let shell = platform.shell(node);
-            match shell.0.power()? {
+            match shell.0.power().await? {
                 Power::Absent => return Ok(Some((None, String::new(), Disk::default()))),
                 Power::Stopped => return Ok(None),
                 Power::Running => {}

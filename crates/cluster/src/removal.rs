@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use k8s_openapi::api::core::v1 as k8s;
 use seatrial_agent::protocol::Wipe;
-use seatrial_api::drain::{Cause, drain};
 use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, ExitCode, Failure};
@@ -108,12 +108,7 @@ impl Remover for Removal<'_> {
             }
             ResourceId::Unit(name, unit) => UnitResource::remove(&self.platform.shell(node(name)?), *unit).await,
             ResourceId::Node(_) if self.addons.is_none() => Ok(()),
-            ResourceId::Node(name) => {
-                let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node back in the file";
-                let drained = drain(api()?, name, Cause::Removal, self.progress).await;
-                drained.map_err(|error| Failure::from_error(error, ExitCode::Install).help(help))?;
-                Ok(api()?.all::<k8s_openapi::api::core::v1::Node>().delete(name).await?)
-            }
+            ResourceId::Node(name) => Ok(api()?.all::<k8s::Node>().delete(name).await?),
             ResourceId::MachineSet(name) => MachineSet::remove(api()?, name).await,
             ResourceId::Object(path) => Ok(api()?.delete_path(&format!("/{path}")).await?),
             ResourceId::StorageClass | ResourceId::Release { .. } => {

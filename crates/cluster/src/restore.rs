@@ -1,59 +1,36 @@
 //! `restore`: new control planes from a backup. The workers stay as they are, and find them again.
 
-use std::io::Seek;
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
-use futures::future::join_all;
-use seatrial_base::{ExitCode, Failure, count, files, mounts};
+use anyhow::Result;
+use seatrial_base::{ExitCode, Failure, count, files};
 use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
-use seatrial_node::Power;
-use seatrial_render::{Node, Role, paths};
+use seatrial_plan::{Input, ReplanReason, RestoreStage, Target, plan_restore};
+use seatrial_render::Role;
 use seatrial_spec::{Platform, Spec};
 
 use crate::archive::Backup;
-use crate::backup::{Epoch, unpack_snapshot};
-use crate::ready::After;
+use crate::execute::Run;
+use crate::observe::Observe;
+use crate::removal::check_forgotten;
 use crate::saved::{Metadata, State};
 use crate::{
-    Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Validation, backup_store, issuers, moment,
+    Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Validation, backup_store, format_time, issuers,
 };
-
-/// An API server without its etcd is slow to stop, and has nothing to lose.
-const STOP: &str = r#"
-for unit in kube-scheduler kube-controller-manager kube-apiserver etcd; do
-  [ -e "/etc/systemd/system/$unit.service" ] || continue
-  systemctl stop --no-block "$unit"
-  systemctl kill --signal=KILL "$unit" 2>/dev/null || true
-  systemctl stop "$unit"
-done"#;
-
-/// The new data is whole before the old is moved, and the old is never deleted.
-const SWAP: &str = r#"
-data=$1 kept=$2
-umask 077
-rm -rf "$data/incoming"
-mkdir -p "$data/incoming"
-tar -x --no-same-owner -C "$data/incoming"
-sync -f "$data/incoming"
-if [ -e "$data/member" ]; then mkdir -p "$kept"; mv "$data/member" "$kept"; echo kept; fi
-mv "$data/incoming/member" "$data"
-rmdir "$data/incoming""#;
 
 /// A backup that is whole.
 pub struct Restoration(Backup);
 
-fn old_control_planes(cluster: &Cluster) -> Vec<Node> {
-    cluster.leaving().into_iter().filter(|node| node.role == Role::ControlPlane).collect()
-}
-
 /// No API can be asked which volumes a control plane that must go has on its disk.
 async fn require_consent(cluster: &Cluster, approvals: &Approvals) -> Result<()> {
-    let platform = &cluster.platform;
-    for node in old_control_planes(cluster).iter().filter(|_| platform.deletes_disks() && !approvals.delete_volumes) {
-        if platform.shell(node).0.power()? != Power::Absent && platform.may_have_volumes(node).await? {
+    if approvals.delete_volumes || !cluster.platform.deletes_disks() {
+        return Ok(());
+    }
+    for node in cluster.leaving_nodes().iter().filter(|node| node.role == Role::ControlPlane) {
+        let shell = cluster.platform.shell(node);
+        if !shell.is_absent().await && shell.0.may_have_volumes().await? {
             let message =
                 format!("the control plane {} is not in the file, and may hold the data of volumes", node.name);
             let help = "make `controlPlane` in install-config.yaml as it was last applied, or pass --delete-volumes";
@@ -61,31 +38,6 @@ async fn require_consent(cluster: &Cluster, approvals: &Approvals) -> Result<()>
         }
     }
     Ok(())
-}
-
-/// Sets up the rest, and removes the old control planes. A worker that the file lacks is for `apply` to ask about.
-async fn rejoin(cluster: &mut Cluster, approvals: &Approvals) -> Result<()> {
-    let servers: Vec<_> =
-        cluster.layout.control_planes().map(|node| format!("{}:{}", node.address, paths::API_PORT)).collect();
-    let leaving = cluster.leaving().into_iter().filter(|node| node.role == Role::Worker);
-    for node in leaving.chain(cluster.platform.user_managed_machines().0) {
-        if let Err(error) =
-            cluster.platform.shell(&node).write(paths::LEARNT_SERVERS, &serde_json::to_vec(&servers)?).await
-        {
-            cluster.context.progress.note(&format!("{} was not told of the control planes: {error:#}", node.name));
-        }
-    }
-    loop {
-        let old = old_control_planes(cluster);
-        let is_old = |name: &str| old.iter().any(|node| node.name == name);
-        let (graph, mut plan) = cluster.planned(cluster.leaving()).await?;
-        plan.changes.retain(|change| !change.action.removes() || change.node().is_some_and(is_old));
-        cluster.carry_out(&graph, &plan, After::Change, approvals).await?;
-        cluster.state.layout.0.retain(|node| !is_old(&node.name));
-        if old.is_empty() {
-            return cluster.tell_of_volumes(&graph.api).await;
-        }
-    }
 }
 
 impl Restoration {
@@ -114,7 +66,7 @@ impl Restoration {
                 .help("name that cluster's folder, or an empty one, with --dir")
                 .into());
         }
-        let (name, taken) = (&theirs.cluster_name, moment(backup.taken));
+        let (name, taken) = (&theirs.cluster_name, format_time(backup.taken));
         approvals
             .confirm(context, &format!("Put {name} back to {taken}? All that it has stored since is set aside."))?;
 
@@ -181,100 +133,63 @@ impl Restoration {
     }
 
     pub async fn carry_out(&self, mut cluster: Cluster, approvals: &Approvals) -> Result<String> {
-        crate::removal::check_forgotten(&approvals.forget, &cluster.leaving())?;
-        // The snapshot has the releases as they were, and the next `apply` sees to those.
-        let whole = cluster.spec.clone();
+        check_forgotten(&approvals.forget, &cluster.leaving_nodes())?;
         require_consent(&cluster, approvals).await?;
-        cluster.state.reached = Some(whole.version);
+        cluster.state.reached = Some(cluster.spec.version);
         // The restored pods may hold tokens of any issuer that the backup knows.
-        let restored = &self.0.remote_state.state;
-        let mut known = issuers::used(&cluster.state);
-        known.extend(issuers::used(restored).into_iter().filter(|it| !issuers::used(&cluster.state).contains(it)));
-        cluster.state.issuers = known;
-        cluster.platform.prefetch().await?;
-        cluster.provision().await?;
-        cluster.meet_machines().await?;
-        cluster.begin(true).await?;
-        cluster.spec.releases.clear();
-        let mut outcome = self.rebuild(&mut cluster).await;
-        let is_served = outcome.is_ok();
-        if is_served {
-            outcome = rejoin(&mut cluster, approvals).await;
+        cluster.state.issuers = issuers::used(&cluster.state);
+        for issuer in issuers::used(&self.0.remote_state.state) {
+            if !cluster.state.issuers.contains(&issuer) {
+                cluster.state.issuers.push(issuer);
+            }
         }
-        cluster.spec = whole;
+        cluster.platform.prefetch().await?;
+        if cluster.spec.cloud().is_some() {
+            cluster.connect_to_machines().await?;
+        }
+
+        let mut run = Run { backup: Some(&self.0), ..Run::new(approvals) };
+        let mut stage = RestoreStage::NotBegun;
+        let outcome = self.run_plans(&mut cluster, &mut run, &mut stage).await;
         if outcome.is_ok() {
             cluster.record_success();
         }
-        let help =
-            "the backup's data is in place, and the API serves it; mend the cause, and go on with `seatrial apply`";
-        let outcome = outcome.and(cluster.finish().await);
-        if let Err(error) = outcome {
-            return Err(if is_served {
-                Failure::from_error(error, ExitCode::Install).help(help).into()
-            } else {
-                error
-            });
+        let recorded = if run.completed.save_state { cluster.record_end().await } else { Ok(()) };
+        match outcome.and(recorded) {
+            Err(error) if stage == RestoreStage::ApiServes => {
+                let help = "the backup's data is in place, and the API serves it; mend the cause, and go on with `seatrial apply`";
+                return Err(Failure::from_error(error, ExitCode::Install).help(help).into());
+            }
+            outcome => outcome?,
         }
         let control_planes = count(cluster.layout.control_planes().count(), "control plane");
-        Ok(format!("The cluster {} is as it was at {}, on {control_planes}.", cluster.name(), moment(self.0.taken)))
+        Ok(format!(
+            "The cluster {} is as it was at {}, on {control_planes}.",
+            cluster.name(),
+            format_time(self.0.taken)
+        ))
     }
 
-    /// Up to an API that serves the backup's data.
-    async fn rebuild(&self, cluster: &mut Cluster) -> Result<()> {
-        // They all found a new etcd, and none joins an old one.
-        cluster.control_plane_status.uninitialized.clear();
-        let members: Vec<_> = cluster.layout.control_planes().cloned().collect();
-        let is_member = |name: &str| members.iter().any(|node| node.name == name);
-        let graph = cluster.graph(Vec::new()).await?;
-        cluster
-            .build(&graph.with_needs(|it| matches!(&it.id, ResourceId::Installation(node) if is_member(node))))
-            .await?;
-
-        cluster.state.restoring = true;
-        cluster.state.uid.clone_from(&self.0.remote_state.state.uid);
-        cluster.save()?;
-        let everyone: Vec<_> = cluster.everyone().control_planes().cloned().collect();
-        let stopped =
-            join_all(everyone.iter().map(async |node| cluster.platform.shell(node).run(STOP, &[]).await)).await;
-        for (node, outcome) in everyone.iter().zip(stopped).filter(|(node, _)| is_member(&node.name)) {
-            outcome.with_context(|| format!("{}: cannot stop the control plane", node.name))?;
+    async fn run_plans(&self, cluster: &mut Cluster, run: &mut Run<'_>, stage: &mut RestoreStage) -> Result<()> {
+        let target = Target::Round { has_outdated_machines: false };
+        loop {
+            // The control planes all start one new etcd cluster, so none joins the old one.
+            cluster.control_plane_status.uninitialized.clear();
+            let is_chosen = |id: &ResourceId| stage.observes(id, &cluster.layout);
+            // The snapshot has the Helm releases as they were, and the next `apply` sees to those.
+            let observe = Observe { is_chosen: &is_chosen, with_releases: false, approvals: run.approvals };
+            let planner = |input: &Input<'_>| plan_restore(input, *stage, &self.0.remote_state.state.layout);
+            let planned = cluster.observe_and_plan(observe, &target, run.completed, planner).await?;
+            match cluster.execute(&planned, run).await? {
+                None => return cluster.warn_of_volumes(&planned.graph.api).await,
+                Some(ReplanReason::DataRestored) => *stage = RestoreStage::DataRestored,
+                Some(ReplanReason::ApiRestored) => {
+                    *stage = RestoreStage::ApiServes;
+                    cluster.state.restoring = false;
+                    cluster.save().await?;
+                }
+                Some(_) => {}
+            }
         }
-        let epoch = Epoch::new();
-        for node in &members {
-            self.put_data(cluster, node, &members, &epoch).await.with_context(|| node.name.clone())?;
-        }
-
-        let graph = cluster.graph(cluster.leaving()).await?;
-        cluster.build(&graph.with_needs(|it| it.id == ResourceId::Api)).await?;
-        // No kubelet will ever answer for a node that has gone since.
-        let gone = self.0.remote_state.state.layout.with_leaving(&cluster.state.layout);
-        let is_gone = |node: &&Node| {
-            cluster.layout.node(&node.name).is_none()
-                && (node.role == members[0].role || cluster.state.layout.node(&node.name).is_none())
-        };
-        for node in gone.0.iter().filter(is_gone) {
-            graph.api.all::<k8s_openapi::api::core::v1::Node>().delete(&node.name).await?;
-        }
-        cluster.state.restoring = false;
-        cluster.save()
-    }
-
-    async fn put_data(&self, cluster: &Cluster, node: &Node, members: &[Node], epoch: &Epoch) -> Result<()> {
-        let (progress, scratch) = (&cluster.context.progress, cluster.folder.scratch());
-        let task = progress.begin(&node.name, "the backup's data", None);
-        mounts::remove_folder(&scratch)?;
-        unpack_snapshot(&self.0, &cluster.store, node, members, epoch, &scratch).await?;
-        let mut archive = tar::Builder::new(tempfile::tempfile()?);
-        archive.sparse(false);
-        archive.append_dir_all("member", scratch.join("member"))?;
-        let mut file = archive.into_inner()?;
-        mounts::remove_folder(&scratch)?;
-        file.rewind()?;
-        let kept = format!("{}/{}-{}", paths::REPLACED, epoch.began, epoch.token);
-        if !cluster.platform.shell(node).stream(SWAP, &[paths::ETCD_DATA, &kept], file).await?.is_empty() {
-            progress.note(&format!("{}: the data that it had is kept in {kept}", node.name));
-        }
-        task.finish();
-        Ok(())
     }
 }

@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::folder::{PRIVATE_METADATA, STATE};
 use anyhow::Result;
 use seatrial_api::Api;
 use seatrial_base::{ExitCode, Failure, Version, digest, files};
 use seatrial_config::Secrets;
 use seatrial_node::Platform;
+use seatrial_plan::checks::RESTORE_HELP;
 use seatrial_render::{Keyring, Layout, kubeconfig};
 use seatrial_spec::{Cloud, KubeconfigContext, Spec, SshSettings};
 use serde::de::DeserializeOwned;
@@ -16,14 +18,8 @@ use serde::{Deserialize, Serialize};
 use crate::Folder;
 use crate::immutable::ImmutableFields;
 
-pub(crate) const STATE: &str = "cluster.json";
 /// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Format 2 lacks the fields with defaults.
 pub(crate) const FORMAT: u32 = 3;
-/// In `state/`: the whole of a `metadata.json` that had to leave something out.
-pub(crate) const PRIVATE_METADATA: &str = "metadata.json";
-
-pub(crate) const RESTORE_HELP: &str =
-    "if the disk with /var/lib/etcd is only unmounted, mount it again; otherwise run `seatrial restore` with a backup";
 
 /// Reads any number, as [`parse`] has refused those that are too high, and writes the current one.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -99,7 +95,7 @@ pub(crate) struct State {
     pub layout: Layout,
     pub keys: Keyring,
     /// On `local`, the loopback's port for the API.
-    pub api_port: u16,
+    pub api_port: Option<u16>,
     pub destroying: bool,
     pub restoring: bool,
     /// The release that every node has had. During an upgrade, `immutable` has the next.
@@ -188,7 +184,7 @@ impl Metadata {
 }
 
 impl State {
-    pub fn new(api_port: u16) -> Result<Self> {
+    pub fn new(api_port: Option<u16>) -> Result<Self> {
         let (applied, immutable, layout) = Default::default();
         Ok(Self {
             format: Current,
@@ -247,9 +243,11 @@ impl State {
 
     /// The API, with rights that need no binding.
     pub async fn api(&self, platform: &dyn Platform, cluster: &str, layout: &Layout) -> Result<Arc<Api>> {
-        Ok(Arc::new(
-            Api::new(&kubeconfig(&self.keys, &self.keys.installer()?, &platform.endpoints(cluster, layout))).await?,
-        ))
+        let endpoints = platform.endpoints(cluster, layout).await?;
+        if endpoints.is_empty() {
+            return Ok(Arc::new(Api::without_server()));
+        }
+        Ok(Arc::new(Api::new(&kubeconfig(&self.keys, &self.keys.installer()?, &endpoints)).await?))
     }
 
     pub fn write(&self, folder: &Folder) -> Result<()> {

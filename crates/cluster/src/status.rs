@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1 as k8s;
 use seatrial_api::{Api, NodeExt, ObjectExt, PodExt, cluster_ip};
-use seatrial_node::units::{self, UnitState};
+use seatrial_node::unit_states::{self, UnitState};
 use seatrial_node::{Presence, etcd};
 use seatrial_render::{Node, Role, STARTUP_TAINT, paths};
 
@@ -105,7 +105,7 @@ impl Installed {
                 Role::Worker => None,
             }
         };
-        let (presence, units, etcd) = tokio::join!(Presence::ask(&shell), units::states(&shell), member);
+        let (presence, units, etcd) = tokio::join!(Presence::ask(&shell), unit_states::states(&shell), member);
         let is_ours = presence?.owner.is_some_and(|owner| owner.cluster_id == self.metadata.cluster_id);
         anyhow::ensure!(is_ours, "it has no record of this cluster in {}", paths::STATE);
         Ok(Answer { units: units?, etcd })

@@ -4,50 +4,25 @@ use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Depth, Purpose};
 use anyhow::{Context as _, Result};
 use seatrial_api::until;
 use seatrial_artifacts::{Cache, Lock, Settings, Store};
+use seatrial_base::Observed;
 use seatrial_base::{ExitCode, Failure, Version};
 use seatrial_check::{Checked, Options};
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
 use seatrial_helm::{Helm, ValueFlags, release_from_flags};
-use seatrial_render::Layout;
+use seatrial_node::{Identities, lay_out_hosts};
 use seatrial_spec::{self as spec, Spec};
 
 use crate::addons::preflight;
 use crate::existing::Contact;
-use crate::opening::remembered;
 use crate::platforms::{Setting, platform};
 use crate::saved::{Metadata, State};
 use crate::{Cluster, Context, Folder, manifests};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Depth {
-    File,
-    Trial,
-    Live,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// Judge the file. It needs no rights.
-    Check,
-    /// Look at the cluster as it is, even where a host does not answer.
-    Inspect,
-    Plan,
-    /// Copy artifacts. That needs no trial.
-    Stage,
-    Change,
-    Restore,
-}
-
-impl Purpose {
-    pub(crate) fn changes(self) -> bool {
-        matches!(self, Self::Change | Self::Restore)
-    }
-}
 
 pub struct Validation {
     pub checked: Checked,
@@ -173,8 +148,9 @@ impl Validation {
                 let is_upgrade =
                     cluster.state.immutable.version().is_some_and(|version| version != cluster.spec.version);
                 let timeout = Duration::from_secs(if is_upgrade && purpose.changes() { 10 } else { 0 });
-                cluster.was_api_asked = until(timeout, || addons.api.choose()).await.is_ok();
-                if cluster.was_api_asked {
+                let answer = until(timeout, || addons.api.choose()).await.map(drop);
+                cluster.api_checks = Observed::from_result(answer, ExitCode::NotStable);
+                if let Observed::Known(()) = cluster.api_checks {
                     cluster.state.require_uid(&addons.api.cluster_uid().await?)?;
                     cluster.makes_class = preflight(&addons, &cluster.spec, &mut self.checked.document).await?;
                     against_release = cluster.upgrade_findings(&addons.api).await?;
@@ -244,10 +220,18 @@ impl Validation {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;
         let known = State::read(&folder)?.map(|state| state.layout).unwrap_or_default();
         let (cache, ledger) = (self.store(&spec)?.cache.clone(), Ledger::new(&folder.state()));
-        let setting = Setting { cluster_id: "", api_port: 0, ledger: &ledger, cache, mirror: None };
-        let facts = platform(&spec.platform, setting, &self.context)?.likely_facts();
-        let layout = Layout::plan(&spec, &known, |pool, machine| remembered(&known, pool, machine))?;
-        manifests::write(&folder, spec, layout, &facts)
+        let metadata = Metadata::read(&folder)?.unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.name()));
+        let setting = Setting {
+            cluster_id: &metadata.cluster_id,
+            api_port: None,
+            keys: None,
+            ledger: &ledger,
+            cache,
+            mirror: None,
+        };
+        let platform = platform(&spec.platform, setting, &self.context)?;
+        let layout = lay_out_hosts(&spec, &known, &Identities::new())?;
+        manifests::write(&folder, spec, layout, |node| platform.shell(node).0.likely_facts())
     }
 
     pub(crate) fn store(&mut self, spec: &Spec) -> Result<Arc<Store>> {

@@ -8,8 +8,10 @@ use k8s_openapi::api::core::v1::{self as k8s, PersistentVolume};
 use seatrial_agent::protocol::DATA_FOLDERS;
 use seatrial_api::volumes::{Location, location, may_be_on, phase};
 use seatrial_api::{Api, ListParams, ObjectExt};
+use seatrial_base::Observed;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_node::{Platform, Power};
+use seatrial_node::Platform;
+use seatrial_plan::checks::require_volume_consent;
 use seatrial_render::{Node, VOLUME_NODE, VOLUME_PENDING, paths};
 
 use crate::parallel::PARALLEL_MACHINES;
@@ -71,13 +73,18 @@ impl Volumes {
         scope: Scope,
     ) -> Result<Self> {
         let mut found = Self { deletes_disks: platform.deletes_disks(), ..Self::default() };
-        let exists = |node: &&Node| !platform.shell(node).0.power().is_ok_and(|power| power == Power::Absent);
-        let nodes: Vec<_> = nodes.iter().filter(exists).collect();
+        let mut existing = Vec::new();
+        for node in nodes {
+            if !platform.shell(node).is_absent().await {
+                existing.push(node);
+            }
+        }
+        let nodes = existing;
         match api {
             Some(api) => found.listed = list(api, &nodes, scope).await?,
             None => {
                 for node in &nodes {
-                    if platform.may_have_volumes(node).await? {
+                    if platform.shell(node).0.may_have_volumes().await? {
                         found.add_unknown("the API does not answer".into());
                     }
                 }
@@ -89,7 +96,7 @@ impl Volumes {
         for (node, answer) in nodes.into_iter().zip(answers) {
             match answer {
                 Ok(listing) => found.add_folders(&node.name, &listing, cluster_id),
-                Err(error) if platform.may_have_folders(node) => {
+                Err(error) if platform.shell(node).0.may_have_volume_folders() => {
                     found.add_unknown(format!("the disk of {} cannot be read: {error:#}", node.name));
                 }
                 Err(_) => {}
@@ -180,22 +187,18 @@ impl Volumes {
     }
 
     pub fn require_consent(&self, delete_volumes: bool) -> Result<(), Failure> {
-        let has_data = self.listed.iter().any(|volume| self.is_at_risk(volume))
-            || self.deletes_disks && self.unowned_folders().next().is_some();
-        let (message, first) = match self.unknown.first() {
-            _ if delete_volumes => return Ok(()),
-            _ if has_data => (
-                "the data of volumes may be on machines that would be removed".into(),
-                "copy the data and delete it there",
-            ),
-            Some(reason) if self.deletes_disks => (
-                format!("cannot tell whether the machines hold the data of volumes, as {reason}"),
-                "`seatrial apply` starts what is stopped",
-            ),
-            _ => return Ok(()),
-        };
-        Err(Failure::new(ExitCode::Other, message)
-            .help(format!("{first}; or pass --delete-volumes to give the data up")))
+        require_volume_consent(&self.loses_data(), delete_volumes)
+    }
+
+    fn loses_data(&self) -> Observed<bool> {
+        let has_volumes = self.listed.iter().any(|volume| self.is_at_risk(volume));
+        if has_volumes || self.deletes_disks && self.unowned_folders().next().is_some() {
+            return Observed::Known(true);
+        }
+        match self.unknown.first() {
+            Some(reason) if self.deletes_disks => Observed::Unknown(Failure::new(ExitCode::Other, reason)),
+            _ => Observed::Known(false),
+        }
     }
 
     /// This cluster's folders that hold data, though no volume names them.

@@ -1,26 +1,28 @@
-//! Carrying out a plan.
+//! Carries out a list of changes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::Change;
 use anyhow::{Context, Result};
 use petgraph::graph::{DiGraph, NodeIndex};
 use seatrial_base::progress::Progress;
 use seatrial_base::{ExitCode, Failure};
 
-use crate::plan::{change, containers};
+use crate::diff::{ancestors, change};
 use crate::schedule::{self, Concurrency, OnFailure};
-use crate::{Action, Ledger, Observed, Ownership, Plan, Remover, Resource, ResourceId, ResourceMeta};
+use crate::{Action, Ledger, ObservedResource, Ownership, Remover, Resource, ResourceId, ResourceMeta};
 
-/// Makes, starts and updates. The first failure stops it.
+/// Makes, starts and updates, and records every one of `resources` in the ledger. The first failure stops it.
+/// A prerequisite that is not among `resources` is left to the caller.
 pub async fn apply(
     resources: &[Arc<dyn Resource>],
-    plan: &Plan,
+    changes: &[Change],
     ledger: &Ledger,
     progress: &dyn Progress,
 ) -> Result<()> {
     let metas: Vec<_> = resources.iter().map(|resource| resource.meta()).collect();
-    let changes: HashMap<_, _> = plan.changes.iter().map(|change| (&change.id, change)).collect();
+    let changes: HashMap<_, _> = changes.iter().map(|change| (&change.id, change)).collect();
     let positions = positions(&metas);
     let mut graph = DiGraph::new();
     for meta in &metas {
@@ -31,8 +33,7 @@ pub async fn apply(
         });
     }
     for meta in &metas {
-        for needed in meta.prerequisites() {
-            let needed = positions.get(needed).with_context(|| format!("{} needs the unknown {needed}", meta.id))?;
+        for needed in meta.prerequisites().filter_map(|id| positions.get(id)) {
             graph.add_edge(*needed, positions[&meta.id], ());
         }
     }
@@ -42,7 +43,7 @@ pub async fn apply(
         let mut action = changes.get(&meta.id).map(|change| change.action);
         if action == Some(Action::Check) {
             let found = Some(resource.observe().await?);
-            let observed = Observed { meta: meta.clone(), wanted: resource.wanted(), found };
+            let observed = ObservedResource { meta: meta.clone(), wanted: resource.wanted(), found, effect: None };
             action = change(&observed, &Default::default()).map(|change| change.action);
         }
         if action.is_some() {
@@ -53,17 +54,21 @@ pub async fn apply(
         }
         ledger.confirm(&resource.meta(), resource.wanted())
     };
-    combine(schedule::run(&graph, OnFailure::Stop, |at| blamed(&metas[at], step(at))).await)
+    combine(schedule::run(&graph, OnFailure::Stop, |at| in_context(&metas[at], step(at))).await)
 }
 
 /// Deletes and releases. After a failure it goes on with all that does not depend on it.
-pub async fn remove(plan: &Plan, remover: &dyn Remover, ledger: &Ledger, progress: &dyn Progress) -> Result<()> {
+pub async fn remove(changes: &[Change], remover: &dyn Remover, ledger: &Ledger, progress: &dyn Progress) -> Result<()> {
     let entries = ledger.entries();
-    let metas: Vec<_> = plan.removals().filter_map(|change| Some(entries.get(&change.id)?.meta.clone())).collect();
+    let metas: Vec<_> = changes
+        .iter()
+        .filter(|change| change.action.removes())
+        .filter_map(|change| Some(entries.get(&change.id)?.meta.clone()))
+        .collect();
     let positions = positions(&metas);
     // The removal that takes each entry with it.
     let taken_by = |id: &ResourceId| {
-        let mut outer = containers(&entries.get(id)?.meta, &entries).filter_map(|outer| positions.get(outer));
+        let mut outer = ancestors(&entries.get(id)?.meta, &entries).filter_map(|outer| positions.get(outer));
         positions.get(id).or_else(|| outer.find(|step| metas[step.index()].ownership == Ownership::Made)).copied()
     };
     let mut graph = DiGraph::new();
@@ -91,14 +96,14 @@ pub async fn remove(plan: &Plan, remover: &dyn Remover, ledger: &Ledger, progres
         contents[at].iter().filter(|id| ***id != meta.id).try_for_each(|id| ledger.forget(id))?;
         ledger.forget(&meta.id)
     };
-    combine(schedule::run(&graph, OnFailure::GoOn, |at| blamed(&metas[at], step(at))).await)
+    combine(schedule::run(&graph, OnFailure::GoOn, |at| in_context(&metas[at], step(at))).await)
 }
 
 fn positions(metas: &[ResourceMeta]) -> HashMap<&ResourceId, NodeIndex> {
     metas.iter().enumerate().map(|(at, meta)| (&meta.id, NodeIndex::new(at))).collect()
 }
 
-async fn blamed(meta: &ResourceMeta, work: impl Future<Output = Result<()>>) -> Result<()> {
+async fn in_context(meta: &ResourceMeta, work: impl Future<Output = Result<()>>) -> Result<()> {
     let outcome = work.await.with_context(|| format!("{}: {}", meta.scope, meta.title));
     Ok(outcome.map_err(|error| Failure::from_error(error, meta.exit_code))?)
 }

@@ -49,6 +49,8 @@ impl Ledger {
         for event in lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
             replay(&mut entries, event);
         }
+        // Folder format 2 also recorded waits and drains while a command ran. They are nothing to keep or to delete.
+        entries.retain(|id, _| id.as_platform().is_none_or(|(kind, _)| kind != "deed"));
         Ok(Self { snapshot, journal, entries: Mutex::new(entries) })
     }
 
@@ -95,7 +97,7 @@ impl Ledger {
         if self.lock().contains_key(&meta.id) {
             return Ok(());
         }
-        // What lives in something of ours goes with that, so a power cut may take its line without causing a leak.
+        // A resource is deleted with its parent. If that is ours, losing this line in a power cut leaks nothing.
         let is_ours =
             |id: &ResourceId| self.lock().get(id).is_some_and(|entry| entry.meta.ownership == Ownership::Made);
         let is_covered = meta.parent.as_ref().is_some_and(is_ours);

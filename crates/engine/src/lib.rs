@@ -1,22 +1,26 @@
-//! One graph of resources, and the walks over it: [`observe`], [`plan`], [`apply`] and [`remove`].
+//! A graph of resources, and the walks over it: [`observe`], [`diff`], [`apply`] and [`remove`].
 //!
-//! The planner is pure. The executor writes its intent to the [`Ledger`] before each change, and every
-//! [`Resource`] can be applied again after a crash, so the same command always goes on.
+//! The executor writes its intent to the [`Ledger`] before each change, and every [`Resource`] can be applied again
+//! after a crash, so the same command always goes on.
 
+mod diff;
 mod execute;
+mod field;
 mod id;
 mod ledger;
+mod meta;
 mod observe;
-mod plan;
 mod resource;
 mod schedule;
 
+pub use diff::{Action, Change, Difference, ObservedResource, diff};
 pub use execute::{apply, combine, remove};
+pub use field::{Field, Fields, Found};
 pub use id::{ResourceId, Scope};
 pub use ledger::{Entries, Entry, Ledger};
+pub use meta::{Ownership, ResourceMeta, with_prerequisites};
 pub use observe::observe;
-pub use plan::{Action, Change, Difference, Observed, Plan, plan};
-pub use resource::{Field, Fields, Found, Ownership, Remover, Resource, ResourceMeta};
+pub use resource::{Remover, Resource};
 
 #[cfg(test)]
 mod tests;

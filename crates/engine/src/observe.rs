@@ -1,24 +1,32 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use seatrial_base::Failure;
 
+use crate::diff::change;
 use crate::schedule::PARALLEL;
-use crate::{Action, Found, Ledger, Observed, Plan, Resource, ResourceId};
+use crate::{Action, Entries, Found, ObservedResource, Resource, ResourceId, ResourceMeta, with_prerequisites};
 
-/// Looks at every resource, from the outside in, and plans. It changes nothing.
-pub async fn observe(resources: &[Arc<dyn Resource>], ledger: &Ledger) -> Result<Plan> {
+/// Looks at the chosen resources and at all that they need, each after its parent. It changes nothing.
+pub async fn observe(
+    resources: &[Arc<dyn Resource>],
+    ledger: &Entries,
+    is_chosen: impl Fn(&ResourceId) -> bool,
+) -> Result<Vec<ObservedResource>> {
     let metas: Vec<_> = resources.iter().map(|resource| resource.meta()).collect();
+    require_complete(&metas)?;
+    let chosen = with_prerequisites(&metas, is_chosen);
     let mut seen: HashMap<&ResourceId, Option<Found>> = HashMap::new();
     while seen.len() < resources.len() {
-        let is_next = |at: &usize| {
-            !seen.contains_key(&metas[*at].id) && metas[*at].parent.as_ref().is_none_or(|it| seen.contains_key(it))
+        let is_next = |meta: &ResourceMeta| {
+            !seen.contains_key(&meta.id) && meta.parent.as_ref().is_none_or(|parent| seen.contains_key(parent))
         };
         let look = async |at: usize| {
             let meta = &metas[at];
-            let found = match meta.parent.as_ref().map(|container| &seen[container]) {
+            let found = match meta.parent.as_ref().map(|parent| &seen[parent]) {
+                _ if !chosen.contains(&meta.id) => None,
                 None | Some(Some(Found::Present(_))) => {
                     let found =
                         resources[at].observe().await.with_context(|| format!("{}: {}", meta.scope, meta.title));
@@ -29,21 +37,37 @@ pub async fn observe(resources: &[Arc<dyn Resource>], ledger: &Ledger) -> Result
             };
             anyhow::Ok((&meta.id, found))
         };
-        let looks: Vec<_> = (0..resources.len()).filter(is_next).map(look).collect();
+        let looks: Vec<_> = (0..resources.len()).filter(|at| is_next(&metas[*at])).map(look).collect();
         let level: Vec<_> = stream::iter(looks).buffer_unordered(PARALLEL).try_collect().await?;
-        ensure!(!level.is_empty(), "the graph has two resources with one id, or one whose parent is missing");
+        ensure!(!level.is_empty(), "some resources are each other's parents");
         seen.extend(level);
     }
+    let observed = resources
+        .iter()
+        .zip(&metas)
+        .map(|(resource, meta)| ObservedResource::new(&**resource, seen[&meta.id].clone(), ledger));
+    Ok(observed.collect())
+}
 
-    let observed = resources.iter().zip(&metas).map(|(resource, meta)| Observed {
-        meta: meta.clone(),
-        wanted: resource.wanted(),
-        found: seen[&meta.id].clone(),
-    });
-    let mut plan = crate::plan(&observed.collect::<Vec<_>>(), &ledger.entries());
-    let by_id: HashMap<_, _> = metas.iter().map(|meta| &meta.id).zip(resources).collect();
-    for change in plan.changes.iter_mut().filter(|change| change.action == Action::Update) {
-        change.effect = by_id[&change.id].disruption(change);
+fn require_complete(metas: &[ResourceMeta]) -> Result<()> {
+    let mut ids = HashSet::new();
+    for meta in metas {
+        ensure!(ids.insert(&meta.id), "two resources have the id {}", meta.id);
     }
-    Ok(plan)
+    for meta in metas {
+        if let Some(missing) = meta.prerequisites().find(|id| !ids.contains(id)) {
+            bail!("{} needs {missing}, which is not among the resources", meta.id);
+        }
+    }
+    Ok(())
+}
+
+impl ObservedResource {
+    pub fn new(resource: &dyn Resource, found: Option<Found>, ledger: &Entries) -> Self {
+        let mut observed = Self { meta: resource.meta(), wanted: resource.wanted(), found, effect: None };
+        if let Some(update) = change(&observed, ledger).filter(|change| change.action == Action::Update) {
+            observed.effect = resource.disruption(&update);
+        }
+        observed
+    }
 }

@@ -97,14 +97,14 @@ fn thing(world: &Shared, name: &str, value: &str, needs: &[&str]) -> Arc<dyn Res
     Arc::new(Thing { world: world.clone(), meta, value: value.into() })
 }
 
-fn converge(world: &Shared, folder: &tempfile::TempDir, resources: &[Arc<dyn Resource>]) -> Result<Plan> {
+fn converge(world: &Shared, folder: &tempfile::TempDir, resources: &[Arc<dyn Resource>]) -> Result<Vec<Change>> {
     tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
         let ledger = Ledger::open(folder.path())?;
-        let plan = observe(resources, &ledger).await?;
-        apply(resources, &plan, &ledger, &Silent).await?;
-        remove(&plan, world, &ledger, &Silent).await?;
+        let changes = diff(&observe(resources, &ledger.entries(), |_| true).await?, &ledger.entries());
+        apply(resources, &changes, &ledger, &Silent).await?;
+        remove(&changes, world, &ledger, &Silent).await?;
         ledger.compact()?;
-        Ok(plan)
+        Ok(changes)
     })
 }
 
@@ -128,9 +128,9 @@ fn drift_is_told_from_a_change_of_the_file() {
     let (world, folder) = setting();
     converge(&world, &folder, &[thing(&world, "a", "1", &[]), thing(&world, "b", "1", &[])]).unwrap();
     world.lock().unwrap().things.insert("a".into(), "by hand".into());
-    let plan = converge(&world, &folder, &[thing(&world, "a", "1", &[]), thing(&world, "b", "2", &[])]).unwrap();
+    let changes = converge(&world, &folder, &[thing(&world, "a", "1", &[]), thing(&world, "b", "2", &[])]).unwrap();
     let seen: Vec<_> =
-        plan.changes.iter().map(|it| &it.differences[0]).map(|it| (it.drifted, it.before.as_deref())).collect();
+        changes.iter().map(|it| &it.differences[0]).map(|it| (it.drifted, it.before.as_deref())).collect();
     assert_eq!(seen, [(true, Some("1")), (false, Some("1"))]);
 }
 
@@ -156,6 +156,18 @@ fn a_torn_journal_line_loses_no_later_one() {
     world.lock().unwrap().budget = Some(1);
     assert!(converge(&world, &folder, &[thing(&world, "a", "", &[])]).is_err());
     assert_eq!(Ledger::open(folder.path()).unwrap().entries().len(), 1);
+}
+
+#[test]
+fn a_drain_that_a_released_seatrial_left_in_the_journal_is_dropped() {
+    let (_, folder) = setting();
+    let entry = |id: &str| {
+        let meta = r#""lane":"n1","title":"t","needs":["deed/first-answer"],"within":null,"ownership":"made","stage":"Install""#;
+        format!("\n{{\"set\":{{\"outline\":{{\"id\":\"{id}\",{meta},\"precious\":false}},\"applied\":null}}}}")
+    };
+    std::fs::write(folder.path().join("journal.jsonl"), entry("deed/n1/drain") + &entry("node/n1")).unwrap();
+    let entries = Ledger::open(folder.path()).unwrap().entries();
+    assert_eq!(entries.into_keys().collect::<Vec<_>>(), [ResourceId::Node("n1".into())]);
 }
 
 proptest! {
@@ -184,7 +196,7 @@ proptest! {
         if finish_first {
             run(&resources, None).unwrap();
             prop_assert_eq!(world.lock().unwrap().things.len(), names.len());
-            prop_assert!(run(&resources, None).unwrap().changes.is_empty());
+            prop_assert!(run(&resources, None).unwrap().is_empty());
         }
         let _ = run(&[], Some(budget));
         run(&[], None).unwrap();

@@ -1,11 +1,13 @@
 //! The machines' root file system: a small Debian, made once per cache.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use seatrial_artifacts::{Cache, debian};
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, digest};
+use tokio::sync::OnceCell;
 
 const RECIPE: [&str; 7] = [
     "--variant=apt",
@@ -49,4 +51,22 @@ pub async fn image(cache: &Cache, mirror: Option<&str>, progress: &dyn Progress)
         Ok(entry)
     };
     Ok(cache.file(&key, "root.tar", true, make).await.context("cannot make the machines' root file system")?.path)
+}
+
+/// The root file system, which is made when it is first needed.
+pub(crate) struct LazyImage {
+    cache: Cache,
+    mirror: Option<String>,
+    progress: Arc<dyn Progress>,
+    path: OnceCell<PathBuf>,
+}
+
+impl LazyImage {
+    pub fn new(cache: Cache, mirror: Option<String>, progress: Arc<dyn Progress>) -> Self {
+        Self { cache, mirror, progress, path: OnceCell::new() }
+    }
+
+    pub async fn get(&self) -> Result<&PathBuf> {
+        self.path.get_or_try_init(|| image(&self.cache, self.mirror.as_deref(), &*self.progress)).await
+    }
 }

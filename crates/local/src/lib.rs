@@ -5,6 +5,7 @@
 mod boot;
 mod cgroups;
 mod gateway;
+mod host;
 mod image;
 mod platform;
 mod resources;

@@ -1,8 +1,9 @@
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::{Arc, Weak};
+use std::path::Path;
+use std::sync::Arc;
 
+use crate::host::LocalHost;
+use crate::image::LazyImage;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_artifacts::Cache;
@@ -11,29 +12,26 @@ use seatrial_base::{Arch, ExitCode, Failure, digest, process};
 use seatrial_config::{Code, Finding};
 use seatrial_engine::ResourceId;
 use seatrial_engine::Scope;
-use seatrial_engine::{Remover, Resource, ResourceMeta};
-use seatrial_node::{Artifacts, Host, Platform, Power, Preflight, Session, Shell};
+use seatrial_engine::{Remover, ResourceMeta};
+use seatrial_node::{Artifacts, Platform, Preflight, Shell};
+use seatrial_node::{Inventory, PlatformResources};
 use seatrial_render::keys::Ca;
-use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths};
+use seatrial_render::{Blueprint, Endpoint, Layout, Node, Role};
 use seatrial_spec::{self as spec, Spec};
-use tokio::sync::OnceCell;
 
 use crate::resources::{LocalResource, Part, machine_meta, site_meta};
 
-use crate::{MachineSettings, NetworkSettings, Site, cgroups, image};
+use crate::{MachineSettings, NetworkSettings, Site};
 
 /// Each program that the platform runs, and Debian's package for it.
 const TOOLS: [(&str, &str); 4] =
     [("ip", "iproute2"), ("nsenter", "util-linux"), ("nft", "nftables"), ("slirp4netns", "slirp4netns")];
 
 pub struct Local {
-    pub(crate) site: Site,
+    site: Site,
     api_port: u16,
-    cache: Cache,
-    mirror: Option<String>,
+    image: Arc<LazyImage>,
     progress: Arc<dyn Progress>,
-    image: OnceCell<PathBuf>,
-    this: Weak<Self>,
 }
 
 /// The loopback's port for a cluster's API: the one in use, else the one it had if that is free, else a new one.
@@ -59,26 +57,9 @@ impl Local {
         cache: Cache,
         mirror: Option<String>,
         progress: Arc<dyn Progress>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let site = Site::new(cluster_id, Path::new(process::SELF));
-        Arc::new_cyclic(|this| Self {
-            site,
-            api_port,
-            cache,
-            mirror,
-            progress,
-            image: OnceCell::new(),
-            this: this.clone(),
-        })
-    }
-
-    /// Where a path under a machine's `/var/lib` is on this computer.
-    fn on_disk(&self, node: &Node, path: &str) -> PathBuf {
-        self.site.machine_folder(&node.name).join(path.replacen("/var/lib", "var-lib", 1))
-    }
-
-    pub async fn image(&self) -> Result<&Path> {
-        Ok(self.image.get_or_try_init(|| image::image(&self.cache, self.mirror.as_deref(), &*self.progress)).await?)
+        Self { site, api_port, image: Arc::new(LazyImage::new(cache, mirror, progress.clone())), progress }
     }
 }
 
@@ -108,7 +89,7 @@ impl Platform for Local {
         Ok(Preflight { findings: Vec::from_iter(finding), ..Preflight::default() })
     }
 
-    fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Vec<Arc<dyn Resource>> {
+    async fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Result<PlatformResources> {
         let spec = &blueprint.spec;
         // The agent is this very program, which is not the cache's to share.
         let cached = artifacts.iter().filter(|((artifact, _), _)| *artifact != seatrial_base::Artifact::Agent);
@@ -126,8 +107,11 @@ impl Platform for Local {
         ];
         parts.extend(matches!(spec.platform, spec::Platform::Local { egress: true }).then_some(Part::Uplink));
         parts.extend(blueprint.layout.0.iter().map(|node| Part::Machine(node.clone(), network.clone())));
-        let this = self.this.upgrade().expect("it lives in an Arc");
-        parts.into_iter().map(|part| Arc::new(LocalResource(this.clone(), part)) as _).collect()
+        let resource = |part| Arc::new(LocalResource { site: self.site.clone(), image: self.image.clone(), part }) as _;
+        Ok(PlatformResources {
+            infrastructure: parts.into_iter().map(resource).collect(),
+            ..PlatformResources::default()
+        })
     }
 
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
@@ -144,7 +128,7 @@ impl Platform for Local {
             .collect()
     }
 
-    fn discover(&self) -> Layout {
+    async fn inventory(&self) -> Result<Inventory> {
         let folders = std::fs::read_dir(&self.site.folder).into_iter().flatten().flatten();
         let node = |folder: std::fs::DirEntry| {
             let MachineSettings { name, address, .. } = self.site.settings(folder.file_name().to_str()?)?;
@@ -160,50 +144,28 @@ impl Platform for Local {
                 placement: None,
             })
         };
-        Layout(folders.filter_map(node).collect())
+        Ok(Inventory { nodes: Layout(folders.filter_map(node).collect()), ..Inventory::default() })
     }
 
     fn shell(&self, node: &Node) -> Shell {
         Shell(Arc::new(LocalHost { site: self.site.clone(), name: node.name.clone() }))
     }
 
-    fn endpoints(&self, cluster: &str, _: &Layout) -> Vec<Endpoint> {
-        vec![Endpoint { name: cluster.into(), address: format!("127.0.0.1:{}", self.api_port) }]
-    }
-
-    fn likely_facts(&self) -> Facts {
-        Facts { container: true, cgroup_v1: !cgroups::is_v2(), ..Facts::default() }
+    async fn endpoints(&self, cluster: &str, _: &Layout) -> Result<Vec<Endpoint>> {
+        Ok(vec![Endpoint { name: cluster.into(), address: format!("127.0.0.1:{}", self.api_port) }])
     }
 
     async fn prefetch(&self) -> Result<()> {
         if !process::is_root() {
             self.progress.note("the machines' root file system is left for `create cluster`, as making it needs root");
         } else if !self.site.root().exists() {
-            self.image().await?;
+            self.image.get().await?;
         }
         Ok(())
     }
 
     fn deletes_disks(&self) -> bool {
         true
-    }
-
-    fn may_have_folders(&self, node: &Node) -> bool {
-        let owners = self.on_disk(node, paths::VOLUME_OWNERS);
-        let folders = std::fs::read_dir(self.on_disk(node, paths::VOLUMES));
-        folders.is_ok_and(|folders| folders.flatten().any(|folder| folder.path() != owners))
-    }
-
-    /// Our own volumes show by their folders. Of any other, etcd's files hold the key.
-    async fn may_have_volumes(&self, node: &Node) -> Result<bool> {
-        if self.may_have_folders(node) {
-            return Ok(true);
-        }
-        let (data, mut grep) = (self.on_disk(node, paths::ETCD_DATA), process::command("grep"));
-        grep.env("LC_ALL", "C")
-            .args(["-rqaP", &format!("/persistentvolumes/(?!{})", seatrial_render::VOLUME_PREFIX)])
-            .arg(&data);
-        Ok(data.exists() && process::output(&mut grep, &[]).await?.status.code() != Some(1))
     }
 }
 
@@ -216,30 +178,5 @@ impl Remover for Local {
             ResourceId::Platform { name, .. } => self.site.remove(name).await,
             other => anyhow::bail!("{other} is not part of a local cluster"),
         }
-    }
-}
-
-struct LocalHost {
-    site: Site,
-    name: String,
-}
-
-#[async_trait]
-impl Host for LocalHost {
-    async fn session(&self, words: &[&str], terminal: bool) -> Result<Session> {
-        let mut command = self.site.enter(&self.name, words)?;
-        if !terminal {
-            // It is not killed when dropped: the program inside would live on, with nobody left to reap it.
-            command.stdin(Stdio::null()).process_group(0);
-        }
-        Ok(Session { command, permit: None })
-    }
-
-    fn power(&self) -> Result<Power> {
-        Ok(match self.site.machine(&self.name) {
-            Some(_) => Power::Running,
-            None if self.site.machine_folder(&self.name).exists() => Power::Stopped,
-            None => Power::Absent,
-        })
     }
 }

@@ -12,7 +12,8 @@ use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{ApiEndpoints, Node};
 
 use crate::gateway::API_ENDPOINTS;
-use crate::{Local, NetworkSettings};
+use crate::image::LazyImage;
+use crate::{NetworkSettings, Site};
 
 pub(crate) enum Part {
     /// The folder and the cgroups, which hold everything else.
@@ -26,7 +27,11 @@ pub(crate) enum Part {
     Machine(Node, NetworkSettings),
 }
 
-pub(crate) struct LocalResource(pub Arc<Local>, pub Part);
+pub(crate) struct LocalResource {
+    pub site: Site,
+    pub image: Arc<LazyImage>,
+    pub part: Part,
+}
 
 fn id(name: &str) -> ResourceId {
     ResourceId::platform("local", name)
@@ -42,7 +47,7 @@ pub(crate) fn site_meta() -> ResourceMeta {
 
 pub(crate) fn machine_meta(name: &str) -> ResourceMeta {
     let meta = ResourceMeta::new(
-        seatrial_node::machine_id(name),
+        ResourceId::Machine(name.into()),
         Scope::Node(name.into()),
         "machine",
         ExitCode::Infrastructure,
@@ -52,7 +57,7 @@ pub(crate) fn machine_meta(name: &str) -> ResourceMeta {
 
 impl LocalResource {
     fn gateway_file(&self, name: &str) -> PathBuf {
-        self.0.site.folder.join("gateway").join(name)
+        self.site.folder.join("gateway").join(name)
     }
 }
 
@@ -64,7 +69,7 @@ fn servers(balancer: &ApiEndpoints) -> Fields {
 #[async_trait]
 impl Resource for LocalResource {
     fn meta(&self) -> ResourceMeta {
-        match &self.1 {
+        match &self.part {
             Part::Site => site_meta(),
             Part::Image(_) => meta("image", "root file system").parent(id("site")),
             Part::Network(_) => meta("network", "network").parent(id("site")),
@@ -75,13 +80,13 @@ impl Resource for LocalResource {
     }
 
     fn wanted(&self) -> Fields {
-        if let Part::ApiPort(balancer, _) = &self.1 { servers(balancer) } else { Fields::new() }
+        if let Part::ApiPort(balancer, _) = &self.part { servers(balancer) } else { Fields::new() }
     }
 
     async fn observe(&self) -> Result<Found> {
-        let site = &self.0.site;
+        let site = &self.site;
         let power = |exists: bool, runs: bool| if exists && !runs { Found::Stopped } else { Found::present_if(exists) };
-        Ok(match &self.1 {
+        Ok(match &self.part {
             Part::Site => Found::present_if(site.exists()),
             Part::Image(_) => Found::present_if(site.root().exists()),
             Part::Network(wanted) => {
@@ -98,10 +103,10 @@ impl Resource for LocalResource {
     }
 
     async fn apply(&self) -> Result<()> {
-        let site = &self.0.site;
-        match &self.1 {
+        let site = &self.site;
+        match &self.part {
             Part::Site => site.create(),
-            Part::Image(artifacts) => site.unpack(self.0.image().await?, artifacts.clone()).await,
+            Part::Image(artifacts) => site.unpack(self.image.get().await?, artifacts.clone()).await,
             Part::Network(settings) => site.start_network(settings).await,
             Part::Uplink => site.start_uplink().await,
             Part::ApiPort(balancer, authority) => {

@@ -15,7 +15,7 @@ use seatrial_base::{Artifact, files, process};
 use seatrial_engine::Resource;
 use seatrial_node::{Host, Installation, Machine, Session, Shell, UnitResource};
 use seatrial_render::keys::{Ca, Pair, expiry, worker_requests};
-use seatrial_render::{Blueprint, Endpoint, Facts, Layout, Node, Role, paths, token_kubeconfig};
+use seatrial_render::{Blueprint, Endpoint, Layout, Node, Role, paths, token_kubeconfig};
 use serde::{Deserialize, Serialize};
 
 use crate::artifact_server;
@@ -119,7 +119,7 @@ pub async fn join() -> Result<()> {
     let described =
         Arc::new(artifacts.iter().map(|(artifact, stored)| ((*artifact, cloud.arch), stored.clone())).collect());
     let shell = Shell(Arc::new(Here(join_config.login_user)));
-    let machine = Arc::new(Machine::new(node, shell, Facts::default(), blueprint, described, Arc::new(Silent)));
+    let machine = Arc::new(Machine::new(node, shell, blueprint, described, Arc::new(Silent)));
     Installation { machine: machine.clone(), cluster_id: cloud.cluster_id }.apply().await?;
 
     let is_needed =
@@ -131,7 +131,7 @@ pub async fn join() -> Result<()> {
         std::os::unix::fs::symlink(Path::new(paths::STORE).join(&agent.sha256), paths::INSTALLER)?;
     }
     for service in 0..machine.units().len() {
-        UnitResource { machine: machine.clone(), service, needs: Vec::new(), is_drained: false }.apply().await?;
+        UnitResource { machine: machine.clone(), index: service, needs: Vec::new() }.apply().await?;
     }
     Ok(())
 }

@@ -4,19 +4,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
-use backon::{ConstantBuilder, Retryable};
 use futures::future::{join_all, select_ok};
+use seatrial_base::Observed;
 use seatrial_base::Unit;
+use seatrial_base::retry::Retry;
 use seatrial_base::{Artifact, ExitCode, Failure};
 use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
+use seatrial_plan::checks::cut_off_from_quorum;
 use seatrial_render::{Node, etcd_membership, paths};
 use serde::Deserialize;
 
-use crate::{Shell, installation_id, unit_id};
+use crate::Shell;
 
 /// etcd refuses a change for five seconds after another, and a promotion until the learner has caught up.
-const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(240);
+const RETRY: Retry = Retry::slow_polling(Duration::from_secs(120));
 
 /// At bootstrap, a member asks its peers whether it has been a member before, and waits a second for each that is asking too.
 const BOOTSTRAP_STAGGER: Duration = Duration::from_millis(200);
@@ -103,8 +105,13 @@ const ALARMS: [&str; 2] = ["NOSPACE", "CORRUPT"];
 /// Outside the API server's `/registry`.
 const PROBE_KEY: &str = "/seatrial/probe";
 
+/// Only a member that is part of a quorum can serve this.
+async fn linearizable_read(shell: &Shell) -> Result<()> {
+    etcdctl(shell, &["get", PROBE_KEY, "--consistency=l"]).await.map(drop)
+}
+
 async fn has_quorum(shell: &Shell) -> bool {
-    etcdctl(shell, &["get", PROBE_KEY, "--consistency=l"]).await.is_ok()
+    linearizable_read(shell).await.is_ok()
 }
 
 pub async fn status(shell: &Shell) -> Result<Status> {
@@ -131,27 +138,32 @@ pub async fn snapshot(shell: &Shell, output: std::fs::File) -> Result<()> {
 }
 
 impl Quorum {
-    /// The control planes whose etcd is not part of a quorum, or cannot be asked.
-    pub async fn unhealthy(&self) -> Vec<&Node> {
-        let health = join_all(self.0.iter().map(|(_, shell)| has_quorum(shell))).await;
-        self.0.iter().zip(health).filter(|(_, is_healthy)| !is_healthy).map(|((node, _), _)| node).collect()
+    /// Tells for each control plane whether its etcd is part of a quorum.
+    pub async fn health(&self) -> Vec<(String, Observed<()>)> {
+        let ask = async |(node, shell): &(Node, Shell)| {
+            (node.name.clone(), Observed::from_result(linearizable_read(shell).await, ExitCode::NotStable))
+        };
+        join_all(self.0.iter().map(ask)).await
     }
 
     /// Fails unless every other member is healthy. A member that is not healthy itself may always restart.
     pub async fn require_safe_restart(&self, node: &Node) -> Result<()> {
-        let unhealthy = self.unhealthy().await;
-        if self.0.len() == 1 || unhealthy.iter().any(|it| it.name == node.name) {
+        let health = self.health().await;
+        let is_healthy = |node: &Node| {
+            health.iter().any(|(name, health)| *name == node.name && matches!(health, Observed::Known(())))
+        };
+        if self.0.len() == 1 || !is_healthy(node) {
             return Ok(());
         }
         let mut missing = Vec::new();
         for member in self.members(None).await?.iter().filter(|member| !member.is_learner) {
             match self.0.iter().find(|(known, _)| member.peer_urls.contains(&known.etcd_peer_url())) {
-                Some((known, _)) if !unhealthy.contains(&known) => {}
+                Some((known, _)) if is_healthy(known) => {}
                 Some((known, _)) => missing.push(known.name.clone()),
                 None => missing.push(member.peer_urls.concat()),
             }
         }
-        if missing.is_empty() { Ok(()) } else { Err(cut_off(&missing.join(" and ")).into()) }
+        if missing.is_empty() { Ok(()) } else { Err(cut_off_from_quorum(&missing.join(" and ")).into()) }
     }
 
     /// Asks each member but `except` until one answers.
@@ -183,21 +195,13 @@ impl Quorum {
             Some(member) => self.ask(Some(node), &["member", "remove", &format!("{:x}", member.id)]).await.map(drop),
             None => Ok(()),
         };
-        attempt.retry(RETRIES).await
+        RETRY.run(attempt).await
     }
-}
-
-/// Why no healthy member may restart now.
-pub fn cut_off(members: &str) -> Failure {
-    let help = "mend the network between the control planes, or start that etcd; if this change is the cure, stop that \
-                etcd and apply again";
-    Failure::new(ExitCode::NotStable, format!("etcd on {members} is cut off from the others, so none can be restarted"))
-        .help(help)
 }
 
 /// etcd's alarms. After NOSPACE it refuses every write until the alarm is disarmed, even if there is room again.
 pub struct Alarms {
-    pub id: ResourceId,
+    /// It must not be empty.
     pub quorum: Quorum,
 }
 
@@ -216,8 +220,12 @@ impl Alarms {
 #[async_trait]
 impl Resource for Alarms {
     fn meta(&self) -> ResourceMeta {
-        let members = self.quorum.0.iter().map(|(node, _)| unit_id(&node.name, Unit::Etcd));
-        ResourceMeta::new(self.id.clone(), Scope::Cluster, "etcd's alarms", ExitCode::Bootstrap).needs(members)
+        let members = self.quorum.0.iter().map(|(node, _)| ResourceId::Unit(node.name.clone(), Unit::Etcd));
+        // The API cannot be the parent, since the alarms matter most when it is down.
+        let parent = ResourceId::Installation(self.quorum.0[0].0.name.clone());
+        ResourceMeta::new(ResourceId::EtcdAlarms, Scope::Cluster, "etcd's alarms", ExitCode::Bootstrap)
+            .parent(parent)
+            .needs(members)
     }
 
     fn wanted(&self) -> Fields {
@@ -229,7 +237,7 @@ impl Resource for Alarms {
     }
 
     async fn apply(&self) -> Result<()> {
-        let status = (|| self.status()).retry(RETRIES).await?;
+        let status = RETRY.run(|| self.status()).await?;
         if status.alarms.contains(&"CORRUPT") {
             let failure = Failure::new(ExitCode::NotStable, "etcd has found that a member's data is corrupt");
             let help = "`etcdctl alarm list` names the member: delete its /var/lib/etcd/member and apply again, which \
@@ -301,7 +309,7 @@ impl EtcdMember {
                 quorum.ask(Some(&self.node), &["member", "add", &self.node.name, "--learner", &url]).await.map(drop)
             }
         };
-        add.retry(RETRIES).await?;
+        RETRY.run(add).await?;
         let members = quorum.members(Some(&self.node)).await?.into_iter().filter(|member| !member.name.is_empty());
         let others = members.map(|member| (member.name, member.peer_urls.concat()));
         Ok(others.chain([(self.node.name.clone(), self.node.etcd_peer_url())]).collect())
@@ -313,7 +321,7 @@ impl Resource for EtcdMember {
     fn meta(&self) -> ResourceMeta {
         let name = &self.node.name;
         let meta = ResourceMeta::new(Self::id(name), Scope::Node(name.into()), "etcd member", ExitCode::Bootstrap)
-            .parent(installation_id(name));
+            .parent(ResourceId::Installation(name.into()));
         match &self.join_mode {
             JoinMode::Bootstrap(_) | JoinMode::Existing(_) => meta,
             JoinMode::Joining { after, .. } => meta.needs([ResourceId::Api]).needs(after.clone()),
@@ -374,7 +382,9 @@ impl EtcdPromotion {
     pub fn meta_of(node: &str) -> ResourceMeta {
         let meta =
             ResourceMeta::new(Self::id(node), Scope::Node(node.into()), "etcd voting member", ExitCode::Bootstrap);
-        meta.parent(ResourceId::Api).needs([unit_id(node, Unit::Etcd), installation_id(node)]).requires_approval()
+        meta.parent(ResourceId::Api)
+            .needs([ResourceId::Unit(node.into(), Unit::Etcd), ResourceId::Installation(node.into())])
+            .requires_approval()
     }
 }
 
@@ -397,7 +407,7 @@ impl Resource for EtcdPromotion {
                 }
                 _ => Ok(()),
             };
-            promote.retry(RETRIES).await?;
+            RETRY.run(promote).await?;
         }
         self.shell.run(r#"rm -f "$1""#, &[paths::ETCD_JOINING]).await.map(drop)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use seatrial_base::process;
+use seatrial_render::Facts;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::OwnedSemaphorePermit;
@@ -36,8 +37,23 @@ pub trait Host: Send + Sync {
     /// `words` reach the machine as they are. `terminal` asks for one that a person can type into.
     async fn session(&self, words: &[&str], terminal: bool) -> Result<Session>;
 
-    fn power(&self) -> Result<Power> {
+    async fn power(&self) -> Result<Power> {
         Ok(Power::Running)
+    }
+
+    /// What the machine will probably be like, for a plan that is made before it exists.
+    fn likely_facts(&self) -> Facts {
+        Facts::default()
+    }
+
+    /// Whether its disk may have folders of the default StorageClass, for when the machine cannot be asked.
+    fn may_have_volume_folders(&self) -> bool {
+        true
+    }
+
+    /// Whether its disk shows signs of PersistentVolumes of any kind, for when the API cannot be asked.
+    async fn may_have_volumes(&self) -> Result<bool> {
+        Ok(true)
     }
 }
 
@@ -46,6 +62,11 @@ pub trait Host: Send + Sync {
 pub struct Shell(pub Arc<dyn Host>);
 
 impl Shell {
+    /// False if the platform cannot tell.
+    pub async fn is_absent(&self) -> bool {
+        matches!(self.0.power().await, Ok(Power::Absent))
+    }
+
     async fn session(&self, script: &str, args: &[&str]) -> Result<Session> {
         let script = format!("{PRELUDE}{script}");
         self.0.session(&[&["sh", "-c", &script, "sh"], args].concat(), false).await

@@ -8,11 +8,12 @@ use async_trait::async_trait;
 use seatrial_agent::protocol::{DATA_FOLDERS, FOLDERS, NETWORK_BEFORE, SHARED_FOLDERS, Wipe};
 use seatrial_artifacts::Stored;
 use seatrial_base::{ExitCode, Failure};
+use seatrial_engine::ResourceId;
 use seatrial_engine::Scope;
 use seatrial_engine::{Found, Resource, ResourceMeta};
 use seatrial_render::{UNIT_HEADER, paths};
 
-use crate::{Machine, Shell, installation_id, machine_id, staging};
+use crate::{Machine, Shell, staging};
 
 /// Linking fails if the mark exists, so of two clusters that race for a host only one gets it.
 const CLAIM: &str = r#"
@@ -119,12 +120,12 @@ pub struct Installation {
 impl Installation {
     pub fn meta_of(node: &str) -> ResourceMeta {
         ResourceMeta::new(
-            installation_id(node),
+            ResourceId::Installation(node.into()),
             Scope::Node(node.into()),
             "seatrial's files and units",
             ExitCode::Infrastructure,
         )
-        .parent(machine_id(node))
+        .parent(ResourceId::Machine(node.into()))
     }
 
     /// Takes everything of this cluster's off a machine, and returns the files that stay since they are not on record.

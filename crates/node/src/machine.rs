@@ -5,7 +5,7 @@ use anyhow::Result;
 use seatrial_artifacts::Stored;
 use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, Artifact};
-use seatrial_render::{Blueprint, Facts, Node, NodeUnit};
+use seatrial_render::{Blueprint, Node, NodeUnit};
 use tokio::sync::OnceCell;
 
 use crate::Shell;
@@ -21,7 +21,6 @@ pub struct Machine {
     pub(crate) blueprint: Arc<Blueprint>,
     pub(crate) artifacts: Arc<Artifacts>,
     pub(crate) progress: Arc<dyn Progress>,
-    likely_facts: Facts,
     likely: OnceLock<Vec<NodeUnit>>,
     observed: OnceCell<Vec<NodeUnit>>,
     survey: OnceCell<Survey>,
@@ -31,20 +30,19 @@ impl Machine {
     pub fn new(
         node: Node,
         shell: Shell,
-        likely_facts: Facts,
         blueprint: Arc<Blueprint>,
         artifacts: Arc<Artifacts>,
         progress: Arc<dyn Progress>,
     ) -> Self {
         let (likely, observed, survey) = Default::default();
-        Self { node, shell, blueprint, artifacts, progress, likely_facts, likely, observed, survey }
+        Self { node, shell, blueprint, artifacts, progress, likely, observed, survey }
     }
 
     /// As rendered for the machine's own facts once they are known, and for its likely ones until then.
     pub fn units(&self) -> &[NodeUnit] {
-        self.observed
-            .get()
-            .unwrap_or_else(|| self.likely.get_or_init(|| self.blueprint.units(&self.node, &self.likely_facts)))
+        self.observed.get().unwrap_or_else(|| {
+            self.likely.get_or_init(|| self.blueprint.units(&self.node, &self.shell.0.likely_facts()))
+        })
     }
 
     pub async fn learn_facts(&self) -> Result<()> {
@@ -56,7 +54,12 @@ impl Machine {
     /// How the machine was when it was first looked at.
     pub(crate) async fn survey(&self) -> Result<&Survey> {
         self.learn_facts().await?;
-        self.survey.get_or_try_init(|| survey::take(self)).await
+        let take = async || {
+            let artifacts = self.units().iter().flat_map(|unit| self.artifacts_of(unit));
+            let artifacts: Vec<_> = artifacts.map(|(_, path, stored)| (path, stored.sha256.as_str())).collect();
+            survey::take(&self.shell, self.units(), &artifacts).await
+        };
+        self.survey.get_or_try_init(take).await
     }
 
     /// Whether the machine was looked at, and this unit ran.
@@ -64,9 +67,9 @@ impl Machine {
         self.survey.get().is_some_and(|survey| survey.running.contains(unit))
     }
 
-    /// Whether the machine was looked at, and this service had come up on it before.
-    pub(crate) fn was_seen_installed(&self, service: &str) -> bool {
-        self.survey.get().and_then(|survey| survey.records.get(service)).is_some_and(|record| record.settled)
+    /// Whether the machine was looked at, and this unit had come up on it before.
+    pub(crate) fn was_seen_installed(&self, unit: &str) -> bool {
+        self.survey.get().and_then(|survey| survey.records.get(unit)).is_some_and(|record| record.settled)
     }
 
     pub(crate) fn was_seen_with(&self, path: &str, digest: &str) -> bool {
@@ -76,17 +79,17 @@ impl Machine {
     /// A service's artifacts that the source has, each with its path on the node.
     pub(crate) fn artifacts_of<'m>(
         &'m self,
-        service: &'m NodeUnit,
+        unit: &'m NodeUnit,
     ) -> impl Iterator<Item = (Artifact, &'m str, &'m Stored)> {
         let described = |(artifact, path): &'m (Artifact, String)| {
             Some((*artifact, path.as_str(), self.artifacts.get(&(*artifact, self.node.arch))?))
         };
-        service.artifacts.iter().filter_map(described)
+        unit.artifacts.iter().filter_map(described)
     }
 
     /// Fails, with its log, if one of the machine's units keeps dying.
     pub async fn watch_units(&self) -> Result<()> {
-        let units = self.units().iter().filter(|service| service.process.is_some()).map(|service| service.name.name());
+        let units = self.units().iter().filter(|unit| unit.process.is_some()).map(|unit| unit.name.name());
         self.shell.agent(&["watch"].into_iter().chain(units).collect::<Vec<_>>(), &[]).await.map(drop)
     }
 }

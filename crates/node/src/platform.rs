@@ -1,3 +1,5 @@
+//! The one seam between the cluster's logic and the places where a cluster can run.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -5,9 +7,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use seatrial_config::Finding;
 use seatrial_engine::{Remover, Resource, ResourceMeta};
-use seatrial_render::machine_types::{Machine, MachineSet};
-use seatrial_render::{Blueprint, Endpoint, Facts, Identity, Keyring, Layout, Node};
-use seatrial_spec::{Login, Spec};
+use seatrial_render::machine_types::{self, MachineSet};
+use seatrial_render::{Blueprint, Endpoint, Identity, Layout, Node};
+use seatrial_spec::{Login, Machine, Pool, Spec};
 use serde_json::Value;
 
 use crate::{Artifacts, Owner, Shell};
@@ -22,13 +24,44 @@ pub trait Prompt: Send + Sync {
 #[derive(Default)]
 pub struct Preflight {
     pub findings: Vec<Finding>,
-    /// Of each host that answered.
-    pub identities: HashMap<Login, Identity>,
+    pub identities: Identities,
     /// The cluster that the hosts belong to already, if it is this folder's or has the file's name.
     pub owner: Option<Owner>,
 }
 
+/// The name, address and architecture of each host that answered.
+pub type Identities = HashMap<Login, Identity>;
+
+/// The machines that a platform finds by the cluster's id alone.
+#[derive(Default)]
+pub struct Inventory {
+    /// These belong to the file's pools.
+    pub nodes: Layout,
+    /// These belong to Machines and MachineSets that users have made.
+    pub user_managed: Layout,
+}
+
+/// How many outdated machines a layout replaces.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replace {
+    All,
+    One,
+}
+
+/// What a platform adds to a cluster.
+#[derive(Default)]
+pub struct PlatformResources {
+    /// It includes a `ResourceId::Machine` for each node.
+    pub infrastructure: Vec<Arc<dyn Resource>>,
+    /// The Kubernetes objects that only the platform can fill in.
+    pub objects: Vec<Value>,
+    /// The MachineSets of the file's pools, each with its Machines.
+    pub machine_sets: Vec<(MachineSet, Vec<machine_types::Machine>)>,
+}
+
 /// A platform supplies machines, a network and an API address. All that follows is the same everywhere.
+///
+/// The methods may be called in any order. One that needs an answer from a cloud asks for it, and keeps it.
 #[async_trait]
 pub trait Platform: Remover {
     /// Fails if this process lacks the rights to see or change the machines.
@@ -36,75 +69,32 @@ pub trait Platform: Remover {
         Ok(())
     }
 
-    /// Looks at what there is, for a command that does not read the file.
-    async fn refresh(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// `cluster_id` is the folder's, if it has one.
     async fn preflight(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Preflight>;
 
-    /// Hands over the cluster's keys, for a platform that derives its way in from them.
-    fn unlock(&self, _keys: &Keyring) {}
-
-    /// The nodes that the file asks for, where the platform chooses their names and places.
-    ///
-    /// `stepwise` replaces one outdated machine only, and keeps the others for now.
-    fn lay_out(&self, _spec: &Spec, _known: &Layout, _stepwise: bool) -> Result<Option<Layout>> {
-        Ok(None)
+    async fn inventory(&self) -> Result<Inventory> {
+        Ok(Inventory::default())
     }
 
-    /// Fills in what the platform has decided so far: addresses, ids, and names for the API.
-    fn bind(&self, _spec: &mut Spec, _layout: &mut Layout) {}
-
-    /// Whether its resources must exist before the nodes can be rendered. It is told once they do.
-    fn decides_addresses(&self) -> bool {
-        false
+    /// The nodes that the file asks for. Those in `known` keep their names, addresses and pod subnets.
+    async fn lay_out(&self, spec: &Spec, known: &Layout, identities: &Identities, _: Replace) -> Result<Layout> {
+        lay_out_hosts(spec, known, identities)
     }
 
-    async fn provisioned(&self, _layout: &Layout) -> Result<()> {
-        Ok(())
+    /// The spec with what only the platform knows, such as the name of the API's load balancer.
+    async fn complete_spec(&self, spec: &Spec) -> Result<Spec> {
+        Ok(spec.clone())
     }
 
-    /// The Kubernetes objects that only it can fill in.
-    fn objects(&self) -> Vec<Value> {
-        Vec::new()
-    }
-
-    /// The MachineSets of the file's pools, each with its Machines.
-    fn machine_sets(&self, _blueprint: &Blueprint) -> Vec<(MachineSet, Vec<Machine>)> {
-        Vec::new()
-    }
-
-    /// Its own resources, with a [`crate::machine_id`] for each node. It may put `artifacts` in new machines' stores.
-    fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Vec<Arc<dyn Resource>>;
+    /// It may put `artifacts` in new machines' stores.
+    async fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Result<PlatformResources>;
 
     /// What must be deleted for these nodes, should the ledger have lost it.
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta>;
 
-    /// The machines that it can find by the cluster's id alone, for when the folder has lost its state.
-    fn discover(&self) -> Layout {
-        Layout::default()
-    }
-
-    /// The machines that users have added beside the file's.
-    fn user_managed_machines(&self) -> Layout {
-        Layout::default()
-    }
-
-    /// All that bears the cluster's mark right now, and what destroy must keep though it bears one.
+    /// Lists anew all that has the cluster's tag. What `destroy` must keep is listed as borrowed.
     async fn owned_resources(&self, _with_volumes: bool) -> Result<Vec<ResourceMeta>> {
         Ok(Vec::new())
-    }
-
-    fn shell(&self, node: &Node) -> Shell;
-
-    /// The ways to the API from this computer, the best first.
-    fn endpoints(&self, cluster: &str, layout: &Layout) -> Vec<Endpoint>;
-
-    /// What a machine that has not been seen will probably be like.
-    fn likely_facts(&self) -> Facts {
-        Facts::default()
     }
 
     /// Downloads what only this platform needs.
@@ -112,16 +102,34 @@ pub trait Platform: Remover {
         Ok(())
     }
 
+    /// Waits until the machines that have just started answer.
+    async fn wait_for_boot(&self, _layout: &Layout) -> Result<()> {
+        Ok(())
+    }
+
+    fn shell(&self, node: &Node) -> Shell;
+
+    /// The ways to the API from this computer, the best first. There may be none until the infrastructure exists.
+    async fn endpoints(&self, cluster: &str, layout: &Layout) -> Result<Vec<Endpoint>>;
+
     /// Whether a node's disk goes when the node does.
     fn deletes_disks(&self) -> bool;
+}
 
-    /// Whether a machine that cannot be asked may have folders of the default class on its disk.
-    fn may_have_folders(&self, _node: &Node) -> bool {
-        true
-    }
-
-    /// Whether a machine's disk shows signs of PersistentVolumes of any kind, for when the API cannot be asked.
-    async fn may_have_volumes(&self, _node: &Node) -> Result<bool> {
-        Ok(true)
-    }
+/// Lays out the machines that the file lists. A host that has not answered is taken to be what it was.
+pub fn lay_out_hosts(spec: &Spec, known: &Layout, identities: &Identities) -> Result<Layout> {
+    let identify = |pool: &Pool, machine: &Machine| {
+        let Some(login) = &machine.login else { return Identity::from_file(pool, machine) };
+        if let Some(identity) = identities.get(login) {
+            return identity.clone();
+        }
+        let is_same_host = |other: &Login| other.address == login.address && other.port == login.port;
+        match known.0.iter().find(|node| node.login.as_ref().is_some_and(is_same_host)) {
+            Some(node) => {
+                Identity { name: node.name.clone(), address: Some(node.address), arch: node.arch, is_bare: false }
+            }
+            None => Identity::from_file(pool, machine),
+        }
+    };
+    Layout::plan(spec, known, identify)
 }

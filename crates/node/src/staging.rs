@@ -1,4 +1,4 @@
-//! Copying one service's artifacts to a machine's store. This disturbs nothing that runs.
+//! Copying one unit's artifacts to a machine's store. This disturbs nothing that runs.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -8,14 +8,13 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_agent::protocol::Preload;
 use seatrial_artifacts::{Store, Stored};
-use seatrial_base::Unit;
 use seatrial_base::{Artifact, ExitCode};
 use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{NodeUnit, paths};
 
 use crate::survey::{DIGESTS, file_digest};
-use crate::{Machine, Shell, installation_id};
+use crate::{Machine, Shell};
 
 pub(crate) const ARTIFACT_MODE: u32 = 0o755;
 
@@ -40,18 +39,15 @@ echo "${file##*/}" >"$digests/$stamp"
 pub struct Staging {
     pub machine: Arc<Machine>,
     pub store: Arc<Store>,
-    pub service: usize,
+    /// Its position among the machine's units.
+    pub index: usize,
     /// Copies that are more urgent.
     pub after: Vec<ResourceId>,
 }
 
 impl Staging {
-    pub fn id(node: &str, service: Unit) -> ResourceId {
-        ResourceId::Artifacts(node.into(), service)
-    }
-
-    fn service(&self) -> &NodeUnit {
-        &self.machine.units()[self.service]
+    fn unit(&self) -> &NodeUnit {
+        &self.machine.units()[self.index]
     }
 }
 
@@ -89,19 +85,19 @@ pub async fn preload_images(machine: &Machine) -> Result<()> {
 #[async_trait]
 impl Resource for Staging {
     fn meta(&self) -> ResourceMeta {
-        let (node, name) = (&self.machine.node.name, self.service().name);
+        let (node, name) = (&self.machine.node.name, self.unit().name);
         ResourceMeta::new(
-            Self::id(node, name),
+            ResourceId::Artifacts(node.clone(), name),
             Scope::Node(node.into()),
             format!("copy of {name}"),
             ExitCode::Infrastructure,
         )
-        .parent(installation_id(node))
+        .parent(ResourceId::Installation(node.into()))
         .needs(self.after.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {
-        let artifacts = self.machine.artifacts_of(self.service());
+        let artifacts = self.machine.artifacts_of(self.unit());
         artifacts
             .map(|(it, _, stored)| (it.file_name().into(), Field::opaque(file_digest(&stored.sha256, ARTIFACT_MODE))))
             .collect()
@@ -109,7 +105,7 @@ impl Resource for Staging {
 
     async fn observe(&self) -> Result<Found> {
         let survey = self.machine.survey().await?;
-        let found = self.machine.artifacts_of(self.service()).filter_map(|(artifact, _, stored)| {
+        let found = self.machine.artifacts_of(self.unit()).filter_map(|(artifact, _, stored)| {
             let path = store_path(&stored.sha256);
             let digest = survey
                 .files
@@ -124,7 +120,7 @@ impl Resource for Staging {
 
     async fn apply(&self) -> Result<()> {
         let Machine { shell, node, .. } = &*self.machine;
-        for (artifact, _, described) in self.machine.artifacts_of(self.service()) {
+        for (artifact, _, described) in self.machine.artifacts_of(self.unit()) {
             let path = store_path(&described.sha256);
             if !self.machine.was_seen_with(&path, &file_digest(&described.sha256, ARTIFACT_MODE)) {
                 let stored = self.store.verified(artifact, node.arch).await?;

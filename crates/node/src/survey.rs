@@ -5,9 +5,10 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_agent::protocol::{RECORDS, Record};
+use seatrial_render::NodeUnit;
 use seatrial_render::{Facts, Node, paths};
 
-use crate::{Machine, Shell};
+use crate::Shell;
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
@@ -50,19 +51,18 @@ pub(crate) async fn facts(shell: &Shell, node: &Node) -> Result<Facts> {
     })
 }
 
-pub(crate) async fn take(machine: &Machine) -> Result<Survey> {
-    let units = machine.units();
+/// `artifacts` has each binary's path on the node, and its digest.
+pub(crate) async fn take(shell: &Shell, units: &[NodeUnit], artifacts: &[(&str, &str)]) -> Result<Survey> {
     let mut wanted = String::new();
-    for service in units {
-        wanted.extend(service.files.iter().map(|file| format!("small {}\n", file.path)));
-        for (_, path, stored) in machine.artifacts_of(service) {
-            wanted += &format!("large {path}\nlarge {}/{}\n", paths::STORE, stored.sha256);
-        }
+    for file in units.iter().flat_map(|unit| &unit.files) {
+        wanted += &format!("small {}\n", file.path);
     }
-    let units: Vec<_> =
-        units.iter().filter(|service| service.process.is_some()).map(|service| service.name.name()).collect();
+    for (path, sha256) in artifacts {
+        wanted += &format!("large {path}\nlarge {}/{sha256}\n", paths::STORE);
+    }
+    let units: Vec<_> = units.iter().filter(|unit| unit.process.is_some()).map(|unit| unit.name.name()).collect();
     let args = [&[paths::OWNER, RECORDS, DIGESTS, paths::INSTALLER], &units[..]].concat();
-    let output = machine.shell.feed(include_str!("survey.sh"), &args, wanted.as_bytes()).await?;
+    let output = shell.feed(include_str!("survey.sh"), &args, wanted.as_bytes()).await?;
 
     let (mut survey, mut modes, mut sums) = (Survey::default(), HashMap::new(), Vec::new());
     let (lines, records) = output.split_once("\nrecords\n").context("the survey was cut short")?;

@@ -9,7 +9,8 @@ use anyhow::{Context as _, Result};
 use seatrial_base::{ExitCode, Failure, count};
 use seatrial_cluster::{Approvals, Cluster, Context, Depth, Destruction, Folder, Installed, Purpose};
 use seatrial_config::manual;
-use seatrial_engine::{Action, Plan};
+use seatrial_engine::Action;
+use seatrial_plan::Plan;
 
 use crate::args::{Args, Certs, Create, Destroy, Image, Import, PlanFormat, UserCommand};
 use crate::display::{eprint, print};
@@ -68,7 +69,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
             let plan = open(folder, Purpose::Plan, context).await?.plan().await?;
             context.secrets.redact(&match format {
                 PlanFormat::Text => plan_view::text(&plan, console::colors_enabled()),
-                PlanFormat::Json => format!("{:#}\n", serde_json::to_value(plan)?),
+                PlanFormat::Json => format!("{:#}\n", plan_view::json(&plan)?),
             })
         }
         UserCommand::Stage => {
@@ -135,7 +136,7 @@ async fn apply(folder: &Folder, context: &Context, approvals: &Approvals) -> Res
     let show = |plan: &Plan| {
         context.progress.clear();
         // All of a new cluster is new, which needs no listing.
-        if plan.changes.iter().any(|change| change.action != Action::Create) {
+        if plan.changes().any(|change| change.action != Action::Create) {
             eprint(&context.secrets.redact(&plan_view::text(plan, console::colors_enabled_stderr())));
         }
     };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use seatrial_base::{count, files};
 use seatrial_cluster::{
-    Approvals, Certificate, Certificates, Context, Folder, Installed, Restoration, Validation, moment,
+    Approvals, Certificate, Certificates, Context, Folder, Installed, Restoration, Validation, format_time,
 };
 use seatrial_render::keys::now;
 
@@ -61,7 +61,8 @@ pub async fn certificates(folder: &Folder, context: &Context) -> Result<String> 
     let row = |[holder, name, ends, left, renewer]: [&str; 5]| {
         format!("{holder:width$}  {name:27}  {ends:23}  {left:9}  {renewer}\n")
     };
-    let rows = all.listed.iter().map(|it| row([&it.holder, &it.name, &moment(it.expires), &left(it), it.renewed_by]));
+    let rows =
+        all.listed.iter().map(|it| row([&it.holder, &it.name, &format_time(it.expires), &left(it), it.renewed_by]));
     Ok([row(["HOLDER", "CERTIFICATE", "ENDS", "LEFT", "RENEWED BY"])].into_iter().chain(rows).collect())
 }
 
@@ -72,7 +73,7 @@ pub fn warn_of_certificates(all: &Certificates, context: &Context) {
         "nothing" => "an authority cannot be renewed, so move to a new cluster before then",
         _ => "`seatrial certs renew` replaces them",
     };
-    let (number, when) = (count(overdue.len(), "certificate"), moment(first.expires));
+    let (number, when) = (count(overdue.len(), "certificate"), format_time(first.expires));
     context.progress.note(&format!(
         "{number} past renewal; the first, {} on {}, lasts until {when}; {way_out}",
         first.name, first.holder
@@ -92,7 +93,7 @@ pub async fn bundle(folder: &Folder, context: &Context, file: &Path) -> Result<S
 }
 
 pub async fn gather(folder: &Folder, context: &Context, file: Option<PathBuf>) -> Result<String> {
-    let stamp: String = moment(now()).chars().filter(char::is_ascii_digit).collect();
+    let stamp: String = format_time(now()).chars().filter(char::is_ascii_digit).collect();
     let file = file.unwrap_or_else(|| folder.0.join(format!("gather-{stamp}.tar.gz")));
     let gaps = Installed::open(folder, context)?.gather(&file).await?;
     gaps.iter().for_each(|gap| context.progress.note(&format!("not collected: {gap}")));

@@ -1,16 +1,67 @@
-//! A plan as text: by machine, with a diff for each change that can be shown.
+//! Prints a plan: its phases in order, each with its changes by machine, and a diff for each change that can be shown.
 
 use std::fmt::Write;
 
 use console::Style;
 use seatrial_base::count;
-use seatrial_engine::{Action, Change, Difference, Plan};
+use seatrial_engine::{Action, Change, Difference, ResourceId};
+use seatrial_plan::{Phase, Plan};
+use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
+#[derive(Serialize)]
+struct PlanJson<'p> {
+    changes: Vec<&'p Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    phases: Vec<PhaseJson<'p>>,
+}
+
+#[derive(Serialize)]
+struct PhaseJson<'p> {
+    title: String,
+    changes: Vec<&'p ResourceId>,
+}
+
+pub fn json(plan: &Plan) -> serde_json::Result<serde_json::Value> {
+    let phase = |phase| {
+        let changes = Phase::changes(phase).into_iter().map(|change| &change.id).collect();
+        PhaseJson { title: phase.title(), changes }
+    };
+    serde_json::to_value(PlanJson {
+        changes: plan.changes().collect(),
+        phases: listed_phases(plan).map(phase).collect(),
+    })
+}
+
 pub fn text(plan: &Plan, color: bool) -> String {
-    if plan.changes.is_empty() {
+    if !plan.has_changes() {
         return "No changes: the cluster matches the file.\n".into();
     }
+    let mut text = String::new();
+    for (at, phase) in listed_phases(plan).enumerate() {
+        let heading = format!("{}. {}", at + 1, phase.title());
+        let _ = writeln!(text, "{}", Style::new().bold().underlined().force_styling(color).apply_to(heading));
+        let mut changes = phase.changes();
+        changes.sort_by_key(|change| change.scope.as_str());
+        for changes in changes.chunk_by(|a, b| a.scope == b.scope) {
+            write_scope(&mut text, changes, color);
+        }
+    }
+    text + &format!("\n{}\n", summary(plan))
+}
+
+/// The phases that only keep records are left out.
+fn listed_phases(plan: &Plan) -> impl Iterator<Item = &Phase> {
+    let is_listed = |phase: &&Phase| match phase {
+        Phase::SaveState { .. } => false,
+        Phase::Apply(_) => phase.has_changes(),
+        _ => plan.has_changes(),
+    };
+    plan.phases.iter().filter(is_listed)
+}
+
+/// Writes the changes of one machine or area.
+fn write_scope(text: &mut String, changes: &[&Change], color: bool) {
     let paint = |sign: char, text: &str| {
         let style = match sign {
             '+' => Style::new().green(),
@@ -20,38 +71,34 @@ pub fn text(plan: &Plan, color: bool) -> String {
         };
         style.force_styling(color).apply_to(format!("{sign} {text}")).to_string()
     };
-    let mut changes: Vec<_> = plan.changes.iter().collect();
-    changes.sort_by_key(|change| &change.scope);
-    let mut text = String::new();
-    for scope in changes.chunk_by(|a, b| a.scope == b.scope) {
-        let _ = writeln!(text, "{}", Style::new().bold().force_styling(color).apply_to(&scope[0].scope));
-        let made: Vec<_> =
-            scope.iter().filter(|it| it.action == Action::Create && !is_copy(it)).map(|it| it.title.as_str()).collect();
-        if !made.is_empty() {
-            let _ = writeln!(text, "  {}", paint('+', &made.join(", ")));
-        }
-        let is_listed = |change: &&&Change| match change.action {
-            Action::Create => is_copy(change) && made.is_empty(),
+    let _ = writeln!(text, "{}", Style::new().bold().force_styling(color).apply_to(&changes[0].scope));
+    let is_copy = |change: &Change| matches!(change.id, ResourceId::Artifacts(..));
+    let created = changes.iter().filter(|change| change.action == Action::Create && !is_copy(change));
+    let created: Vec<_> = created.map(|change| change.title.as_str()).collect();
+    if !created.is_empty() {
+        let _ = writeln!(text, "  {}", paint('+', &created.join(", ")));
+    }
+    for change in changes {
+        let is_listed = match change.action {
+            Action::Create => is_copy(change) && created.is_empty(),
             Action::Check => false,
             _ => true,
         };
-        for change in scope.iter().filter(is_listed) {
-            let (sign, remark) = headline(change);
-            let _ = writeln!(text, "  {}{remark}", paint(sign, &change.title));
-            for (sign, line) in change.differences.iter().filter(|_| change.action != Action::Create).flat_map(lines) {
+        if !is_listed {
+            continue;
+        }
+        let (sign, remark) = headline(change);
+        let _ = writeln!(text, "  {}{remark}", paint(sign, &change.title));
+        if change.action != Action::Create {
+            for (sign, line) in change.differences.iter().flat_map(lines) {
                 let _ = writeln!(text, "    {}", paint(sign, &line));
             }
         }
-        let unseen = scope.iter().filter(|change| change.action == Action::Check).count();
-        if unseen > 0 {
-            let _ = writeln!(text, "  ? {} could not be seen, and will be looked at later", count(unseen, "part"));
-        }
     }
-    text + &format!("\n{}\n", summary(plan))
-}
-
-fn is_copy(change: &Change) -> bool {
-    matches!(change.id, seatrial_engine::ResourceId::Artifacts(..))
+    let unseen = changes.iter().filter(|change| change.action == Action::Check).count();
+    if unseen > 0 {
+        let _ = writeln!(text, "  ? {} could not be seen, and will be looked at later", count(unseen, "part"));
+    }
 }
 
 fn headline(change: &Change) -> (char, String) {
@@ -89,9 +136,9 @@ fn lines(difference: &Difference) -> Vec<(char, String)> {
     [(' ', format!("{name}{remark}"))].into_iter().chain(changes.map(line)).collect()
 }
 
-pub fn summary(plan: &Plan) -> String {
-    let number = |actions: &[Action]| plan.changes.iter().filter(|change| actions.contains(&change.action)).count();
-    let restarts = plan.changes.iter().filter(|change| change.effect.is_some()).count();
+fn summary(plan: &Plan) -> String {
+    let number = |actions: &[Action]| plan.changes().filter(|change| actions.contains(&change.action)).count();
+    let restarts = plan.changes().filter(|change| change.effect.is_some()).count();
     let restarts =
         if restarts > 0 { format!(", with {} one at a time", count(restarts, "restart")) } else { String::new() };
     let (made, changed, removed) =

@@ -33,7 +33,7 @@ pub async fn run(folder: &Folder, context: &Context) -> Result<String> {
         Ok(plan) => {
             context.progress.clear();
             print(&context.secrets.redact(&plan_view::text(&plan, console::colors_enabled())));
-            let stopped = plan.changes.iter().filter(|change| change.action == Action::Start);
+            let stopped = plan.changes().filter(|change| change.action == Action::Start);
             health.problems.extend(stopped.map(|change| format!("{}: {} is down", change.scope, change.title)));
         }
         Err(error) => {

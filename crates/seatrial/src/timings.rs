@@ -13,8 +13,9 @@ pub struct Span {
 /// A step starts as soon as the last of those that it waits for has ended. So, from the end backwards, the step that
 /// ended last before one began is the one that held it up.
 pub fn critical_path(spans: &[Span]) -> String {
-    let before =
-        |moment: Duration| spans.iter().filter(|it| it.end <= moment && it.start < moment).max_by_key(|it| it.end);
+    let before = |format_time: Duration| {
+        spans.iter().filter(|it| it.end <= format_time && it.start < format_time).max_by_key(|it| it.end)
+    };
     let mut chain: Vec<_> = std::iter::successors(before(Duration::MAX), |later| before(later.start)).collect();
     chain.reverse();
     let line = |start: Duration, end: Duration, name: &str| {

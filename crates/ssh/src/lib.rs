@@ -16,9 +16,11 @@ use futures::{StreamExt, stream};
 use seatrial_base::ExitCode;
 use seatrial_base::Failure;
 use seatrial_config::{Code, Finding, Path};
+use seatrial_engine::ResourceId;
 use seatrial_engine::Scope;
 use seatrial_engine::{Found, Remover, Resource, ResourceMeta};
-use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell, machine_id};
+use seatrial_node::PlatformResources;
+use seatrial_node::{Artifacts, Platform, Preflight, Prompt, Shell};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, paths};
 use seatrial_spec::{Login, Spec, SshSettings};
 use tokio::net::TcpStream;
@@ -92,17 +94,18 @@ impl Platform for Ssh {
         Ok(found)
     }
 
-    fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Vec<Arc<dyn Resource>> {
+    async fn resources(&self, blueprint: &Blueprint, _: &Artifacts) -> Result<PlatformResources> {
         let nodes = &blueprint.layout.0;
         let host = |(node, meta)| Arc::new(BorrowedHost(meta, self.connection_to(node))) as _;
-        nodes.iter().zip(self.implied_resources(nodes)).map(host).collect()
+        let infrastructure = nodes.iter().zip(self.implied_resources(nodes)).map(host).collect();
+        Ok(PlatformResources { infrastructure, ..PlatformResources::default() })
     }
 
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta> {
         let meta = |node: &Node| {
             let address = node.login.as_ref().map(|login| login.address.as_str()).unwrap_or_default();
             ResourceMeta::new(
-                machine_id(&node.name),
+                ResourceId::Machine(node.name.clone()),
                 Scope::Node(node.name.clone()),
                 format!("host {address}"),
                 ExitCode::Infrastructure,
@@ -116,13 +119,13 @@ impl Platform for Ssh {
         Shell(self.connection_to(node))
     }
 
-    fn endpoints(&self, cluster: &str, layout: &Layout) -> Vec<Endpoint> {
+    async fn endpoints(&self, cluster: &str, layout: &Layout) -> Result<Vec<Endpoint>> {
         let balancer = self.settings.api_address.clone().map(|address| Endpoint { name: cluster.into(), address });
         let direct = |node: &Node| Endpoint {
             name: format!("{cluster}-{}", node.name),
             address: format!("{}:{}", node.address, paths::API_PORT),
         };
-        balancer.into_iter().chain(layout.control_planes().map(direct)).collect()
+        Ok(balancer.into_iter().chain(layout.control_planes().map(direct)).collect())
     }
 
     fn deletes_disks(&self) -> bool {

@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::storage::v1::StorageClass;
 use seatrial_api::{ListParams, ObjectExt};
-use seatrial_engine::{Action, Plan, ResourceId, ResourceMeta};
+use seatrial_engine::{ResourceId, ResourceMeta};
+use seatrial_plan::Plan;
 
 use super::class::{self, ClassResource};
 use super::context::Addons;
@@ -37,8 +38,8 @@ impl Addons {
 
     /// Fails if one of the plan's removals would take something of the user's with it, unless `delete_volumes` is set.
     pub async fn forbid_planned_losses(&self, plan: &Plan, delete_volumes: bool) -> Result<()> {
-        for change in &plan.changes {
-            if change.action == Action::Delete && !delete_volumes {
+        if !delete_volumes {
+            for change in plan.deletions() {
                 self.forbid_losses(&change.id).await?;
             }
         }

@@ -377,7 +377,7 @@ fn after_a_kill_at_any_stage_the_same_command_finishes() {
         ": machine",
         "copy of",
         "master-0: etcd",
-        "first answer of the API",
+        "master-0: containerd",
         "cluster: API",
         ": kube-proxy",
     ] {

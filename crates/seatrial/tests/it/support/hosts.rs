@@ -4,11 +4,10 @@ use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Arc;
 
 use seatrial_artifacts::Cache;
 use seatrial_base::progress::Silent;
-use seatrial_local::{Local, NetworkSettings, Site};
+use seatrial_local::{NetworkSettings, Site};
 
 use super::schedule::{Demand, Turn};
 use super::{BINARY, Outcome, Project, assert_same_lines, block_on, isolate_as, sh};
@@ -55,8 +54,8 @@ impl Hosts {
         let hosts = Self { site: Site::new(&id, Path::new(BINARY)), keys: tempfile::tempdir().unwrap(), _turn };
         hosts.site.create().unwrap();
         block_on(async {
-            let local = Local::new(&id, 0, Cache::of_user().unwrap(), None, Arc::new(Silent));
-            hosts.site.unpack(local.image().await.unwrap(), Vec::new()).await.unwrap();
+            let image = seatrial_local::image(&Cache::of_user().unwrap(), None, &Silent).await.unwrap();
+            hosts.site.unpack(&image, Vec::new()).await.unwrap();
             let network = NetworkSettings { machines: NETWORK.parse().unwrap(), inner: Vec::new(), api_port: 0 };
             hosts.site.start_network(&network).await.unwrap();
         });

@@ -1,4 +1,4 @@
-//! A service on a machine, as a resource.
+//! A unit on a machine, as a resource.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use seatrial_render::NodeUnit;
 
 use crate::staging::ARTIFACT_MODE;
 use crate::survey::file_digest;
-use crate::{Machine, Shell, Staging, installation_id, unit_id};
+use crate::{Machine, Shell};
 
 /// The field that differs for a unit that is down.
 const STATE: &str = "state";
@@ -25,34 +25,33 @@ const FINISHED: &str = "finished";
 
 pub struct UnitResource {
     pub machine: Arc<Machine>,
-    pub service: usize,
-    /// What it needs beyond its own machine's services.
+    /// Its position among the machine's units.
+    pub index: usize,
+    /// What it needs beyond its own machine's units.
     pub needs: Vec<ResourceId>,
-    /// Its node has been drained for it, so nobody notices a restart.
-    pub is_drained: bool,
 }
 
 impl UnitResource {
-    pub fn service(&self) -> &NodeUnit {
-        &self.machine.units()[self.service]
+    pub fn unit(&self) -> &NodeUnit {
+        &self.machine.units()[self.index]
     }
 
-    /// Whether this update changes something that is in service.
+    /// Whether this update changes something that is in unit.
     pub fn is_disruptive(&self, update: &Change) -> bool {
         // What is down or never came up serves nobody, and may need its peers to start alongside it.
         let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
         !is_down && self.needs_restart(update)
     }
 
-    /// Whether this update is more than a start, or a file that the service reads again by itself.
+    /// Whether this update is more than a start, or a file that the unit reads again by itself.
     pub fn needs_restart(&self, update: &Change) -> bool {
-        let files = &self.service().files;
+        let files = &self.unit().files;
         let is_live =
             |name: &str| [AT_BOOT, STATE].contains(&name) || files.iter().any(|file| file.live && file.path == name);
         update.action == Action::Update && update.differences.iter().any(|it| !is_live(&it.name))
     }
 
-    /// Whether a command was cut short while it changed this service.
+    /// Whether a command was cut short while it changed this unit.
     pub fn was_left_unfinished(update: &Change) -> bool {
         update.differences.iter().any(|it| it.name == LAST_CHANGE && it.drifted)
     }
@@ -61,8 +60,8 @@ impl UnitResource {
     /// [`Self::roll_back`].
     pub async fn install(&self, hold: bool) -> Result<bool> {
         self.machine.learn_facts().await?;
-        let service = self.service();
-        let files = service.files.iter().map(|file| InstallFile {
+        let unit = self.unit();
+        let files = unit.files.iter().map(|file| InstallFile {
             path: file.path.clone(),
             mode: file.mode,
             sha256: digest::of(&file.content),
@@ -70,7 +69,7 @@ impl UnitResource {
             live: file.live,
             identity: file.identity.clone(),
         });
-        let artifacts = self.machine.artifacts_of(service).map(|(_, path, stored)| InstallFile {
+        let artifacts = self.machine.artifacts_of(unit).map(|(_, path, stored)| InstallFile {
             path: path.into(),
             mode: ARTIFACT_MODE,
             sha256: stored.sha256.clone(),
@@ -90,7 +89,7 @@ impl UnitResource {
     }
 
     pub async fn commit(&self) -> Result<()> {
-        self.machine.shell.agent(&["commit", self.service().name.name()], &[]).await.map(drop)
+        self.machine.shell.agent(&["commit", self.unit().name.name()], &[]).await.map(drop)
     }
 
     /// Returns a sentence on how it went.
@@ -100,17 +99,17 @@ impl UnitResource {
     }
 
     fn request(&self) -> Install {
-        let service = self.service();
+        let unit = self.unit();
         Install {
-            name: service.name.name().into(),
-            probe: service.probe.clone(),
-            first_probe: service.first_probe.clone(),
-            stands_on: service.stands_on.map(|unit| unit.name().into()),
+            name: unit.name.name().into(),
+            probe: unit.probe.clone(),
+            first_probe: unit.first_probe.clone(),
+            stands_on: unit.stands_on.map(|unit| unit.name().into()),
             ..Install::default()
         }
     }
 
-    /// Stops a service that the file no longer asks for, and removes its files.
+    /// Stops a unit that the file no longer asks for, and removes its files.
     pub async fn remove(shell: &Shell, unit: Unit) -> Result<()> {
         shell
             .agent(&["install"], &serde_json::to_vec(&Install { name: unit.name().into(), ..Install::default() })?)
@@ -122,35 +121,35 @@ impl UnitResource {
 #[async_trait]
 impl Resource for UnitResource {
     fn meta(&self) -> ResourceMeta {
-        let (node, service) = (&self.machine.node.name, self.service());
+        let (node, unit) = (&self.machine.node.name, self.unit());
         let stage =
-            if matches!(service.name, Unit::Etcd | Unit::ApiServer) { ExitCode::Bootstrap } else { ExitCode::Install };
-        let staged = [Unit::Agent].into_iter().chain((!service.artifacts.is_empty()).then_some(service.name));
-        ResourceMeta::new(unit_id(node, service.name), Scope::Node(node.into()), service.name.name(), stage)
-            .parent(installation_id(node))
-            .needs(staged.map(|name| Staging::id(node, name)))
-            .needs(service.after.iter().map(|name| unit_id(node, *name)))
+            if matches!(unit.name, Unit::Etcd | Unit::ApiServer) { ExitCode::Bootstrap } else { ExitCode::Install };
+        let staged = [Unit::Agent].into_iter().chain((!unit.artifacts.is_empty()).then_some(unit.name));
+        ResourceMeta::new(ResourceId::Unit(node.into(), unit.name), Scope::Node(node.into()), unit.name.name(), stage)
+            .parent(ResourceId::Installation(node.into()))
+            .needs(staged.map(|name| ResourceId::Artifacts(node.into(), name)))
+            .needs(unit.after.iter().map(|name| ResourceId::Unit(node.into(), *name)))
             .needs(self.needs.iter().cloned())
     }
 
     fn wanted(&self) -> Fields {
-        let service = self.service();
-        let files = service.files.iter().map(|file| {
+        let unit = self.unit();
+        let files = unit.files.iter().map(|file| {
             let identity = file.identity.clone().unwrap_or_else(|| digest::of(&file.content));
             (file.path.clone(), Field { text: file.shown.clone(), ..Field::opaque(file_digest(&identity, file.mode)) })
         });
         let artifacts = self
             .machine
-            .artifacts_of(service)
+            .artifacts_of(unit)
             .map(|(_, path, it)| (path.into(), Field::opaque(file_digest(&it.sha256, ARTIFACT_MODE))));
-        let unit = [(STATE, RUNNING), (AT_BOOT, ENABLED)].into_iter().filter(|_| service.process.is_some());
-        let states = unit.chain([(LAST_CHANGE, FINISHED)]).map(|(name, text)| (name.into(), Field::text(text)));
+        let unit_states = [(STATE, RUNNING), (AT_BOOT, ENABLED)].into_iter().filter(|_| unit.process.is_some());
+        let states = unit_states.chain([(LAST_CHANGE, FINISHED)]).map(|(name, text)| (name.into(), Field::text(text)));
         files.chain(artifacts).chain(states).collect()
     }
 
     async fn observe(&self) -> Result<Found> {
         let survey = self.machine.survey().await?;
-        let name = self.service().name.name();
+        let name = self.unit().name.name();
         let Some(record) = survey.records.get(name) else { return Ok(Found::Absent) };
         let (wanted, drop_ins) = (self.wanted(), drop_in_folder(name));
         // A file that is no longer wanted was not looked at, and is taken to be as it was written.
@@ -189,7 +188,7 @@ impl Resource for UnitResource {
 
     async fn apply(&self) -> Result<()> {
         let Err(error) = self.install(false).await else { return Ok(()) };
-        if self.service().name != Unit::Etcd || !self.machine.was_seen_installed("etcd") {
+        if self.unit().name != Unit::Etcd || !self.machine.was_seen_installed("etcd") {
             return Err(error);
         }
         let help = "if its data is damaged and the other members have a quorum, move /var/lib/etcd/member away and apply \
@@ -198,11 +197,11 @@ impl Resource for UnitResource {
     }
 
     fn disruption(&self, update: &Change) -> Option<String> {
-        let service = self.service();
-        let effect = match service.process {
-            Some(_) => format!("restarts {}", service.name),
+        let unit = self.unit();
+        let effect = match unit.process {
+            Some(_) => format!("restarts {}", unit.name),
             None => "changes the pod network".into(),
         };
-        (self.is_disruptive(update) && !self.is_drained).then_some(effect)
+        self.is_disruptive(update).then_some(effect)
     }
 }

@@ -1,4 +1,4 @@
-//! From what is wanted, what was found and what was last applied, to a list of changes. Pure.
+//! Compares what is wanted, what was found and what was last applied, and gives a list of changes.
 
 use crate::Scope;
 use std::collections::{BTreeSet, HashSet};
@@ -9,11 +9,13 @@ use crate::{Entries, Fields, Found, Ownership, ResourceId, ResourceMeta};
 
 /// A wanted resource and what was seen of it.
 #[derive(Clone, Debug)]
-pub struct Observed {
+pub struct ObservedResource {
     pub meta: ResourceMeta,
     pub wanted: Fields,
-    /// `None` if it lives in something that is stopped.
+    /// `None` if it was not looked at, as when its parent is stopped.
     pub found: Option<Found>,
+    /// What users of the cluster would notice of its update.
+    pub effect: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -56,20 +58,9 @@ pub struct Difference {
     pub removed: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Plan {
-    pub changes: Vec<Change>,
-}
-
 impl Action {
     pub fn removes(self) -> bool {
         matches!(self, Self::Delete | Self::Release)
-    }
-}
-
-impl Plan {
-    pub fn removals(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.action.removes())
     }
 }
 
@@ -88,27 +79,30 @@ impl Change {
     }
 }
 
-/// With nothing observed, this is the plan that destroys the cluster.
-pub fn plan(observed: &[Observed], ledger: &Entries) -> Plan {
+/// What the ledger has and `observed` lacks is removed, so with nothing observed this destroys the cluster.
+pub fn diff(observed: &[ObservedResource], ledger: &Entries) -> Vec<Change> {
     let mut changes: Vec<_> = observed.iter().filter_map(|observed| change(observed, ledger)).collect();
     let wanted: HashSet<_> = observed.iter().map(|observed| &observed.meta.id).collect();
     let is_deleted =
         |id: &ResourceId| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.meta.ownership == Ownership::Made);
     for meta in ledger.values().map(|entry| &entry.meta).filter(|meta| !wanted.contains(&meta.id)) {
-        if !containers(meta, ledger).any(is_deleted) {
+        if !ancestors(meta, ledger).any(is_deleted) {
             let action = if meta.ownership == Ownership::Made { Action::Delete } else { Action::Release };
             changes.push(Change::new(meta, action, Vec::new()));
         }
     }
-    Plan { changes }
+    changes
 }
 
-/// What a resource lives in, from the inside out.
-pub(crate) fn containers<'l>(meta: &'l ResourceMeta, ledger: &'l Entries) -> impl Iterator<Item = &'l ResourceId> {
+/// A resource's parent, that one's parent, and so on.
+pub(crate) fn ancestors<'l>(meta: &'l ResourceMeta, ledger: &'l Entries) -> impl Iterator<Item = &'l ResourceId> {
     std::iter::successors(meta.parent.as_ref(), |id| ledger.get(id)?.meta.parent.as_ref()).take(ledger.len())
 }
 
-pub(crate) fn change(Observed { meta, wanted, found }: &Observed, ledger: &Entries) -> Option<Change> {
+pub(crate) fn change(
+    ObservedResource { meta, wanted, found, effect }: &ObservedResource,
+    ledger: &Entries,
+) -> Option<Change> {
     let applied = ledger.get(&meta.id).and_then(|entry| entry.applied.as_ref());
     let against_last = || applied.map(|applied| differences(wanted, applied, Some(applied))).unwrap_or_default();
     let (action, differences) = match found {
@@ -120,7 +114,7 @@ pub(crate) fn change(Observed { meta, wanted, found }: &Observed, ledger: &Entri
             (Action::Update, Some(differences(wanted, found, applied)).filter(|it| !it.is_empty())?)
         }
     };
-    Some(Change::new(meta, action, differences))
+    Some(Change { effect: effect.clone(), ..Change::new(meta, action, differences) })
 }
 
 fn differences(wanted: &Fields, found: &Fields, applied: Option<&Fields>) -> Vec<Difference> {

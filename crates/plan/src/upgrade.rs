@@ -1,0 +1,85 @@
+//! The order of an upgrade to the next Kubernetes version.
+
+use std::collections::HashSet;
+
+use seatrial_base::{Observed, Unit};
+use seatrial_engine::ResourceId;
+use seatrial_render::Role;
+
+use crate::builder::Builder;
+use crate::input::Input;
+use crate::phase::{NodeUpgrade, Phase, PoolUpgrade};
+
+/// The units that are restarted only while their node is drained.
+const ON_DRAINED_NODE: [Unit; 4] = [Unit::Containerd, Unit::Images, Unit::Kubelet, Unit::KubeProxy];
+
+/// The version skew policy allows nothing to be newer than an API server that it can reach. The caller applies what is
+/// left, which is what needs the upgraded nodes: MachineSets and Helm releases.
+pub(crate) fn control_plane_then_nodes(plan: &mut Builder<'_>) {
+    let drained = nodes_to_drain(plan.input);
+
+    // The binaries are copied first, so that a failed download leaves no node cordoned.
+    let is_first = |id: &ResourceId| {
+        matches!(id, ResourceId::Artifacts(..) | ResourceId::Unit(_, Unit::ApiServer) | ResourceId::Api)
+    };
+    let batch = plan.take_with_prerequisites(is_first);
+    plan.push(Phase::UpgradeApiServers(batch));
+
+    let later = waiting_for_drains(plan, &drained);
+    let batch = plan.take(|id| !later.contains(id));
+    plan.push(Phase::Apply(batch));
+
+    for role in [Role::ControlPlane, Role::Worker] {
+        let pools = pools_of(plan, role, &drained);
+        if !pools.is_empty() {
+            plan.push(Phase::UpgradeNodes(pools));
+        }
+    }
+}
+
+fn nodes_to_drain<'a>(input: &Input<'a>) -> HashSet<&'a str> {
+    let nodes = &input.layout.0;
+    match &input.observation.kubelets {
+        // A lone node's pods have nowhere to go.
+        _ if nodes.len() == 1 => HashSet::new(),
+        // No node is known to be upgraded already.
+        Observed::Unknown(_) => nodes.iter().map(|node| node.name.as_str()).collect(),
+        Observed::Known(kubelets) => {
+            // A node that is still drained may have the new kubelet, but has not been seen to work.
+            let is_outdated = |version| version != input.spec.version;
+            let behind =
+                kubelets.iter().filter(|kubelet| kubelet.is_drained || kubelet.version.is_some_and(is_outdated));
+            behind.map(|kubelet| kubelet.node.as_str()).collect()
+        }
+    }
+}
+
+/// The drained nodes' units, and what needs them. A Node object exists already, so it does not wait for its kubelet.
+fn waiting_for_drains(plan: &Builder<'_>, drained: &HashSet<&str>) -> HashSet<ResourceId> {
+    let is_drained_unit = |id: &ResourceId| matches!(id, ResourceId::Unit(node, unit) if drained.contains(node.as_str()) && ON_DRAINED_NODE.contains(unit));
+    let waits = |id: &ResourceId| matches!(id, ResourceId::MachineSet(_) | ResourceId::Release { .. });
+    plan.remaining().map(|meta| &meta.id).filter(|id| is_drained_unit(id) || waits(id)).cloned().collect()
+}
+
+fn pools_of(plan: &mut Builder<'_>, role: Role, drained: &HashSet<&str>) -> Vec<PoolUpgrade> {
+    let input = plan.input;
+    let mut pools = Vec::new();
+    for pool in &input.spec.pools {
+        let mut nodes = Vec::new();
+        for node in input.layout.0.iter().filter(|node| node.role == role && node.pool == pool.name) {
+            if !drained.contains(node.name.as_str()) {
+                continue;
+            }
+            let mut batch = plan.take(|id| id.node() == Some(&node.name));
+            // No user notices a restart on a drained node.
+            for change in &mut batch.changes {
+                change.effect = None;
+            }
+            nodes.push(NodeUpgrade { node: node.name.clone(), batch });
+        }
+        if !nodes.is_empty() {
+            pools.push(PoolUpgrade { max_unavailable: pool.max_unavailable, nodes });
+        }
+    }
+    pools
+}
