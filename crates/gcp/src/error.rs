@@ -1,6 +1,5 @@
 //! Google's errors, and which of them are worth a retry.
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,7 +15,8 @@ use crate::object::text;
 pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// An error from Google, in the reply to a request or in a finished operation.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct ApiError {
     pub status: u16,
     /// Google spells a reason as `quotaExceeded` or `QUOTA_EXCEEDED`, so these are in lower case and have no `_`.
@@ -24,16 +24,8 @@ pub(crate) struct ApiError {
     pub message: String,
 }
 
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for ApiError {}
-
 impl ApiError {
-    fn new(status: u16, reasons: &[&str], message: String) -> Self {
+    pub fn new(status: u16, reasons: &[&str], message: String) -> Self {
         Self { status, reasons: reasons.join(" ").to_lowercase().replace('_', ""), message }
     }
 

@@ -343,6 +343,22 @@ fn confidential_config(setting: &ConfidentialCompute) -> Option<model::Confident
     Some(model::ConfidentialInstanceConfig::new().set_confidential_instance_type(technology))
 }
 
+/// A zone that is out of stock, or a full quota, may have room later, so neither is [`Rejected`].
+fn launch_failure(error: anyhow::Error, machine: &GcpMachine) -> anyhow::Error {
+    let Some(refusal) = error.downcast_ref::<ApiError>() else { return error };
+    if refusal.has_reason("zoneresourcepoolexhausted") {
+        return error.context(format!(
+            "the zone {} is out of `{}` instances like this one; try later, or another zone",
+            machine.zone,
+            machine.machine_type()
+        ));
+    }
+    if matches!(refusal.status, 400 | 404 | 413) && !refusal.has_reason("quotaexceeded") {
+        return Rejected(refusal.message.clone()).into();
+    }
+    error
+}
+
 #[async_trait]
 impl Compute for Gcp {
     fn cloud(&self) -> &Cloud {
@@ -368,21 +384,7 @@ impl Compute for Gcp {
             Ok(None) => self.create_and_start(&key, &request).await,
             outcome => outcome,
         };
-        let explain = |error: anyhow::Error| match error.downcast_ref::<ApiError>() {
-            Some(refusal) if refusal.has_reason("zoneresourcepoolexhausted") => {
-                let zone = &machine.zone;
-                let wanted = machine.machine_type();
-                Rejected(format!(
-                    "the zone {zone} is out of `{wanted}` instances like this one; try later, or another zone"
-                ))
-                .into()
-            }
-            Some(refusal) if matches!(refusal.status, 400 | 404 | 413) || refusal.has_reason("quotaexceeded") => {
-                Rejected(refusal.message.clone()).into()
-            }
-            _ => error,
-        };
-        outcome.map_err(explain)?.context("the instance vanished as it started")
+        outcome.map_err(|error| launch_failure(error, machine))?.context("the instance vanished as it started")
     }
 
     async fn terminate(&self, instance: &Instance) -> Result<()> {
@@ -432,6 +434,17 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn stock_and_quota_are_worth_a_retry_but_a_bad_request_is_not() {
+        let is_final = |status, reason| {
+            launch_failure(ApiError::new(status, &[reason], String::new()).into(), &GcpMachine::default())
+                .is::<Rejected>()
+        };
+        assert!(!is_final(503, "ZONE_RESOURCE_POOL_EXHAUSTED"));
+        assert!(!is_final(413, "QUOTA_EXCEEDED"));
+        assert!(is_final(400, "invalid"));
+    }
 
     /// A value with every field set, and each leaf's place with another value for it.
     fn filled(shape: &Shape, pointer: &str, others: &mut Vec<(String, Value)>) -> Value {

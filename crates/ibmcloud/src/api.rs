@@ -1,6 +1,5 @@
 //! HTTP to IBM's services: the token, retries and paging.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -10,53 +9,27 @@ use seatrial_base::{ExitCode, Failure};
 use seatrial_cloud::{Json, retry};
 use seatrial_config::SecretText;
 use seatrial_spec::Cloud;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::Mutex;
 
+use crate::bodies::{AttachTags, Search, TagTarget};
 use crate::kinds::Kind;
+use crate::service::Service;
 
 /// The date selects the API's behaviour.
 const VERSION: [(&str, &str); 2] = [("version", "2026-10-06"), ("generation", "2")];
 pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
+/// A load balancer or a host can take this long.
+pub(crate) const OPERATION_TIMEOUT: Duration = Duration::from_secs(1800);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Service {
-    Iam,
-    Vpc,
-    ResourceManager,
-    ResourceController,
-    GlobalTagging,
-    GlobalSearch,
-}
-
-impl Service {
-    /// The name that `serviceEndpoints` gives it.
-    fn name(self) -> &'static str {
-        match self {
-            Self::Iam => "IAM",
-            Self::Vpc => "VPC",
-            Self::ResourceManager => "ResourceManager",
-            Self::ResourceController => "ResourceController",
-            Self::GlobalTagging => "GlobalTagging",
-            Self::GlobalSearch => "GlobalSearch",
-        }
-    }
-}
-
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct ApiError {
     pub status: u16,
     pub code: String,
     message: String,
 }
-
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for ApiError {}
 
 pub(crate) fn status(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<ApiError>().map(|refusal| refusal.status)
@@ -66,6 +39,10 @@ pub(crate) fn is_name_taken(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<ApiError>()
         .is_some_and(|it| it.code.to_lowercase().contains("unique") || it.code.contains("duplicate"))
+}
+
+pub(crate) fn is_over_quota(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|refusal| refusal.code.contains("quota"))
 }
 
 /// The request may have been carried out, or not.
@@ -170,14 +147,14 @@ impl Api {
         service: Service,
         method: Method,
         url: &Url,
-        body: Option<&Value>,
+        body: Option<String>,
         repeatable: bool,
     ) -> Result<Value> {
         let once = |token: &SecretText| {
             let mut request = self.client.request(method.clone(), url.clone()).bearer_auth(token.expose());
-            if let Some(body) = body {
+            if let Some(body) = &body {
                 let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-                request = request.header("content-type", kind).body(body.to_string());
+                request = request.header("content-type", kind).body(body.clone());
             }
             send_once(request)
         };
@@ -200,13 +177,23 @@ impl Api {
     }
 
     /// A POST is not repeated once it may have arrived.
-    pub async fn call(&self, service: Service, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
+    pub async fn write(
+        &self,
+        service: Service,
+        method: Method,
+        path: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Value> {
         let repeatable = method != Method::POST;
-        self.send(service, method, &self.url(service, path, &[])?, body, repeatable).await
+        self.send(service, method, &self.url(service, path, &[])?, Some(serde_json::to_string(body)?), repeatable).await
+    }
+
+    pub async fn delete(&self, service: Service, path: &str) -> Result<()> {
+        self.send(service, Method::DELETE, &self.url(service, path, &[])?, None, true).await.map(drop)
     }
 
     pub async fn get(&self, service: Service, path: &str) -> Result<Option<Value>> {
-        match self.call(service, Method::GET, path, None).await {
+        match self.send(service, Method::GET, &self.url(service, path, &[])?, None, true).await {
             Err(error) if status(&error) == Some(404) => Ok(None),
             other => other.map(Some),
         }
@@ -241,23 +228,25 @@ impl Api {
     pub async fn tagged(&self, tag: &str) -> Result<Vec<String>> {
         let url = self.url(Service::GlobalSearch, "/v3/resources/search", &[("limit", "1000")])?;
         let mut all = Vec::new();
-        let mut request = json!({"query": format!("tags:\"{tag}\""), "fields": ["crn"]});
+        let mut request = Search { query: format!("tags:\"{tag}\""), fields: vec!["crn"], search_cursor: None };
         loop {
-            let page = self.send(Service::GlobalSearch, Method::POST, &url, Some(&request), true).await?;
+            let body = serde_json::to_string(&request)?;
+            let page = self.send(Service::GlobalSearch, Method::POST, &url, Some(body), true).await?;
             all.extend(page.each("/items").map(|item| item.text("/crn").to_owned()));
             if page.each("/items").next().is_none() || page["search_cursor"].is_null() {
                 return Ok(all);
             }
-            request["search_cursor"] = page["search_cursor"].clone();
+            request.search_cursor = Some(page.text("/search_cursor").into());
         }
     }
 
     /// The tagging service does not know a new resource at once, and says so in a successful reply.
     pub async fn attach(&self, crn: &str, tags: &[String]) -> Result<()> {
         let url = self.url(Service::GlobalTagging, "/v3/tags/attach", &[("tag_type", "user")])?;
-        let request = json!({"resources": [{"resource_id": crn}], "tag_names": tags});
+        let request = AttachTags { resources: vec![TagTarget { resource_id: crn.into() }], tag_names: tags.to_vec() };
+        let body = serde_json::to_string(&request)?;
         let attempt = async || {
-            let reply = self.send(Service::GlobalTagging, Method::POST, &url, Some(&request), true).await?;
+            let reply = self.send(Service::GlobalTagging, Method::POST, &url, Some(body.clone()), true).await?;
             ensure!(
                 !reply.each("/results").any(|result| result["is_error"] == true),
                 "the tagging service does not take it"

@@ -2,7 +2,7 @@
 
 use seatrial_config::PoolAt;
 use seatrial_config::model::{IbmPool, InstallConfig};
-use seatrial_spec::list_or_default;
+use seatrial_spec::{Hardware, Pool, list_or_default};
 
 const DEFAULT_PROFILE: &str = "bx2-4x16";
 
@@ -21,4 +21,8 @@ pub(crate) fn resolve_pool(config: &InstallConfig, at: &PoolAt<'_>) -> IbmPool {
 /// A `gx` profile ends in the number and the model of its GPUs. Only NVIDIA's have an operator here.
 pub(crate) fn has_nvidia_gpus(profile: &str) -> bool {
     profile.starts_with("gx") && !profile.contains("gaudi") && !profile.contains("mi300")
+}
+
+pub(crate) fn pool_settings(pool: &Pool) -> IbmPool {
+    if let Some(Hardware::Ibm(settings)) = &pool.hardware { settings.clone() } else { IbmPool::default() }
 }

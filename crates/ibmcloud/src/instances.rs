@@ -1,6 +1,6 @@
 //! From a pool to a provider spec, from that to an instance request, and back from an instance.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use reqwest::Method;
@@ -8,22 +8,21 @@ use seatrial_base::digest;
 use seatrial_cloud::{
     Compute, Instance, InstanceTags, Json, LaunchRequest, Purpose, Rejected, SshKeys, State, in_the_way, locked, poll,
 };
-use seatrial_config::model::{IbmInterface, IbmMachine, IbmPool, MachineVolume, ProviderSpec, SecretName};
-use seatrial_render::machine_api::{recipe_name, without_blanks};
-use seatrial_spec::{Cloud, Hardware, Pool};
-use serde_json::{Value, json};
+use seatrial_config::SecretText;
+use seatrial_config::model::{IbmInterface, IbmMachine, MachineVolume, ProviderSpec, SecretName};
+use seatrial_render::machine_api::recipe_name;
+use seatrial_spec::{Cloud, Pool};
+use serde_json::Value;
 
-use crate::api::{Service, status};
+use crate::api::{OPERATION_TIMEOUT, is_over_quota, status};
+use crate::bodies::{self, ByCrn, ById, ByName};
+use crate::defaults::pool_settings;
 use crate::kinds::{Key, Kind};
-use crate::network::OPERATION_TIMEOUT;
+use crate::service::Service;
 use crate::{Ibm, Inventory};
 
 const SCRIPT: &str = "/var/lib/cloud/seatrial-join";
 const INSTANCES: &str = "/instances";
-
-pub(crate) fn pool_settings(pool: &Pool) -> IbmPool {
-    if let Some(Hardware::Ibm(settings)) = &pool.hardware { settings.clone() } else { IbmPool::default() }
-}
 
 impl Ibm {
     fn base_machine(&self, zone: &str, profile: &str, is_control_plane: bool) -> IbmMachine {
@@ -134,7 +133,7 @@ impl Ibm {
     }
 
     /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
-    async fn request(&self, order: &LaunchRequest, machine: &IbmMachine, keys: &SshKeys) -> Result<Value> {
+    async fn request(&self, order: &LaunchRequest, machine: &IbmMachine, keys: &SshKeys) -> Result<bodies::Instance> {
         let IbmMachine {
             api_version: _,
             kind: _,
@@ -159,10 +158,10 @@ impl Ibm {
         let find = async |key: Key| {
             self.require(&key).await?.with_context(|| Rejected(format!("there is no {}", key.title())))
         };
-        let id = async |key: Key| anyhow::Ok(json!({"id": find(key).await?["id"]}));
+        let id = async |key: Key| anyhow::Ok(ById::of(&find(key).await?));
         let vpc = find(self.vpc()).await?;
         if let Some(name) = network_resource_group
-            && id(Key::new(Kind::Group, name)).await?["id"] != vpc["resource_group"]["id"]
+            && id(Key::new(Kind::Group, name)).await? != ById::of(&vpc["resource_group"])
         {
             bail!(Rejected(format!("the VPC is not in the resource group {name}")));
         }
@@ -182,44 +181,30 @@ impl Ibm {
         }
         let image = self.image(image.as_deref()).await?.with_context(|| Rejected("there is no such image".into()))?;
 
-        let host_key = keys.host(&order.name)?;
-        let settings = without_blanks(json!({
-            "ssh_keys": {"ed25519_private": host_key.private, "ed25519_public": host_key.public},
-            "ssh_authorized_keys": order.guest_keys,
-            "write_files": order.script.as_ref().map(|script| json!([{"path": SCRIPT, "permissions": "0700", "content": script}])),
-            "runcmd": order.script.as_ref().map(|_| json!([[SCRIPT]])),
-        }));
-        Ok(without_blanks(json!({
-            "name": order.name,
-            "zone": {"name": zone},
-            "profile": {"name": profile},
-            "image": {"id": image["id"]},
-            "vpc": {"id": vpc["id"]},
-            "resource_group": id(Key::new(Kind::Group, resource_group)).await?,
-            "keys": [id(self.key(Kind::Key, "key")).await?],
-            "placement_target": host,
-            "primary_network_interface": {
-                "name": order.marks.to_string(),
-                "subnet": id(Key::new(Kind::Subnet, subnet)).await?,
-                "security_groups": groups,
-                "allow_ip_spoofing": self.cloud.is_routed && order.marks.purpose != Purpose::Bastion,
+        Ok(bodies::Instance {
+            name: order.name.clone(),
+            zone: ByName::new(zone),
+            profile: ByName::new(profile),
+            image: ById::of(&image),
+            vpc: ById::of(&vpc),
+            resource_group: id(Key::new(Kind::Group, resource_group)).await?,
+            keys: vec![id(self.key(Kind::Key, "key")).await?],
+            placement_target: host,
+            primary_network_interface: bodies::Interface {
+                name: order.marks.to_string(),
+                subnet: id(Key::new(Kind::Subnet, subnet)).await?,
+                security_groups: groups,
+                allow_ip_spoofing: self.cloud.is_routed && order.marks.purpose != Purpose::Bastion,
             },
-            "boot_volume_attachment": {
-                "name": self.owner_checksum(&order.name),
-                "delete_volume_on_instance_delete": true,
-                "volume": {
-                    "name": format!("{}-boot", order.name),
-                    "profile": {"name": volume.profile.unwrap_or_default()},
-                    "capacity": volume.size_gib,
-                    "iops": volume.iops,
-                    "bandwidth": volume.bandwidth,
-                    "encryption_key": {"crn": volume.encryption_key},
-                },
+            boot_volume_attachment: bodies::VolumeAttachment {
+                name: self.owner_checksum(&order.name),
+                delete_volume_on_instance_delete: true,
+                volume: boot_volume(&order.name, volume),
             },
             // The metadata service would hand the host key to whatever runs there.
-            "metadata_service": {"enabled": false},
-            "user_data": format!("#cloud-config\n{settings}\n"),
-        })))
+            metadata_service: bodies::MetadataService { enabled: false },
+            user_data: user_data(order, keys)?,
+        })
     }
 
     async fn named(&self, name: &str) -> Result<Option<Value>> {
@@ -246,30 +231,68 @@ impl Ibm {
         let was_started = std::sync::atomic::AtomicBool::new(false);
         let ask = async || {
             let now = self.api.get(Service::Vpc, &path).await?.context("the instance has vanished")?;
-            let reasons: Vec<_> = now.each("/status_reasons").map(|it| it.text("/message")).collect();
-            let refusal = || {
-                Rejected(format!(
-                    "the instance cannot start in the zone {}: {}",
-                    now.text("/zone/name"),
-                    reasons.join("; ")
-                ))
-            };
             match now.text("/status") {
                 "running" => return Ok(Some(now)),
-                "failed" => self.remove_instance(&now).await.and(Err(refusal().into()))?,
-                "stopped" if !was_started.swap(true, std::sync::atomic::Ordering::Relaxed) => {
-                    self.api
-                        .call(Service::Vpc, Method::POST, &format!("{path}/actions"), Some(&json!({"type": "start"})))
-                        .await?;
+                "failed" => {
+                    self.remove_instance(&now).await?;
+                    return Err(start_failure(&now));
                 }
-                "stopped" if now.each("/status_reasons").any(|it| it.text("/code").starts_with("cannot_start")) => {
-                    bail!(refusal())
+                "stopped" if !was_started.swap(true, std::sync::atomic::Ordering::Relaxed) => {
+                    let start = bodies::InstanceAction { r#type: "start" };
+                    self.api.write(Service::Vpc, Method::POST, &format!("{path}/actions"), &start).await?;
+                }
+                "stopped"
+                    if now.each("/status_reasons").any(|reason| reason.text("/code").starts_with("cannot_start")) =>
+                {
+                    return Err(start_failure(&now));
                 }
                 _ => {}
             }
             Ok(None)
         };
         poll("the instance to run", OPERATION_TIMEOUT, ask).await
+    }
+}
+
+fn boot_volume(instance: &str, volume: &MachineVolume) -> bodies::Volume {
+    bodies::Volume {
+        name: format!("{instance}-boot"),
+        profile: ByName::new(volume.profile.unwrap_or_default().name()),
+        capacity: volume.size_gib,
+        iops: volume.iops,
+        bandwidth: volume.bandwidth,
+        encryption_key: volume.encryption_key.clone().map(|crn| ByCrn { crn }),
+    }
+}
+
+fn user_data(order: &LaunchRequest, keys: &SshKeys) -> Result<SecretText> {
+    let host_key = keys.host(&order.name)?;
+    let mut config = bodies::CloudConfig {
+        ssh_keys: bodies::HostKeys { ed25519_private: host_key.private.into(), ed25519_public: host_key.public },
+        ssh_authorized_keys: order.guest_keys.clone(),
+        write_files: Vec::new(),
+        runcmd: Vec::new(),
+    };
+    if let Some(script) = &order.script {
+        config.write_files.push(bodies::CloudInitFile {
+            path: SCRIPT,
+            permissions: "0700",
+            content: script.as_str().into(),
+        });
+        config.runcmd.push([SCRIPT]);
+    }
+    Ok(format!("#cloud-config\n{}\n", serde_json::to_string(&config)?).into())
+}
+
+/// A zone that is out of capacity may have some later, so that failure is not [`Rejected`].
+fn start_failure(instance: &Value) -> anyhow::Error {
+    let reasons: Vec<_> = instance.each("/status_reasons").map(|reason| reason.text("/message")).collect();
+    let message =
+        format!("the instance cannot start in the zone {}: {}", instance.text("/zone/name"), reasons.join("; "));
+    if instance.each("/status_reasons").any(|reason| reason.text("/code").ends_with("_capacity")) {
+        anyhow!(message)
+    } else {
+        Rejected(message).into()
     }
 }
 
@@ -301,10 +324,13 @@ impl Compute for Ibm {
             Some(resource) => resource,
             None => {
                 let request = self.request(order, machine, keys).await?;
-                let made = self.create(Kind::Instance, INSTANCES, &request, || self.named(&order.name)).await;
-                made.map_err(|error| {
-                    if matches!(status(&error), Some(400 | 404)) { Rejected(error.to_string()).into() } else { error }
-                })?
+                match self.create(Kind::Instance, INSTANCES, &order.name, &request, || self.named(&order.name)).await {
+                    // A quota can be raised or freed, so that refusal is worth a retry.
+                    Err(error) if matches!(status(&error), Some(400 | 404)) && !is_over_quota(&error) => {
+                        bail!(Rejected(error.to_string()))
+                    }
+                    outcome => outcome?,
+                }
             }
         };
         self.ours(&resource)?;
@@ -315,12 +341,9 @@ impl Compute for Ibm {
             self.api.attach(resource.text("/crn"), &tags).await?;
         }
         if order.marks.purpose == Purpose::Bastion {
-            let path = format!(
-                "/floating_ips/{}",
-                self.resolve(&self.key(Kind::FloatingIp, "bastion").reference())?.text("/id")
-            );
-            let target = json!({"target": {"id": resource["primary_network_interface"]["id"]}});
-            let bound = self.api.call(Service::Vpc, Method::PATCH, &path, Some(&target)).await?;
+            let path = format!("/floating_ips/{}", self.id_of(&self.key(Kind::FloatingIp, "bastion"))?.id);
+            let patch = bodies::FloatingIpPatch { target: ById::of(&resource["primary_network_interface"]) };
+            let bound = self.api.write(Service::Vpc, Method::PATCH, &path, &patch).await?;
             locked(&self.inventory).insert(Kind::FloatingIp, &bound);
         }
         self.ours(&resource)
@@ -344,5 +367,19 @@ impl Compute for Ibm {
 
     async fn host_keys(&self, instance: &Instance, keys: &SshKeys) -> Result<Vec<String>> {
         Ok(vec![keys.host(&instance.name)?.public])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_lack_of_capacity_is_worth_another_start() {
+        let failure = |code: &str| start_failure(&json!({"status_reasons": [{"code": code}]}));
+        assert!(!failure("cannot_start_capacity").is::<Rejected>());
+        assert!(failure("encryption_key_deleted").is::<Rejected>());
     }
 }

@@ -4,9 +4,9 @@ use seatrial_base::ExitCode;
 use seatrial_cloud::Json;
 use seatrial_engine::Scope;
 use seatrial_engine::{ResourceId, ResourceMeta};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::api::Service;
+use crate::service::Service;
 
 macro_rules! kinds {
     ($($kind:ident $title:literal $path:literal $list:literal $state:literal $ready:literal;)*) => {
@@ -120,25 +120,6 @@ impl Key {
 
     pub fn meta(&self) -> ResourceMeta {
         ResourceMeta::new(self.id(), Scope::Cloud, self.title(), ExitCode::Infrastructure)
-    }
-
-    /// Returns a placeholder that stands in a request for `{id: …}`, until the id is known.
-    pub fn reference(&self) -> Value {
-        json!({"@": self.id()})
-    }
-
-    pub fn referred_by(value: &Value) -> Option<Self> {
-        Self::of(&serde_json::from_value(value.get("@")?.clone()).ok()?)
-    }
-
-    /// Returns every reference in a request.
-    pub fn all_in(value: &Value) -> Vec<Self> {
-        match (Self::referred_by(value), value) {
-            (Some(key), _) => vec![key],
-            (_, Value::Object(map)) => map.values().flat_map(Self::all_in).collect(),
-            (_, Value::Array(items)) => items.iter().flat_map(Self::all_in).collect(),
-            _ => Vec::new(),
-        }
     }
 }
 

@@ -5,6 +5,7 @@
 //! or a route, which the controller makes too, says so itself: a name in it is a digest that holds the cluster's id.
 
 mod api;
+mod bodies;
 mod defaults;
 mod definition;
 mod instances;
@@ -15,7 +16,9 @@ mod preflight;
 mod routes;
 mod rules;
 mod security;
+mod service;
 mod storage;
+mod wanted;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -32,10 +35,11 @@ use seatrial_render::machine_api::NAMESPACE;
 use seatrial_spec::{Cloud, Credentials, Driver, Pool, Spec, Vendor};
 use serde_json::Value;
 
-use crate::api::{Api, Service, status};
+use crate::api::{Api, status};
 use crate::definition::API_KEY;
 pub use crate::definition::Definition;
 use crate::kinds::{Key, Kind};
+use crate::service::Service;
 pub use crate::storage::VpcBlock;
 
 pub struct Ibm {
@@ -234,7 +238,7 @@ impl InfrastructureProvider for Ibm {
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>> {
         let is_control_plane = pool.path == seatrial_config::Path::of("controlPlane");
         let zones = locked(&self.inventory).zones.clone();
-        let profile = self.instance_profile(&instances::pool_settings(pool).r#type.unwrap_or_default()).await?;
+        let profile = self.instance_profile(&defaults::pool_settings(pool).r#type.unwrap_or_default()).await?;
         let suits = |zone: &&String| {
             self.subnet(is_control_plane, zone).is_some()
                 && profile.as_ref().is_none_or(|it| preflight::is_offered(it, zone))

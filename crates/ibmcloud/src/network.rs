@@ -1,10 +1,12 @@
 //! The resource group, the VPC with all in it, the dedicated hosts, and the API's load balancer.
 
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use ipnet::Ipv4Net;
 use reqwest::Method;
 use seatrial_base::{ExitCode, digest};
 use seatrial_cloud::{ExternalResource, Json, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll, retry};
@@ -12,16 +14,18 @@ use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::paths::API_PORT;
 use seatrial_spec::{Pool, Spec};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::Ibm;
-use crate::api::{RETRY_TIMEOUT, Service, is_name_taken, is_uncertain, status};
-use crate::instances::pool_settings;
+use crate::api::{OPERATION_TIMEOUT, RETRY_TIMEOUT, is_name_taken, is_uncertain, status};
+use crate::bodies::{ByAddress, ById, PoolMember, PoolMembers};
+use crate::defaults::pool_settings;
 use crate::kinds::{Key, Kind};
 use crate::security;
+use crate::service::Service;
+use crate::wanted::Wanted;
 
-/// A load balancer or a host can take this long.
-pub(crate) const OPERATION_TIMEOUT: Duration = Duration::from_secs(1800);
 /// The machine network is cut into this many shares, whatever the region has today.
 const MAX_ZONES: usize = 4;
 
@@ -36,17 +40,17 @@ pub(crate) fn resources(
     keys: &SshKeys,
 ) -> Vec<Arc<dyn Resource>> {
     let mut resources: Vec<Arc<dyn Resource>> = Vec::new();
-    for (key, body) in ibm.requests(spec, &keys.login().map(|key| key.public).unwrap_or_default()) {
-        if !matches!(key.kind, Kind::Group | Kind::Prefix) {
+    for (key, wanted) in ibm.wanted_resources(spec, &keys.login().map(|key| key.public).unwrap_or_default()) {
+        if wanted.is_in_resource_group() {
             resources.push(Arc::new(Tag { ibm: ibm.clone(), key: key.clone() }));
         }
-        resources.push(Arc::new(NetworkResource { ibm: ibm.clone(), key, body }));
+        resources.push(Arc::new(NetworkResource { ibm: ibm.clone(), key, wanted }));
     }
     let hosts = spec.pools.iter().flat_map(|pool| pool_settings(pool).dedicated_hosts).filter_map(|host| host.name);
-    let borrowed: std::collections::BTreeSet<_> =
+    let borrowed: BTreeSet<_> =
         ibm.borrowed().into_iter().chain(hosts.map(|name| Key::new(Kind::Host, &name))).collect();
     resources.extend(
-        borrowed.iter().map(|key| Arc::new(ExternalResource(ibm.borrowed_outline(&locked(&ibm.inventory), key))) as _),
+        borrowed.iter().map(|key| Arc::new(ExternalResource(ibm.borrowed_meta(&locked(&ibm.inventory), key))) as _),
     );
     let names = control_planes.iter().map(|(name, _)| name.clone()).collect();
     resources.push(Arc::new(Members { ibm: ibm.clone(), names }));
@@ -66,7 +70,7 @@ impl Ibm {
 
     /// The metadata holds the id, so that seatrial's routes are still found after the network is renamed.
     /// A host is always found by the name in the file.
-    pub(crate) fn borrowed_outline(&self, inventory: &crate::Inventory, key: &Key) -> ResourceMeta {
+    pub(crate) fn borrowed_meta(&self, inventory: &crate::Inventory, key: &Key) -> ResourceMeta {
         let found =
             self.find_in(inventory, key).filter(|_| key.kind != Kind::Host).map(|resource| resource.text("/id").into());
         ResourceMeta { handle: found.or(inventory.handle(key).cloned()), ..key.meta().borrowed() }
@@ -92,103 +96,89 @@ impl Ibm {
         self.key(Kind::Host, &format!("{}-{}-{}", pool.name, number(zone), &digest::of(profile)[..5]))
     }
 
-    /// Returns each resource with its request. The references in a request say what the resource needs.
-    pub(crate) fn requests(&self, spec: &Spec, login_key: &str) -> Vec<(Key, Value)> {
-        let vpc = self.vpc().reference();
+    /// Returns each resource that seatrial makes.
+    fn wanted_resources(&self, spec: &Spec, login_key: &str) -> Vec<(Key, Wanted)> {
         let zones = locked(&self.inventory).zones.clone();
-        let mut requests = Vec::new();
+        let mut wanted = Vec::new();
         if self.settings.resource_group_name.is_none() {
-            requests.push((self.group(), json!({})));
+            wanted.push((self.group(), Wanted::Group));
         }
         if self.settings.vpc_name.is_none() {
-            requests.push((self.vpc(), json!({"address_prefix_management": "manual"})));
+            wanted.push((self.vpc(), Wanted::Vpc));
             let range = self.cloud.machine_network;
-            for (zone, share) in
-                zones.iter().zip(range.subnets(range.prefix_len() + MAX_ZONES.ilog2() as u8).into_iter().flatten())
-            {
-                let [prefix, gateway] = [(Kind::Prefix, "prefix"), (Kind::Gateway, "gateway")]
-                    .map(|(kind, what)| self.key(kind, &format!("{what}-{}", number(zone))));
-                for (is_control_plane, half) in
-                    [true, false].into_iter().zip(share.subnets(share.prefix_len() + 1).into_iter().flatten())
-                {
-                    let body = json!({"vpc": vpc, "zone": {"name": zone}, "ipv4_cidr_block": half, "public_gateway": gateway.reference(), AFTER: prefix.reference()});
-                    requests.extend(self.subnet(is_control_plane, zone).map(|key| (key, body)));
-                }
-                requests.push((prefix, json!({"zone": {"name": zone}, "cidr": share, AFTER: vpc})));
-                requests.push((gateway, json!({"zone": {"name": zone}, "vpc": vpc})));
+            let shares = range.subnets(range.prefix_len() + MAX_ZONES.ilog2() as u8).into_iter().flatten();
+            for (zone, share) in zones.iter().zip(shares) {
+                wanted.extend(self.wanted_in_zone(zone, share));
             }
         }
-        requests
-            .extend(self.security_groups().into_iter().map(|(key, rules)| (key, json!({"vpc": vpc, "rules": rules}))));
-        requests.push((self.key(Kind::Key, "key"), json!({"type": "ed25519", "public_key": login_key})));
+        for (key, rules) in self.security_groups() {
+            wanted.push((key, Wanted::SecurityGroup { rules }));
+        }
+        wanted.push((self.key(Kind::Key, "key"), Wanted::Key { public_key: login_key.into() }));
         if self.cloud.is_public {
-            let zone = self.bastion_machine().zone;
-            requests.push((self.key(Kind::FloatingIp, "bastion"), json!({"zone": {"name": zone}})));
+            wanted.push((
+                self.key(Kind::FloatingIp, "bastion"),
+                Wanted::FloatingIp { zone: self.bastion_machine().zone },
+            ));
         }
         for pool in &spec.pools {
             let settings = pool_settings(pool);
-            for (zone, host) in
-                settings.zones.iter().zip(&settings.dedicated_hosts).filter(|(_, host)| host.name.is_none())
-            {
-                let profile = host.profile.as_deref().unwrap_or_default();
+            for (zone, host) in settings.zones.into_iter().zip(settings.dedicated_hosts) {
+                if host.name.is_some() {
+                    continue;
+                }
+                let profile = host.profile.unwrap_or_default();
+                let key = self.own_host(pool, &zone, &profile);
                 // Left to itself, the cloud would make the group under a name of its own choosing.
-                let key = self.own_host(pool, zone, profile);
                 let group = Key::new(Kind::HostGroup, &key.name);
-                requests.push((key, json!({"profile": {"name": profile}, "group": group.reference()})));
-                requests.push((group, json!({"zone": {"name": zone}, PROFILE: profile})));
+                wanted.push((key, Wanted::Host { profile: profile.clone(), group: group.clone() }));
+                wanted.push((group, Wanted::HostGroup { zone, host_profile: profile }));
             }
         }
-        let subnets: Value = zones
-            .iter()
-            .take(MAX_ZONES)
-            .filter_map(|zone| self.subnet(true, zone))
-            .map(|key| key.reference())
-            .collect();
-        // A check by HTTPS would fail where anonymous requests are off.
-        let monitor = json!({"type": "tcp", "delay": 2, "timeout": 1, "max_retries": 1});
-        let balancer = json!({
-            "is_public": self.cloud.is_public,
-            "subnets": subnets,
-            "security_groups": [self.key(Kind::SecurityGroup, "api").reference()],
-            "pools": [{"name": "api", "protocol": "tcp", "algorithm": "round_robin", "health_monitor": monitor}],
-            // The default of 50 s would cut a quiet watch or `exec`.
-            "listeners": [{"protocol": "tcp", "port": API_PORT, "default_pool": {"name": "api"}, "idle_connection_timeout": 7200}],
-        });
-        requests.push((self.key(Kind::LoadBalancer, "api"), balancer));
-        for (_, body) in requests.iter_mut().filter(|(key, _)| !matches!(key.kind, Kind::Group | Kind::Prefix)) {
-            body["resource_group"] = self.group().reference();
-        }
-        requests
+        let subnets = zones.iter().take(MAX_ZONES).filter_map(|zone| self.subnet(true, zone)).collect();
+        let security_group = self.key(Kind::SecurityGroup, "api");
+        wanted.push((self.key(Kind::LoadBalancer, "api"), Wanted::LoadBalancer { subnets, security_group }));
+        wanted
     }
 
-    /// Returns the request with an id in place of each reference.
-    pub(crate) fn resolve(&self, value: &Value) -> Result<Value> {
-        if let Some(key) = Key::referred_by(value) {
-            return Ok(json!({"id": self.find(&key).with_context(|| format!("there is no {}", key.title()))?["id"]}));
+    /// The control planes get the first half of a zone's share of the machine network, and the workers the second.
+    fn wanted_in_zone(&self, zone: &str, share: Ipv4Net) -> Vec<(Key, Wanted)> {
+        let prefix = self.key(Kind::Prefix, &format!("prefix-{}", number(zone)));
+        let gateway = self.key(Kind::Gateway, &format!("gateway-{}", number(zone)));
+        let halves = share.subnets(share.prefix_len() + 1).into_iter().flatten();
+        let mut wanted = Vec::new();
+        for (is_control_plane, range) in [true, false].into_iter().zip(halves) {
+            let subnet = Wanted::Subnet { zone: zone.into(), range, gateway: gateway.clone(), prefix: prefix.clone() };
+            wanted.extend(self.subnet(is_control_plane, zone).map(|key| (key, subnet)));
         }
-        match value {
-            Value::Object(map) => map
-                .iter()
-                .filter(|(key, _)| *key != AFTER)
-                .map(|(key, it)| Ok((key.clone(), self.resolve(it)?)))
-                .collect(),
-            Value::Array(items) => items.iter().map(|item| self.resolve(item)).collect(),
-            other => Ok(other.clone()),
-        }
+        wanted.push((prefix, Wanted::Prefix { zone: zone.into(), range: share }));
+        wanted.push((gateway, Wanted::Gateway { zone: zone.into() }));
+        wanted
+    }
+
+    pub(crate) fn id_of(&self, key: &Key) -> Result<ById> {
+        Ok(ById::of(&self.find(key).with_context(|| format!("there is no {}", key.title()))?))
     }
 
     /// Creates a resource once. After a lost reply, or if the name is taken, this returns what `find` finds.
-    pub(crate) async fn create<F>(&self, kind: Kind, path: &str, body: &Value, find: impl Fn() -> F) -> Result<Value>
+    pub(crate) async fn create<F>(
+        &self,
+        kind: Kind,
+        path: &str,
+        name: &str,
+        body: &(impl Serialize + Sync),
+        find: impl Fn() -> F,
+    ) -> Result<Value>
     where
         F: Future<Output = Result<Option<Value>>>,
     {
-        let attempt = async || match self.api.call(kind.service(), Method::POST, path, Some(body)).await {
+        let attempt = async || match self.api.write(kind.service(), Method::POST, path, body).await {
             Err(error) if is_uncertain(&error) || is_name_taken(&error) => find().await?.ok_or(error),
             other => other,
         };
         let mut resource = retry(RETRY_TIMEOUT, attempt, |error, _| is_uncertain(error)).await?;
         // A new group's reply has only its id.
-        resource["name"] = body["name"].clone();
+        resource["name"] = name.into();
         locked(&self.inventory).insert(kind, &resource);
         Ok(resource)
     }
@@ -223,54 +213,27 @@ impl Ibm {
     }
 }
 
-/// In a request, this key refers to a resource that must exist first. It is not sent.
-const AFTER: &str = "@after";
-/// In a host group's request, this key names the host profile whose class and family the group gets.
-const PROFILE: &str = "@profile";
-
 struct NetworkResource {
     ibm: Arc<Ibm>,
     key: Key,
-    body: Value,
+    wanted: Wanted,
 }
 
-impl NetworkResource {
-    fn fields(&self, rules: &Value) -> Fields {
-        let is_group = self.key.kind == Kind::SecurityGroup;
-        is_group.then(|| ("rules".into(), Field::text(security::lines(rules)))).into_iter().collect()
-    }
-
-    async fn make(&self, path: &str) -> Result<Value> {
-        let ibm = &self.ibm;
-        let key = &self.key;
-        let mut body = self.body.clone();
-        body["name"] = key.name.as_str().into();
-        // A group's rules may name the group itself, so they are added afterwards.
-        let (_, profile) =
-            body.as_object_mut().map(|map| (map.remove("rules"), map.remove(PROFILE))).unwrap_or_default();
-        if let Some(name) = profile.as_ref().and_then(Value::as_str) {
-            let profile = ibm.host_profile(name).await?.context("the host's profile is unknown")?;
-            body["class"] = profile["class"].clone();
-            body["family"] = profile["family"].clone();
-        }
-        if key.kind == Kind::Group {
-            body["account_id"] = ibm.api.account().await?.into();
-        }
-        ibm.create(key.kind, path, &ibm.resolve(&body)?, || ibm.require(key)).await
-    }
+fn rule_fields(lines: BTreeSet<String>) -> Fields {
+    [("rules".into(), Field::text(String::from_iter(lines)))].into()
 }
 
 #[async_trait]
 impl Resource for NetworkResource {
     fn meta(&self) -> ResourceMeta {
-        let needs = Key::all_in(&self.body).into_iter().filter(|key| *key != self.key).map(|key| key.id());
+        let needs = self.wanted.needs(&self.ibm).into_iter().filter(|key| *key != self.key).map(|key| key.id());
         let meta = ResourceMeta { handle: locked(&self.ibm.inventory).handle(&self.key).cloned(), ..self.key.meta() }
             .needs(needs);
         if self.key.kind == Kind::Prefix { meta.parent(self.ibm.vpc().id()) } else { meta }
     }
 
     fn wanted(&self) -> Fields {
-        self.fields(&self.body["rules"])
+        self.wanted.rules().map(security::wanted_lines).map(rule_fields).unwrap_or_default()
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -285,24 +248,28 @@ impl Resource for NetworkResource {
         inventory.made.insert(key.id(), resource.text("/id").into());
         let is_new = !key.kind.is_ready(&resource)
             && inventory.ledger.get(&key.id()).is_none_or(|entry| entry.applied.is_none());
-        Ok(if is_new { Found::Stopped } else { Found::Present(self.fields(&resource["rules"])) })
+        let fields = self.wanted.rules().map(|_| rule_fields(security::found_lines(&resource)));
+        Ok(if is_new { Found::Stopped } else { Found::Present(fields.unwrap_or_default()) })
     }
 
     async fn apply(&self) -> Result<()> {
         let ibm = &self.ibm;
         let key = &self.key;
         let path = match key.kind {
-            Kind::Prefix => format!("/vpcs/{}/address_prefixes", ibm.resolve(&self.body[AFTER])?.text("/id")),
+            Kind::Prefix => format!("/vpcs/{}/address_prefixes", ibm.id_of(&ibm.vpc())?.id),
             kind => kind.path().into(),
         };
         let resource = match ibm.find(key) {
             Some(resource) => resource,
-            None => self.make(&path).await?,
+            None => {
+                let body = self.wanted.body(ibm, &key.name).await?;
+                ibm.create(key.kind, &path, &key.name, &body, || ibm.require(key)).await?
+            }
         };
         locked(&ibm.inventory).made.insert(key.id(), resource.text("/id").into());
         let resource = ibm.await_ready(key.kind, &path, resource).await?;
-        if key.kind == Kind::SecurityGroup {
-            ibm.set_rules(&resource, &self.body["rules"]).await?;
+        if let Some(rules) = self.wanted.rules() {
+            ibm.set_rules(&resource, rules).await?;
         }
         Ok(())
     }
@@ -345,18 +312,18 @@ struct Members {
 
 impl Members {
     /// Returns each control plane's name and address.
-    fn present(&self) -> Vec<(String, String)> {
+    fn present(&self) -> Vec<(String, Ipv4Addr)> {
         let instances = self
             .ibm
             .own_instances()
             .into_iter()
             .filter(|it| it.marks.purpose == Purpose::ControlPlane && it.state != State::Gone);
-        instances.filter_map(|it| Some((it.name, it.address?.to_string()))).collect()
+        instances.filter_map(|it| Some((it.name, it.address?))).collect()
     }
 }
 
 fn listing(names: impl IntoIterator<Item = String>) -> Fields {
-    let names: std::collections::BTreeSet<_> = names.into_iter().map(|name| name + "\n").collect();
+    let names: BTreeSet<_> = names.into_iter().map(|name| name + "\n").collect();
     [("members".into(), Field::text(names.into_iter().collect::<String>()))].into()
 }
 
@@ -380,8 +347,9 @@ impl Resource for Members {
     async fn observe(&self) -> Result<Found> {
         let present = self.present();
         let members = locked(&self.ibm.inventory).members.clone();
-        let name =
-            |address: String| present.iter().find(|(_, it)| *it == address).map_or(address, |(name, _)| name.clone());
+        let name = |address: String| {
+            present.iter().find(|(_, it)| it.to_string() == address).map_or(address, |(name, _)| name.clone())
+        };
         Ok(Found::Present(listing(members.into_iter().map(name))))
     }
 
@@ -389,15 +357,15 @@ impl Resource for Members {
         let ibm = &self.ibm;
         let addresses: Vec<_> = self.present().into_iter().map(|(_, address)| address).collect();
         let path = ibm.members_path().context("the load balancer has no pool")?;
-        let members: Value =
-            addresses.iter().map(|address| json!({"port": API_PORT, "target": {"address": address}})).collect();
-        let body = json!({"members": members});
-        let id = ibm.resolve(&ibm.key(Kind::LoadBalancer, "api").reference())?;
+        let members = addresses.iter().map(|&address| PoolMember { port: API_PORT, target: ByAddress { address } });
+        let body = PoolMembers { members: members.collect() };
+        // Without the state that was seen before the change, the wait has to ask the cloud.
+        let unconfirmed = serde_json::to_value(ibm.id_of(&ibm.key(Kind::LoadBalancer, "api"))?)?;
         // A load balancer takes one change at a time.
-        let replace = || ibm.api.call(Service::Vpc, Method::PUT, &path, Some(&body));
+        let replace = || ibm.api.write(Service::Vpc, Method::PUT, &path, &body);
         retry(OPERATION_TIMEOUT, replace, |error, _| status(error) == Some(409)).await?;
-        ibm.await_ready(Kind::LoadBalancer, Kind::LoadBalancer.path(), id).await?;
-        locked(&ibm.inventory).members = addresses;
+        ibm.await_ready(Kind::LoadBalancer, Kind::LoadBalancer.path(), unconfirmed).await?;
+        locked(&ibm.inventory).members = addresses.iter().map(ToString::to_string).collect();
         Ok(())
     }
 }

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail};
 use reqwest::Method;
 use seatrial_cloud::{Json, Purpose, State, instance_meta, locked, poll, retry, route_meta};
 use seatrial_engine::{Ownership, ResourceMeta};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::api::{Service, status};
+use crate::api::{OPERATION_TIMEOUT, status};
+use crate::bodies::HostPatch;
 use crate::kinds::{Key, Kind};
-use crate::network::OPERATION_TIMEOUT;
+use crate::service::Service;
 use crate::{Ibm, Inventory};
 
 /// IBM counts a deleted resource as present for a while, so what depends on that is retried this long.
@@ -153,7 +154,7 @@ impl Ibm {
             .iter()
             .filter_map(|(item, _)| item.resource["dedicated_host"]["name"].as_str())
             .map(|name| Key::new(Kind::Host, name));
-        let borrowed = self.borrowed().into_iter().chain(hosts).map(|key| self.borrowed_outline(&inventory, &key));
+        let borrowed = self.borrowed().into_iter().chain(hosts).map(|key| self.borrowed_meta(&inventory, &key));
         // Several routes share one id, and a host that is ours is not borrowed, so later entries replace earlier ones.
         let by_id: BTreeMap<_, _> =
             borrowed.chain(ours.iter().map(with_needs)).map(|meta| (meta.id.clone(), meta)).collect();
@@ -193,9 +194,8 @@ impl Ibm {
                     return Ok(Some(format!("the instance {foreign} on it is someone else's")));
                 }
                 if resource["instance_placement_enabled"] == true {
-                    self.api
-                        .call(Service::Vpc, Method::PATCH, &path, Some(&json!({"instance_placement_enabled": false})))
-                        .await?;
+                    let patch = HostPatch { instance_placement_enabled: false };
+                    self.api.write(Service::Vpc, Method::PATCH, &path, &patch).await?;
                 }
             }
             Kind::HostGroup if resource.each("/dedicated_hosts").next().is_some() => {
@@ -211,7 +211,7 @@ impl Ibm {
         let own_path = format!("{path}/{}", resource.text("/id"));
         let attempt = async || {
             if !self.api.get(kind.service(), &own_path).await?.is_none_or(|now| kind.is_deleting(&now)) {
-                self.api.call(kind.service(), Method::DELETE, &own_path, None).await?;
+                self.api.delete(kind.service(), &own_path).await?;
             }
             self.await_gone(kind, path, resource.text("/id")).await
         };
@@ -236,11 +236,6 @@ impl Ibm {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("IBM Cloud reports that the deletion has failed")]
 struct Failed;
-
-impl std::fmt::Display for Failed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("IBM Cloud reports that the deletion has failed")
-    }
-}

@@ -11,9 +11,9 @@ use seatrial_spec::{Pool, Spec};
 use serde_json::Value;
 
 use crate::Ibm;
-use crate::api::Service;
-use crate::instances::pool_settings;
+use crate::defaults::pool_settings;
 use crate::kinds::{Key, Kind};
+use crate::service::Service;
 
 /// No API tells an account's own quotas, so these are IBM's defaults for a region.
 const QUOTAS: [(&str, u64); 5] =

@@ -7,9 +7,10 @@ use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use seatrial_base::digest;
 use seatrial_cloud::{Instance, Json, locked};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::Ibm;
+use crate::bodies::{ByAddress, ByName, Route};
 use crate::kinds::{Key, Kind};
 
 impl Ibm {
@@ -63,16 +64,22 @@ impl Ibm {
     pub(crate) async fn add_routes(&self, instance: &Instance) -> Result<()> {
         self.load_route_tables().await?;
         let pods = instance.marks.pod_subnet;
-        let hop = instance.address.context("the instance has no address")?.to_string();
+        let hop = instance.address.context("the instance has no address")?;
         let add = async |table: &(String, String)| {
             let (path, zone) = table;
             let name = self.route_name(&pods.to_string(), zone);
-            let body = json!({"name": name, "destination": pods, "zone": {"name": zone}, "action": "deliver", "next_hop": {"address": hop}});
+            let body = Route {
+                name: name.clone(),
+                destination: pods,
+                zone: ByName::new(zone),
+                action: "deliver",
+                next_hop: ByAddress { address: hop },
+            };
             let find = async || self.refresh(Kind::Route).await.map(|()| self.route_in(table, pods));
-            let mut route = self.create(Kind::Route, path, &body, find).await?;
-            if route["next_hop"]["address"] != hop || Kind::Route.is_deleting(&route) {
+            let mut route = self.create(Kind::Route, path, &name, &body, find).await?;
+            if route["next_hop"]["address"] != hop.to_string() || Kind::Route.is_deleting(&route) {
                 self.remove(Kind::Route, path, &route).await?;
-                route = self.create(Kind::Route, path, &body, find).await?;
+                route = self.create(Kind::Route, path, &name, &body, find).await?;
             }
             self.await_ready(Kind::Route, path, route).await
         };

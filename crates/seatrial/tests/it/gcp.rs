@@ -139,10 +139,12 @@ fn pods_cannot_reach_the_metadata_server(project: &Project, node: &str) {
 fn failures_show_with_their_reason(rig: &Rig<Gcp>, project: &Project, set: &str) {
     rig.state().exhausted.push("us-central1-c".into());
     project.kubectl(&format!("{MACHINES} scale machineset {set} --replicas 1"));
-    let name = await_machines(project, set, &["Failed"]).remove(0);
+    let name = await_machines(project, set, &["Provisioning"]).remove(0);
+    project.kubectl(&format!("{MACHINES} wait --for=jsonpath={{.status.errorMessage}} --timeout=60s machine/{name}"));
+    // The zone may have stock later, so the controller keeps trying.
     assert_has(
         &project.kubectl(&format!("{MACHINES} get machine {name} -o yaml")),
-        &["the zone us-central1-c is out of"],
+        &["the zone us-central1-c is out of", "phase: Provisioning"],
     );
 }
 
