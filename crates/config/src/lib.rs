@@ -7,6 +7,7 @@
 mod codes;
 mod document;
 mod finding;
+mod json_schema;
 pub mod manual;
 pub mod model;
 pub mod nearest;
@@ -19,6 +20,7 @@ mod secrets;
 pub mod shape;
 mod sources;
 pub mod syntax;
+mod toml_tree;
 pub mod yaml;
 
 pub use codes::Code;

@@ -3,13 +3,13 @@
 use std::fmt::Write;
 
 use seatrial_base::{ExitCode, Failure, one_of};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use crate::model::{CloudKind, PlatformKind};
+use crate::model::CloudKind;
 use crate::nearest::suggest;
 use crate::openshift::{self, Verdict};
 use crate::shape::{Field, INSTALL_CONFIG, MachineKind, Shape};
-use crate::{Code, Path};
+use crate::{Code, Path, json_schema};
 
 const WIDTH: usize = 100;
 
@@ -123,59 +123,8 @@ fn explain_field(mut field: &Field, heading: &str, names: &[&str], topic: &str) 
 
 /// JSON Schema, for editors.
 pub fn schema() -> Value {
-    let source = |key: &str| json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key], "additionalProperties": false});
-    let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "install-config.yaml"});
-    if let (Some(top), Value::Object(body)) = (schema.as_object_mut(), field_schema(&INSTALL_CONFIG, &Path::default()))
-    {
-        top.extend(body);
-        top.insert("definitions".into(), json!({"secret": {"oneOf": [source("fromFile"), source("fromEnv")]}}));
-    }
-    schema
-}
-
-fn field_schema(field: &Field, path: &Path) -> Value {
-    let mut schema = shape_schema(&field.shape, path);
-    schema["description"] = details(field, "").trim_end().into();
-    schema
-}
-
-fn shape_schema(shape: &Shape, path: &Path) -> Value {
-    let or_secret = |schema: Value| json!({"anyOf": [schema, {"$ref": "#/definitions/secret"}]});
-    match shape {
-        Shape::Record(fields) => {
-            let mut properties: Map<_, _> =
-                fields.iter().map(|it| (it.name.clone(), field_schema(it, &path.key(&it.name)))).collect();
-            for name in openshift::FIELDS.iter().filter_map(|foreign| foreign.suffix.rsplit('.').next()) {
-                let is_pool =
-                    fields.iter().any(|field| matches!(field.name.as_str(), "replicas" | "osDisk" | "diskSizeGB"));
-                match openshift::field(&path.key(name))
-                    .filter(|_| is_pool || path.0.len() < 2 || PlatformKind::named(path.last_key()).is_some())
-                {
-                    Some(Verdict::Unsupported { accepted, help }) => {
-                        let values = accepted.iter().map(|text| text.parse::<bool>().map_or(json!(text), Value::Bool));
-                        let values: Value = values.chain([Value::Null, json!(""), json!([]), json!({})]).collect();
-                        properties.entry(name).or_insert(json!({"enum": values, "description": format!("OpenShift's. For any other value, {help}.")}));
-                    }
-                    Some(Verdict::Alias(real)) => drop(properties.insert(name.into(), properties[*real].clone())),
-                    _ => {}
-                }
-            }
-            let required: Vec<_> = fields.iter().filter(|field| field.required).map(|field| &field.name).collect();
-            json!({"type": ["object", "null"], "properties": properties, "required": required, "additionalProperties": false})
-        }
-        Shape::Map(inner) => json!({"type": ["object", "null"], "additionalProperties": shape_schema(inner, path)}),
-        Shape::List(inner) => json!({"type": ["array", "null"], "items": shape_schema(inner, path)}),
-        Shape::Free => json!({"type": ["object", "null"]}),
-        Shape::Flag => {
-            json!({"anyOf": [shape_schema(&Shape::Scalar, path), {"type": "array", "items": shape_schema(&Shape::Scalar, path)}]})
-        }
-        Shape::Text | Shape::Scalar => or_secret(json!({"type": ["string", "number", "boolean"]})),
-        Shape::Cidr => or_secret(json!({"type": "string", "pattern": r"^([0-9]+\.){3}[0-9]+/[0-9]+$"})),
-        Shape::Version => or_secret(json!({"type": "string", "pattern": r"^v?[0-9]+\.[0-9]+\.[0-9]+$"})),
-        Shape::Choice(choices) => or_secret(json!({"enum": choices})),
-        Shape::Integer { min, max } => json!({"type": "integer", "minimum": min, "maximum": max}),
-        Shape::Boolean => json!({"type": "boolean"}),
-    }
+    let schema = json_schema::of_file(&INSTALL_CONFIG, &|field| details(field, "").trim_end().into());
+    serde_json::to_value(schema).expect("a schema has only text for keys")
 }
 
 /// `docs/reference.md`.

@@ -2,9 +2,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use crate::yaml::{self, Node};
 
 /// The most that seatrial reads from one of the user's files.
 pub const MAX_BYTES: usize = 8 << 20;
@@ -32,19 +29,6 @@ impl Span {
 pub enum Format {
     Yaml,
     Toml,
-}
-
-impl Format {
-    /// All the values of a text, with those that lost to a duplicate key. `None` if it cannot be read.
-    pub fn parse(self, text: &str, file: u32) -> Option<Vec<Arc<Node>>> {
-        match self {
-            Self::Toml => Some(vec![crate::read::toml_tree(text, file).ok()?]),
-            Self::Yaml => {
-                let parsed = yaml::parse(text, file).ok()?;
-                Some(parsed.documents.into_iter().chain(parsed.dropped.into_iter().map(|entry| entry.value)).collect())
-            }
-        }
-    }
 }
 
 /// A file that findings can point into.

@@ -87,7 +87,7 @@ fn networks(scope: &Scope<'_>, draft: &mut Draft) {
         draft.set(&Path::of("networking.clusterNetwork"), json!([{"cidr": cidr, "hostPrefix": prefix}]), origin);
     }
     if let Some(origin) = draft.get(scope, &["openshift_portal_net", "openshift_master_portal_net"]) {
-        draft.set(&Path::of("networking.serviceNetwork"), json!([text(&origin.value)]), &origin);
+        draft.set(&Path::of("networking.serviceNetwork"), Value::from([text(&origin.value)]), &origin);
     }
 }
 

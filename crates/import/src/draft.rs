@@ -9,7 +9,12 @@ use seatrial_config::{Path, Secrets, Severity, Step};
 use serde_json::{Map, Value, json};
 
 use crate::inventory::{Inventory, Variable, is_vault};
-use crate::{Imported, Place, Remark, literal, reasons};
+use crate::{Place, Remark, literal, reasons};
+
+pub struct Imported {
+    pub config: String,
+    pub remarks: Vec<Remark>,
+}
 
 /// A variable that was read, with a value that needs no Ansible to be understood.
 #[derive(Clone, Debug)]
@@ -126,7 +131,7 @@ impl Draft {
         let slot = path.0.iter().fold(&mut self.config, |parent, step| match step {
             Step::Key(key) => {
                 if !parent.is_object() {
-                    *parent = json!({});
+                    *parent = serde_json::Map::new().into();
                 }
                 &mut parent[key]
             }

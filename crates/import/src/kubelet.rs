@@ -4,7 +4,7 @@ use seatrial_config::Path;
 use serde_json::Value;
 
 use crate::draft::{Draft, Scope, Setting, text, typed, values};
-use crate::nodes::{PoolSettings, label};
+use crate::pool_settings::{PoolSettings, label};
 use crate::reasons;
 
 /// Flags with one value, and their keys.

@@ -8,11 +8,9 @@ use serde_json::{Value, json};
 use crate::draft::{Draft, Scope, Setting, boolean, text, typed};
 use crate::inventory::Inventory;
 use crate::kubelet;
+use crate::pool_settings::{PoolSettings, label};
 
 const USER: [&str; 2] = ["ansible_user", "ansible_ssh_user"];
-
-/// The settings of a node that belong to its pool, by their paths in the pool.
-pub(crate) type PoolSettings = IndexMap<Path, (Value, Setting)>;
 
 struct Node<'i> {
     name: &'i str,
@@ -166,13 +164,6 @@ fn pool_settings(scope: &Scope<'_>, is_master: bool, draft: &mut Draft) -> PoolS
     }
     kubelet::translate(scope, &mut pool_settings, draft);
     pool_settings
-}
-
-pub(crate) fn label(key: &str, value: &str, origin: &Setting, pool_settings: &mut PoolSettings) {
-    // Kubernetes calls that role control-plane now, and seatrial sets it.
-    if key != "node-role.kubernetes.io/master" {
-        pool_settings.insert(Path::of("labels").key(key), (value.into(), origin.clone()));
-    }
 }
 
 fn node_group(scope: &Scope<'_>, pool_settings: &mut PoolSettings, draft: &mut Draft) {

@@ -3,10 +3,17 @@
 //! Today's default filters all stay on: an old list that omits the taint filter would put pods on tainted nodes.
 
 use indexmap::IndexMap;
+use k8s_openapi::api::core::v1::{
+    NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PreferredSchedulingTerm,
+    TopologySpreadConstraint,
+};
 use seatrial_config::Path;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use crate::draft::{Draft, Scope, Setting, boolean, text};
+use crate::scheduler_config::{
+    Args, Configuration, Plugin, PluginConfig, PluginSet, Plugins, Profile, Ratio, ScoringStrategy,
+};
 
 /// Predicates that a default filter, or a taint that one enforces, has taken over.
 const COVERED_PREDICATES: &str = "CheckNodeCondition CheckNodeDiskPressure CheckNodeMemoryPressure CheckNodePIDPressure \
@@ -29,16 +36,16 @@ const PLAIN_PRIORITIES: [(&str, &str); 5] = [
 ];
 
 #[derive(Default)]
-struct Profile {
+struct Translation {
     weights: IndexMap<&'static str, i64>,
-    args: IndexMap<&'static str, Value>,
-    required: Vec<Value>,
-    preferred: Vec<Value>,
+    args: IndexMap<&'static str, Args>,
+    required: Vec<NodeSelectorRequirement>,
+    preferred: Vec<PreferredSchedulingTerm>,
     spread_over: Vec<String>,
 }
 
 pub(crate) fn translate(scope: &Scope<'_>, draft: &mut Draft) {
-    let mut profile = Profile::default();
+    let mut profile = Translation::default();
     let predicates = draft.list(scope, "openshift_master_scheduler_predicates");
     if let Some((origin, list)) = &predicates {
         for entry in list {
@@ -55,19 +62,26 @@ pub(crate) fn translate(scope: &Scope<'_>, draft: &mut Draft) {
     }
     let has_priorities = priorities.is_some();
     if let Some((origin, _)) = priorities.or(predicates.filter(|_| !profile.required.is_empty())) {
-        draft.set(
-            &Path::of("kubernetes.scheduler.config"),
-            json!({"profiles": [profile.finish(has_priorities)]}),
-            &origin,
-        );
+        let configuration = Configuration { profiles: vec![profile.finish(has_priorities)] };
+        let value = serde_json::to_value(configuration).expect("the configuration has only text for keys");
+        draft.set(&Path::of("kubernetes.scheduler.config"), value, &origin);
     }
 }
 
-fn label_test(label: &Value, presence: &Value) -> Value {
-    json!({"key": text(label), "operator": if boolean(presence) == Some(true) { "Exists" } else { "DoesNotExist" }})
+fn label_test(label: &Value, presence: &Value) -> NodeSelectorRequirement {
+    let operator = if boolean(presence) == Some(true) { "Exists" } else { "DoesNotExist" };
+    NodeSelectorRequirement { key: text(label), operator: operator.into(), values: None }
 }
 
-impl Profile {
+fn all_of(tests: Vec<NodeSelectorRequirement>) -> NodeSelectorTerm {
+    NodeSelectorTerm { match_expressions: Some(tests), match_fields: None }
+}
+
+fn spread(defaulting_type: &'static str) -> Args {
+    Args::Spread { defaulting_type, default_constraints: Vec::new() }
+}
+
+impl Translation {
     fn predicate(&mut self, entry: &Value, origin: &Setting, draft: &mut Draft) {
         let name = text(&entry["name"]);
         let argument = &entry["argument"];
@@ -90,19 +104,17 @@ impl Profile {
     fn priority(&mut self, entry: &Value, origin: &Setting, draft: &mut Draft) {
         let name = text(&entry["name"]);
         let argument = &entry["argument"];
-        let weight = text(&entry["weight"]).parse().unwrap_or(1);
+        let weight = text(&entry["weight"]).parse().unwrap_or(1_i64);
         let mut say = |why: &str| draft.remark(origin, format!("the priority `{name}` {why}"));
         let ratio = &argument["requestedToCapacityRatioArguments"];
         let preference = &argument["labelPreference"];
         let strategy = match name.as_str() {
-            "LeastRequestedPriority" => Some(json!({"type": "LeastAllocated"})),
-            "MostRequestedPriority" => Some(json!({"type": "MostAllocated"})),
-            _ if ratio.is_object() => {
-                let mut strategy =
-                    json!({"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": {"shape": ratio["shape"]}});
-                ratio.get("resources").inspect(|resources| strategy["resources"] = (*resources).clone());
-                Some(strategy)
-            }
+            "LeastRequestedPriority" => Some(ScoringStrategy::LeastAllocated),
+            "MostRequestedPriority" => Some(ScoringStrategy::MostAllocated),
+            _ if ratio.is_object() => Some(ScoringStrategy::RequestedToCapacityRatio {
+                requested_to_capacity_ratio: Ratio { shape: ratio["shape"].clone() },
+                resources: ratio.get("resources").cloned(),
+            }),
             _ => None,
         };
         let plugin = match (strategy, PLAIN_PRIORITIES.iter().find(|(old, _)| *old == name)) {
@@ -110,16 +122,16 @@ impl Profile {
                 return say("is left out: a profile has one strategy for resources, and an earlier one is set");
             }
             (Some(strategy), _) => {
-                self.args.insert(FIT, json!({"scoringStrategy": strategy}));
+                self.args.insert(FIT, Args::Fit { scoring_strategy: strategy });
                 FIT
             }
             (_, Some((_, plugin))) => plugin,
             _ if name == "SelectorSpreadPriority" || name == "ServiceSpreadingPriority" => {
-                self.args.insert(SPREAD, json!({"defaultingType": "System"}));
+                self.args.insert(SPREAD, spread("System"));
                 SPREAD
             }
             _ if name == "EvenPodsSpreadPriority" => {
-                self.args.entry(SPREAD).or_insert(json!({"defaultingType": "List"}));
+                self.args.entry(SPREAD).or_insert(spread("List"));
                 SPREAD
             }
             _ if argument["serviceAntiAffinity"].is_object() => {
@@ -129,8 +141,10 @@ impl Profile {
             }
             _ if preference.is_object() => {
                 let test = label_test(&preference["label"], &preference["presence"]);
-                self.preferred
-                    .push(json!({"weight": weight.clamp(1, 100), "preference": {"matchExpressions": [test]}}));
+                self.preferred.push(PreferredSchedulingTerm {
+                    weight: weight.clamp(1, 100) as i32,
+                    preference: all_of(vec![test]),
+                });
                 AFFINITY
             }
             _ if name == "NodePreferAvoidPodsPriority" => {
@@ -144,39 +158,39 @@ impl Profile {
         self.weights.entry(plugin).and_modify(|known| *known = weight.max(*known)).or_insert(weight);
     }
 
-    fn finish(mut self, has_priorities: bool) -> Value {
+    fn finish(mut self, has_priorities: bool) -> Profile {
         if !self.spread_over.is_empty() {
             // A list replaces the system's own constraints, of which this one is still wanted.
             self.spread_over.push("kubernetes.io/hostname".into());
             let keys: indexmap::IndexSet<_> = self.spread_over.iter().collect();
-            let constraints: Value = keys
-                .iter()
-                .map(|key| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway"}))
-                .collect();
-            self.args.insert(SPREAD, json!({"defaultingType": "List", "defaultConstraints": constraints}));
+            let constraint = |key: &String| TopologySpreadConstraint {
+                max_skew: 1,
+                topology_key: key.clone(),
+                when_unsatisfiable: "ScheduleAnyway".into(),
+                ..Default::default()
+            };
+            let default_constraints = keys.into_iter().map(constraint).collect();
+            self.args.insert(SPREAD, Args::Spread { defaulting_type: "List", default_constraints });
         }
-        let mut affinity = Map::new();
+        let mut affinity = NodeAffinity::default();
         if !self.required.is_empty() {
-            affinity.insert(
-                "requiredDuringSchedulingIgnoredDuringExecution".into(),
-                json!({"nodeSelectorTerms": [{"matchExpressions": self.required}]}),
-            );
+            let selector = NodeSelector { node_selector_terms: vec![all_of(self.required)] };
+            affinity.required_during_scheduling_ignored_during_execution = Some(selector);
         }
         if !self.preferred.is_empty() {
-            affinity.insert("preferredDuringSchedulingIgnoredDuringExecution".into(), self.preferred.into());
+            affinity.preferred_during_scheduling_ignored_during_execution = Some(self.preferred);
         }
-        self.args.extend((!affinity.is_empty()).then(|| (AFFINITY, json!({"addedAffinity": affinity}))));
-
-        let mut profile = json!({"schedulerName": "default-scheduler"});
-        if has_priorities {
-            let enabled: Value =
-                self.weights.iter().map(|(name, weight)| json!({"name": name, "weight": weight})).collect();
-            profile["plugins"] = json!({"score": {"disabled": [{"name": "*"}], "enabled": enabled}});
+        if affinity != NodeAffinity::default() {
+            self.args.insert(AFFINITY, Args::Affinity { added_affinity: affinity });
         }
-        if !self.args.is_empty() {
-            profile["pluginConfig"] =
-                self.args.iter().map(|(name, args)| json!({"name": name, "args": args})).collect();
+        let score = PluginSet {
+            disabled: vec![Plugin { name: "*", weight: None }],
+            enabled: self.weights.into_iter().map(|(name, weight)| Plugin { name, weight: Some(weight) }).collect(),
+        };
+        Profile {
+            scheduler_name: "default-scheduler",
+            plugins: has_priorities.then_some(Plugins { score }),
+            plugin_config: self.args.into_iter().map(|(name, args)| PluginConfig { name, args }).collect(),
         }
-        profile
     }
 }

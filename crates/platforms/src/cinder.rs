@@ -2,7 +2,7 @@
 
 use seatrial_config::model::FreeMap;
 use seatrial_render::secret;
-use seatrial_spec::{Class, Cloud, StorageDriver};
+use seatrial_spec::{Class, Cloud, StorageDriver, into_map};
 use serde_json::{Value, json};
 
 const SECRET: &str = "cinder-csi-cloud-config";
@@ -27,11 +27,10 @@ impl StorageDriver for Cinder {
 
     fn chart_values(&self) -> FreeMap {
         // The chart's own classes would stand beside the default one.
-        let values = json!({
+        into_map(json!({
             "storageClass": {"enabled": false},
             "secret": {"enabled": true, "hostMount": false, "name": SECRET},
-        });
-        values.as_object().cloned().unwrap_or_default()
+        }))
     }
 
     fn objects(&self, class: &Class, _: Option<&Cloud>) -> Vec<Value> {

@@ -44,7 +44,7 @@ pub fn subject(kind: &str, name: &str) -> Subject {
 }
 
 fn role_ref(kind: &str, name: &str) -> RoleRef {
-    RoleRef { api_group: RBAC.to_owned().into(), kind: kind.into(), name: name.into() }
+    RoleRef { api_group: RBAC.into(), kind: kind.into(), name: name.into() }
 }
 
 pub fn cluster_binding(name: &str, role: &str, subject: &Subject) -> Value {

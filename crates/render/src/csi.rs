@@ -49,7 +49,7 @@ impl CsiDriver {
             pod_info_on_mount: Some(self.pod_info_on_mount),
             ..Default::default()
         };
-        let mut objects = vec![to_value(CSIDriver { metadata: named(self.provisioner), spec: spec.into() })];
+        let mut objects = vec![to_value(CSIDriver { metadata: named(self.provisioner), spec })];
 
         let controller = Workload { namespace: self.controller_namespace, name: &format!("{}-controller", self.name) };
         let election =

@@ -29,5 +29,5 @@ pub use spec::{
 };
 pub use storage::{Class, Driver};
 pub use storage_driver::{Parameters, StorageDriver, refuse_parameter};
-pub use values::{merge, pruned_map};
+pub use values::{into_map, merge, pruned_map};
 pub use versions::releases_between;

@@ -138,7 +138,7 @@ pub fn fixed_config(component: Component) -> Value {
             "clientConnection": {"kubeconfig": "/etc/kubernetes/kube-proxy.conf"},
         }),
         Component::Containerd => serde_json::json!({"version": 2}),
-        _ => serde_json::json!({}),
+        Component::Etcd | Component::ApiServer | Component::ControllerManager => serde_json::Map::new().into(),
     }
 }
 

@@ -33,3 +33,30 @@ pub(crate) fn pruned(path: &Path, value: &Value, is_out: &dyn Fn(&Path) -> bool)
         scalar => Some(scalar.clone()),
     }
 }
+
+/// Anything but a mapping gives an empty one.
+pub fn into_map(value: Value) -> FreeMap {
+    if let Value::Object(map) = value { map } else { FreeMap::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn mappings_merge_and_lists_replace() {
+        let mut base = into_map(json!({"a": {"b": 1, "c": [1]}}));
+        merge(&mut base, &into_map(json!({"a": {"c": [2]}})));
+        assert_eq!(Value::from(base), json!({"a": {"b": 1, "c": [2]}}));
+    }
+
+    #[test]
+    fn an_item_that_loses_its_name_goes_whole() {
+        let list = Path::of("env");
+        let value = json!([{"name": "a", "value": 1}, {"name": "b", "value": 2}]);
+        let kept = pruned(&list, &value, &|path| *path == list.index(0).key("name"));
+        assert_eq!(kept, Some(json!([{"name": "b", "value": 2}])));
+    }
+}

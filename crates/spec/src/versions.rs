@@ -17,3 +17,14 @@ pub fn releases_between(from: Version, to: Version, source: ArtifactSource) -> V
     let known = if source == ArtifactSource::Packages { &PACKAGES[..] } else { &INTERMEDIATE };
     known.iter().copied().filter(|it| from.minor < it.minor && it.minor < to.minor).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upgrade_passes_through_each_minor_between() {
+        let between = releases_between(Version::new(1, 31, 0), NEWEST_PACKAGE, ArtifactSource::Packages);
+        assert_eq!(between.iter().map(|version| version.minor).collect::<Vec<_>>(), [32, 33]);
+    }
+}

@@ -4,10 +4,10 @@ use seatrial_base::Version;
 use seatrial_config::model::{ContainerdPreset, GpuOperator, PlatformKind};
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_spec::gpu::{NAME, WITH_CDI, WITH_NRI};
-use seatrial_spec::{ChartSource, Release, Spec};
+use seatrial_spec::{ChartSource, Release, Spec, into_map};
 use serde_json::{Value, json};
 
-use super::{map, toolkit};
+use super::toolkit;
 use crate::Input;
 
 const REPOSITORY: &str = "https://helm.ngc.nvidia.com/nvidia";
@@ -81,7 +81,7 @@ pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
         preset["node-feature-discovery"] = json!({"worker": {"tolerations": everywhere}});
     }
     Some(Release {
-        preset: map(preset),
+        preset: into_map(preset),
         values: operator.values.clone().into(),
         wait: operator.wait,
         privileged: true,
@@ -126,7 +126,7 @@ pub(super) fn check_section(operator: &GpuOperator, input: &Input, document: &mu
         ));
     }
     let mut release = Release::new(NAME, NAME, ChartSource::Local("".into()), &section);
-    (release.preset, release.values) = (map(preset(operator.containerd, version)), operator.values.clone().into());
+    (release.preset, release.values) = (into_map(preset(operator.containerd, version)), operator.values.clone().into());
     let own = (!input.is_on(PlatformKind::Existing)).then(|| input.version());
     let kubernetes = input.options.existing.map(|cluster| cluster.version).or(own);
     findings(&release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));

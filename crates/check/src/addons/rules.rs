@@ -7,7 +7,8 @@ use seatrial_config::{Code, Document, Finding, Path, Secrets};
 use seatrial_spec::ChartSource;
 use seatrial_spec::gpu::NAME as GPU_OPERATOR;
 
-use super::{built_in_names, gpu, storage};
+use super::releases::built_in_names;
+use super::{gpu, storage};
 use crate::Input;
 
 /// Helm keeps ten characters of a label's length for itself.

@@ -5,7 +5,7 @@ use seatrial_config::nearest::{nearest, suggest};
 use seatrial_config::yaml::{self, Node};
 use seatrial_config::{Code, Document, Finding, Path};
 
-use super::Section;
+use super::section::Section;
 use crate::Input;
 
 const DISABLED: &str = "disable-admission-plugins";

@@ -5,7 +5,7 @@ use seatrial_config::nearest::suggest;
 use seatrial_config::{Code, Document, Finding};
 use seatrial_spec::Component;
 
-use super::Section;
+use super::section::Section;
 
 const IPVS_SCHEDULERS: &[&str] =
     &["", "rr", "wrr", "lc", "wlc", "lblc", "lblcr", "dh", "sh", "sed", "nq", "mh", "fo", "ovf"];

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use seatrial_config::{Code, Document, Finding, Path, read_limited, resolve_path};
 use seatrial_spec::{Component, managed};
 
-use super::sections;
+use super::section::sections;
 use crate::Input;
 
 /// A file's content, and whether only its owner may read it.

@@ -8,7 +8,7 @@ use seatrial_config::syntax::is_quantity;
 use seatrial_config::{Code, Document, Finding, Path};
 use serde_json::Value;
 
-use super::Section;
+use super::section::Section;
 
 const SIGNALS: &[&str] = &[
     "memory.available",

@@ -3,7 +3,7 @@
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_spec::Component;
 
-use super::Section;
+use super::section::Section;
 use crate::Input;
 
 const LOGGING: &[(&str, &str)] = &[

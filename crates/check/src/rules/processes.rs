@@ -3,7 +3,7 @@
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_spec::{Component, managed};
 
-use super::Section;
+use super::section::Section;
 use crate::Input;
 
 /// The kernel's limit for one argument or variable is 128 KiB.

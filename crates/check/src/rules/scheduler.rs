@@ -5,7 +5,7 @@ use seatrial_config::nearest::{certain, suggest};
 use seatrial_config::{Code, Document, Finding, Path};
 use serde_json::Value;
 
-use super::Section;
+use super::section::Section;
 
 const PLUGINS: &str = "DefaultBinder DefaultPreemption DynamicResources ImageLocality InterPodAffinity NodeAffinity \
     NodeName NodePorts NodeResourcesBalancedAllocation NodeResourcesFit NodeUnschedulable NodeVolumeLimits \

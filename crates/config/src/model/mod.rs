@@ -53,6 +53,7 @@ mod networking;
 mod platform;
 mod platform_kind;
 mod pool;
+mod taint;
 
 pub use addons::*;
 pub use clouds::*;
@@ -67,3 +68,4 @@ pub use networking::*;
 pub use platform::*;
 pub use platform_kind::*;
 pub use pool::*;
+pub use taint::*;

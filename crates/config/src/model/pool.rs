@@ -1,6 +1,6 @@
 use indexmap::IndexMap;
 
-use super::{Configurable, GcpPool, IbmPool, LocalPool, SshPool};
+use super::{Configurable, GcpPool, IbmPool, LocalPool, SshPool, Taint};
 
 sections! {
     #[derive(Default)]
@@ -50,25 +50,6 @@ sections! {
     }
 
     #[derive(Default)]
-    pub struct Taint {
-        /// The taint's key, with the syntax of a label's.
-        ///
-        /// Required.
-        /// Example: `dedicated`
-        pub key: String,
-        /// The taint's value.
-        ///
-        /// Example: `batch`
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub value: Option<String>,
-        /// What happens to pods that do not tolerate it.
-        ///
-        /// Required.
-        /// Example: `NoSchedule`
-        pub effect: TaintEffect,
-    }
-
-    #[derive(Default)]
     pub struct PoolPlatform {
         /// Machines on this computer have no settings of their own.
         ///
@@ -91,7 +72,6 @@ sections! {
 
 choices! {
     pub enum Architecture { Amd64 = "amd64", Arm64 = "arm64" }
-    pub enum TaintEffect { NoSchedule = "NoSchedule", PreferNoSchedule = "PreferNoSchedule", NoExecute = "NoExecute" }
 }
 
 impl From<Architecture> for seatrial_base::Arch {

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use toml::Spanned;
-use toml::de::DeValue;
 
-use super::Reader;
+use super::reader::Reader;
 use super::scalar::{Plain, ambiguous, reference};
 use crate::document::Origin;
 use crate::shape::Shape;
+use crate::toml_tree::toml_tree;
 use crate::yaml::{CODE_FENCE, Entry, Kind, Node, is_odd_space, odd_space_name};
 use crate::{Code, Finding, Format, Path, Span, Step, read_limited};
 
@@ -118,33 +117,4 @@ fn toml_help(line: &str) -> String {
 /// The mapping as a whole cannot be text.
 fn is_top(path: &Path) -> bool {
     path.0.len() == 1 || (path.0.len() <= 4 && matches!(path.last_key(), "config" | "values"))
-}
-
-pub(crate) fn toml_tree(text: &str, file: u32) -> Result<Arc<Node>, toml::de::Error> {
-    let table = toml::de::DeTable::parse(text)?;
-    Ok(toml_node(&Spanned::new(table.span(), DeValue::Table(table.into_inner())), file))
-}
-
-fn toml_node(value: &Spanned<DeValue<'_>>, file: u32) -> Arc<Node> {
-    let plain = |text: String| Kind::Scalar { text, plain: true };
-    let kind = match value.get_ref() {
-        DeValue::String(text) => Kind::Scalar { text: text.to_string(), plain: false },
-        DeValue::Datetime(time) => Kind::Scalar { text: time.to_string(), plain: false },
-        DeValue::Integer(it) => {
-            plain(i128::from_str_radix(it.as_str(), it.radix()).map_or(it.to_string(), |n| n.to_string()))
-        }
-        DeValue::Float(it) => plain(it.as_str().parse::<f64>().map_or(it.to_string(), |n| Value::from(n).to_string())),
-        DeValue::Boolean(value) => plain(value.to_string()),
-        DeValue::Array(items) => Kind::List(items.iter().map(|item| toml_node(item, file)).collect()),
-        DeValue::Table(table) => Kind::Map(
-            (table.iter())
-                .map(|(key, value)| Entry {
-                    key: key.get_ref().to_string(),
-                    key_span: Span::new(file, key.span()),
-                    value: toml_node(value, file),
-                })
-                .collect(),
-        ),
-    };
-    Node::new(Span::new(file, value.span()), kind)
 }

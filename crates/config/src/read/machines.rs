@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Reader;
+use super::reader::Reader;
 use crate::document::Origin;
 use crate::model::{CloudKind, MachineSpec, ProviderSpec, Selector};
 use crate::shape::MachineKind;

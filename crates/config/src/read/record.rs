@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use seatrial_base::one_of;
 use serde_json::{Map, Value};
 
-use super::Reader;
+use super::reader::Reader;
 use crate::document::Origin;
 use crate::model::CloudKind;
 use crate::nearest::{certain, nearest};

@@ -8,7 +8,7 @@ use regex::Regex;
 use seatrial_base::{Version, one_of};
 use serde_json::Value;
 
-use super::Reader;
+use super::reader::Reader;
 use crate::nearest::{certain, nearest};
 use crate::shape::Shape;
 use crate::yaml::{Entry, Kind, Node};
