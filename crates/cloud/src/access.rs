@@ -122,7 +122,8 @@ impl SshTunnel {
         let settings =
             SshSettings { private_key_file: Some(key_path), known_hosts_file: Some(known_path), api_address: None };
         let login = Login { address, port: None, user: Some(self.listing.login_user().into()) };
-        let connection = Arc::new(Connection::new(login, Arc::new(settings), self.prompt.clone()).fixed(through));
+        let connection =
+            Arc::new(Connection::new(login, Arc::new(settings), self.prompt.clone()).without_user_config(through));
         let help = match self.listing.cloud().is_public {
             true => {
                 "`allowedCIDRs` must hold this computer's public address; `seatrial create infrastructure` applies a change of it"

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 
+use crate::instance::placement;
 use anyhow::{Context, Result};
 use seatrial_config::model::ProviderSpec;
 use seatrial_node::Replace;
@@ -35,22 +36,6 @@ impl Set {
     pub fn marks(&self, pod_subnet: ipnet::Ipv4Net) -> InstanceTags {
         let purpose = if self.pool == 0 { Purpose::ControlPlane } else { Purpose::Pool };
         InstanceTags::new(purpose, &self.name, &self.template, pod_subnet)
-    }
-}
-
-impl Instance {
-    /// Its pool is not known from its marks alone.
-    pub(crate) fn node(&self, cloud: &Cloud) -> Node {
-        Node {
-            name: self.name.clone(),
-            pool: String::new(),
-            role: if self.marks.purpose == Purpose::ControlPlane { Role::ControlPlane } else { Role::Worker },
-            arch: cloud.arch,
-            address: self.address.unwrap_or(Ipv4Addr::UNSPECIFIED),
-            pod_subnet: self.marks.pod_subnet,
-            login: None,
-            placement: Some(self.placement(cloud)),
-        }
     }
 }
 
@@ -103,7 +88,7 @@ pub(crate) fn arrange<'i>(
                 address: Ipv4Addr::UNSPECIFIED,
                 pod_subnet: subnets.next().with_context(full)?,
                 login: None,
-                placement: Some(crate::placement(cloud, set.template.zone(), set.template.instance_type())),
+                placement: Some(placement(cloud, set.template.zone(), set.template.instance_type())),
                 name,
             });
         }

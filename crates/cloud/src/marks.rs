@@ -7,6 +7,8 @@ use seatrial_config::model::ProviderSpec;
 use seatrial_render::machine_api::without_blanks;
 use serde_json::{Value, json};
 
+pub const CLUSTER_MARK: &str = seatrial_spec::Cloud::MARK;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     ControlPlane,

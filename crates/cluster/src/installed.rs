@@ -163,7 +163,7 @@ impl Installed {
     }
 
     /// Asks a cloud which machines there are now.
-    pub async fn refresh(&mut self) -> Result<()> {
+    pub(crate) async fn refresh(&mut self) -> Result<()> {
         if self.metadata.cloud.is_some() {
             let inventory = self.platform.inventory().await?;
             self.layout = inventory.nodes;
@@ -225,6 +225,13 @@ impl Installed {
             failure.help("run `seatrial create cluster`, or name the cluster's folder with --dir").into()
         };
         Self::find(folder, context)?.ok_or_else(none)
+    }
+
+    /// Also asks a cloud which machines there are now.
+    pub async fn with_current_machines(folder: &Folder, context: &Context) -> Result<Self> {
+        let mut installed = Self::open(folder, context)?;
+        installed.refresh().await?;
+        Ok(installed)
     }
 
     pub fn name(&self) -> &str {

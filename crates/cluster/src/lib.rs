@@ -62,3 +62,6 @@ pub use seatrial_helm::ValueFlags;
 pub use status::{EtcdHealth, Health, NodeHealth};
 pub use timestamp::format_time;
 pub use validation::Validation;
+
+#[cfg(test)]
+mod plan_tests;

@@ -13,8 +13,8 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_bounding_set};
 use seatrial_base::{files, process};
 
+use crate::cluster::{PID, REBOOTING, SETTINGS};
 use crate::gateway::{BRIDGE, feed, unshare};
-use crate::site::{PID, REBOOTING, SETTINGS};
 use crate::{MachineSettings, NetworkSettings, cgroups};
 
 /// The kubelet writes these at its start. It gets plain files in their place.

@@ -10,11 +10,10 @@ use rustix::thread::UnshareFlags;
 use seatrial_base::files;
 use seatrial_render::ApiEndpoints;
 
-use crate::site::{PID, SETTINGS};
-use crate::{NetworkSettings, Site};
+use crate::cluster::{PID, SETTINGS};
+use crate::{LocalCluster, NetworkSettings};
 
-/// Between the gateway and slirp4netns, whose DNS forwarder has the third address.
-pub(crate) const UPLINK_NETWORK: &str = "169.254.77.0/24";
+/// slirp4netns forwards DNS at the third address of the uplink's network.
 const UPLINK_DNS: &str = "169.254.77.3";
 pub(crate) const BRIDGE: &str = "machines";
 pub(crate) const API_ENDPOINTS: &str = "balancer.json";
@@ -37,11 +36,14 @@ pub(crate) fn run(folder: &Path) -> Result<()> {
         let balancer = seatrial_agent::follow::<ApiEndpoints>(&folder.join(API_ENDPOINTS))?;
         listener.set_nonblocking(true)?;
         std::fs::write(folder.join(PID), std::process::id().to_string())?;
-        let id = folder.parent().and_then(|site| site.file_name()?.to_str()).context("the folder is in no site")?;
-        let site = Site::new(id, Path::new(seatrial_base::process::SELF));
+        let id = folder
+            .parent()
+            .and_then(|cluster| cluster.file_name()?.to_str())
+            .context("the folder is in no cluster's folder")?;
+        let cluster = LocalCluster::new(id, Path::new(seatrial_base::process::SELF));
         let proxy =
             seatrial_agent::proxy::serve(tokio::net::TcpListener::from_std(listener)?, || balancer.borrow().clone());
-        tokio::try_join!(proxy, site.serve_reboots()).map(drop)
+        tokio::try_join!(proxy, cluster.serve_reboots()).map(drop)
     })
 }
 

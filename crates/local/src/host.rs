@@ -9,24 +9,24 @@ use seatrial_base::process;
 use seatrial_node::{Host, Power, Session};
 use seatrial_render::{Facts, paths};
 
-use crate::{Site, cgroups};
+use crate::{LocalCluster, cgroups};
 
 pub(crate) struct LocalHost {
-    pub site: Site,
+    pub cluster: LocalCluster,
     pub name: String,
 }
 
 impl LocalHost {
     /// Where a path under the machine's `/var/lib` is on this computer.
     fn on_disk(&self, path: &str) -> PathBuf {
-        self.site.machine_folder(&self.name).join(path.replacen("/var/lib", "var-lib", 1))
+        self.cluster.machine_folder(&self.name).join(path.replacen("/var/lib", "var-lib", 1))
     }
 }
 
 #[async_trait]
 impl Host for LocalHost {
     async fn session(&self, words: &[&str], terminal: bool) -> Result<Session> {
-        let mut command = self.site.enter(&self.name, words)?;
+        let mut command = self.cluster.enter(&self.name, words)?;
         if !terminal {
             // It is not killed when dropped: the program inside would live on, with nobody left to reap it.
             command.stdin(Stdio::null()).process_group(0);
@@ -35,9 +35,9 @@ impl Host for LocalHost {
     }
 
     async fn power(&self) -> Result<Power> {
-        Ok(match self.site.machine(&self.name) {
+        Ok(match self.cluster.machine(&self.name) {
             Some(_) => Power::Running,
-            None if self.site.machine_folder(&self.name).exists() => Power::Stopped,
+            None if self.cluster.machine_folder(&self.name).exists() => Power::Stopped,
             None => Power::Absent,
         })
     }

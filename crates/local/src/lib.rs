@@ -4,19 +4,19 @@
 
 mod boot;
 mod cgroups;
+mod cluster;
 mod gateway;
 mod host;
 mod image;
 mod platform;
 mod resources;
-mod site;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+pub use cluster::{LocalCluster, MachineSettings, NetworkSettings};
 pub use image::image;
 pub use platform::{Local, api_port};
-pub use site::{MachineSettings, NetworkSettings, Site};
 
 /// The processes that a local cluster consists of. Each takes its folder.
 #[derive(Debug, clap::Subcommand)]

@@ -19,16 +19,16 @@ use seatrial_render::keys::Ca;
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, Role};
 use seatrial_spec::{self as spec, Spec};
 
-use crate::resources::{LocalResource, Part, machine_meta, site_meta};
+use crate::resources::{LocalResource, Part, folder_meta, machine_meta};
 
-use crate::{MachineSettings, NetworkSettings, Site};
+use crate::{LocalCluster, MachineSettings, NetworkSettings};
 
 /// Each program that the platform runs, and Debian's package for it.
 const TOOLS: [(&str, &str); 4] =
     [("ip", "iproute2"), ("nsenter", "util-linux"), ("nft", "nftables"), ("slirp4netns", "slirp4netns")];
 
 pub struct Local {
-    site: Site,
+    cluster: LocalCluster,
     api_port: u16,
     image: Arc<LazyImage>,
     progress: Arc<dyn Progress>,
@@ -36,8 +36,8 @@ pub struct Local {
 
 /// The loopback's port for a cluster's API: the one in use, else the one it had if that is free, else a new one.
 pub fn api_port(cluster_id: &str, former: Option<u16>) -> Result<u16> {
-    let site = Site::new(cluster_id, Path::new(process::SELF));
-    let in_use = site.gateway().and(site.settings::<NetworkSettings>("gateway")).map(|network| network.api_port);
+    let cluster = LocalCluster::new(cluster_id, Path::new(process::SELF));
+    let in_use = cluster.gateway().and(cluster.settings::<NetworkSettings>("gateway")).map(|network| network.api_port);
     // Only root can see whether the cluster runs.
     if let Some(port) = in_use.or(former.filter(|_| !process::is_root())) {
         return Ok(port);
@@ -58,15 +58,15 @@ impl Local {
         mirror: Option<String>,
         progress: Arc<dyn Progress>,
     ) -> Self {
-        let site = Site::new(cluster_id, Path::new(process::SELF));
-        Self { site, api_port, image: Arc::new(LazyImage::new(cache, mirror, progress.clone())), progress }
+        let cluster = LocalCluster::new(cluster_id, Path::new(process::SELF));
+        Self { cluster, api_port, image: Arc::new(LazyImage::new(cache, mirror, progress.clone())), progress }
     }
 }
 
 #[async_trait]
 impl Platform for Local {
     fn require_access(&self, to_change: bool) -> Result<()> {
-        if process::is_root() || !(to_change || self.site.exists()) {
+        if process::is_root() || !(to_change || self.cluster.exists()) {
             return Ok(());
         }
         let failure = Failure::new(
@@ -100,14 +100,15 @@ impl Platform for Local {
         };
         let authority = blueprint.keys.authority(Ca::Cluster).certificate.clone();
         let mut parts = vec![
-            Part::Site,
+            Part::Folder,
             Part::Image(cached.map(|(_, stored)| stored.clone()).collect()),
             Part::Network(network.clone()),
             Part::ApiPort(blueprint.balancer(None, ""), authority),
         ];
         parts.extend(matches!(spec.platform, spec::Platform::Local { egress: true }).then_some(Part::Uplink));
         parts.extend(blueprint.layout.0.iter().map(|node| Part::Machine(node.clone(), network.clone())));
-        let resource = |part| Arc::new(LocalResource { site: self.site.clone(), image: self.image.clone(), part }) as _;
+        let resource =
+            |part| Arc::new(LocalResource { cluster: self.cluster.clone(), image: self.image.clone(), part }) as _;
         Ok(PlatformResources {
             infrastructure: parts.into_iter().map(resource).collect(),
             ..PlatformResources::default()
@@ -121,17 +122,17 @@ impl Platform for Local {
             "network",
             ExitCode::Infrastructure,
         );
-        let site = site_meta();
-        [network.parent(site.id.clone()), site]
+        let cluster = folder_meta();
+        [network.parent(cluster.id.clone()), cluster]
             .into_iter()
             .chain(nodes.iter().map(|node| machine_meta(&node.name)))
             .collect()
     }
 
     async fn inventory(&self) -> Result<Inventory> {
-        let folders = std::fs::read_dir(&self.site.folder).into_iter().flatten().flatten();
+        let folders = std::fs::read_dir(&self.cluster.folder).into_iter().flatten().flatten();
         let node = |folder: std::fs::DirEntry| {
-            let MachineSettings { name, address, .. } = self.site.settings(folder.file_name().to_str()?)?;
+            let MachineSettings { name, address, .. } = self.cluster.settings(folder.file_name().to_str()?)?;
             let role = if folder.path().join("var-lib/etcd").exists() { Role::ControlPlane } else { Role::Worker };
             Some(Node {
                 name,
@@ -148,7 +149,7 @@ impl Platform for Local {
     }
 
     fn shell(&self, node: &Node) -> Shell {
-        Shell(Arc::new(LocalHost { site: self.site.clone(), name: node.name.clone() }))
+        Shell(Arc::new(LocalHost { cluster: self.cluster.clone(), name: node.name.clone() }))
     }
 
     async fn endpoints(&self, cluster: &str, _: &Layout) -> Result<Vec<Endpoint>> {
@@ -158,7 +159,7 @@ impl Platform for Local {
     async fn prefetch(&self) -> Result<()> {
         if !process::is_root() {
             self.progress.note("the machines' root file system is left for `create cluster`, as making it needs root");
-        } else if !self.site.root().exists() {
+        } else if !self.cluster.root().exists() {
             self.image.get().await?;
         }
         Ok(())
@@ -173,9 +174,9 @@ impl Platform for Local {
 impl Remover for Local {
     async fn delete(&self, meta: &ResourceMeta) -> Result<()> {
         match &meta.id {
-            ResourceId::Machine(name) => self.site.discard(name).await,
-            id if *id == site_meta().id => self.site.destroy().await,
-            ResourceId::Platform { name, .. } => self.site.remove(name).await,
+            ResourceId::Machine(name) => self.cluster.discard(name).await,
+            id if *id == folder_meta().id => self.cluster.destroy().await,
+            ResourceId::Platform { name, .. } => self.cluster.remove(name).await,
             other => anyhow::bail!("{other} is not part of a local cluster"),
         }
     }

@@ -13,11 +13,11 @@ use seatrial_render::{ApiEndpoints, Node};
 
 use crate::gateway::API_ENDPOINTS;
 use crate::image::LazyImage;
-use crate::{NetworkSettings, Site};
+use crate::{LocalCluster, NetworkSettings};
 
 pub(crate) enum Part {
     /// The folder and the cgroups, which hold everything else.
-    Site,
+    Folder,
     /// With the artifacts that every machine starts with.
     Image(Vec<Stored>),
     Network(NetworkSettings),
@@ -28,7 +28,7 @@ pub(crate) enum Part {
 }
 
 pub(crate) struct LocalResource {
-    pub site: Site,
+    pub cluster: LocalCluster,
     pub image: Arc<LazyImage>,
     pub part: Part,
 }
@@ -41,7 +41,7 @@ fn meta(name: &str, title: &str) -> ResourceMeta {
     ResourceMeta::new(id(name), Scope::Computer, title, ExitCode::Infrastructure)
 }
 
-pub(crate) fn site_meta() -> ResourceMeta {
+pub(crate) fn folder_meta() -> ResourceMeta {
     meta("site", "the cluster's folder and cgroups")
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn machine_meta(name: &str) -> ResourceMeta {
 
 impl LocalResource {
     fn gateway_file(&self, name: &str) -> PathBuf {
-        self.site.folder.join("gateway").join(name)
+        self.cluster.folder.join("gateway").join(name)
     }
 }
 
@@ -70,7 +70,7 @@ fn servers(balancer: &ApiEndpoints) -> Fields {
 impl Resource for LocalResource {
     fn meta(&self) -> ResourceMeta {
         match &self.part {
-            Part::Site => site_meta(),
+            Part::Folder => folder_meta(),
             Part::Image(_) => meta("image", "root file system").parent(id("site")),
             Part::Network(_) => meta("network", "network").parent(id("site")),
             Part::Uplink => meta("uplink", "egress").parent(id("network")),
@@ -84,31 +84,31 @@ impl Resource for LocalResource {
     }
 
     async fn observe(&self) -> Result<Found> {
-        let site = &self.site;
+        let cluster = &self.cluster;
         let power = |exists: bool, runs: bool| if exists && !runs { Found::Stopped } else { Found::present_if(exists) };
         Ok(match &self.part {
-            Part::Site => Found::present_if(site.exists()),
-            Part::Image(_) => Found::present_if(site.root().exists()),
+            Part::Folder => Found::present_if(cluster.exists()),
+            Part::Image(_) => Found::present_if(cluster.root().exists()),
             Part::Network(wanted) => {
-                let found = site.settings::<NetworkSettings>("gateway");
-                power(found.is_some(), site.gateway().is_some() && found.as_ref() == Some(wanted))
+                let found = cluster.settings::<NetworkSettings>("gateway");
+                power(found.is_some(), cluster.gateway().is_some() && found.as_ref() == Some(wanted))
             }
-            Part::Uplink => Found::present_if(site.has_uplink()),
+            Part::Uplink => Found::present_if(cluster.has_uplink()),
             Part::ApiPort(..) => files::read_json(&self.gateway_file(API_ENDPOINTS))?
                 .map_or(Found::Absent, |it| Found::Present(servers(&it))),
             Part::Machine(node, _) => {
-                power(site.machine_folder(&node.name).exists(), site.machine(&node.name).is_some())
+                power(cluster.machine_folder(&node.name).exists(), cluster.machine(&node.name).is_some())
             }
         })
     }
 
     async fn apply(&self) -> Result<()> {
-        let site = &self.site;
+        let cluster = &self.cluster;
         match &self.part {
-            Part::Site => site.create(),
-            Part::Image(artifacts) => site.unpack(self.image.get().await?, artifacts.clone()).await,
-            Part::Network(settings) => site.start_network(settings).await,
-            Part::Uplink => site.start_uplink().await,
+            Part::Folder => cluster.create(),
+            Part::Image(artifacts) => cluster.unpack(self.image.get().await?, artifacts.clone()).await,
+            Part::Network(settings) => cluster.start_network(settings).await,
+            Part::Uplink => cluster.start_uplink().await,
             Part::ApiPort(balancer, authority) => {
                 let path = self.gateway_file("ca.crt");
                 files::write(&path, authority, 0o644)?;
@@ -118,7 +118,7 @@ impl Resource for LocalResource {
                     0o600,
                 )
             }
-            Part::Machine(node, network) => site.boot(&node.name, node.address, network.machines).await,
+            Part::Machine(node, network) => cluster.boot(&node.name, node.address, network.machines).await,
         }
     }
 }

@@ -126,3 +126,30 @@ pub fn require_volume_consent(loses_data: &Observed<bool>, delete_volumes: bool)
     };
     Err(Failure::new(ExitCode::Other, message).help(format!("{remedy}; or pass --delete-volumes to give the data up")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_that_may_be_lost_needs_the_flag() {
+        let unknown = Observed::Unknown(Failure::new(ExitCode::Other, "the API does not answer"));
+        assert!(require_volume_consent(&Observed::Known(false), false).is_ok());
+        assert!(require_volume_consent(&Observed::Known(true), false).is_err());
+        assert!(require_volume_consent(&unknown, false).unwrap_err().message().ends_with("as the API does not answer"));
+        assert!(require_volume_consent(&Observed::Known(true), true).is_ok());
+        assert!(require_volume_consent(&unknown, true).is_ok());
+    }
+
+    #[test]
+    fn a_later_plan_asks_only_about_new_removals() {
+        let of_nodes = |names: &[&str]| Removals {
+            nodes: names.iter().map(|name| (*name).into()).collect(),
+            releases: BTreeSet::new(),
+        };
+        let mut approved = Removals::default();
+        assert_eq!(approved.add(of_nodes(&["a", "b"])).as_deref(), Some("Remove 2 nodes?"));
+        assert_eq!(approved.add(of_nodes(&["b"])), None);
+        assert_eq!(approved.add(of_nodes(&["b", "c"])).as_deref(), Some("Remove 1 node?"));
+    }
+}

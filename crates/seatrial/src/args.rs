@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::display::LogLevel;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use seatrial_base::Version;
 use seatrial_cluster::{Approvals, Depth, ValueFlags};
@@ -329,15 +330,6 @@ pub enum CheckFormat {
 pub enum PlanFormat {
     Text,
     Json,
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -91,7 +91,7 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
             format!(
                 "Loaded {} on {}.\n",
                 tar.display(),
-                count(located(folder, context).await?.load_image(&tar).await?, "node")
+                count(Installed::with_current_machines(folder, context).await?.load_image(&tar).await?, "node")
             )
         }
         UserCommand::Destroy(Destroy::Cluster { dry_run, removals }) => {
@@ -114,13 +114,6 @@ pub async fn run(command: UserCommand, folder: &Folder, context: &Context) -> Re
     context.progress.clear();
     print(&result);
     Ok(ProcessExit::SUCCESS)
-}
-
-/// The cluster, with the machines that it has now.
-pub async fn located(folder: &Folder, context: &Context) -> Result<Installed> {
-    let mut installed = Installed::open(folder, context)?;
-    installed.refresh().await?;
-    Ok(installed)
 }
 
 async fn open(folder: &Folder, purpose: Purpose, context: &Context) -> Result<Cluster> {
@@ -184,7 +177,7 @@ async fn shell(folder: &Folder, context: &Context, node: &str, command: &[String
     let login = ["sh", "-c", "cd; exec \"$(command -v bash || echo sh)\""];
     let words: Vec<_> = if command.is_empty() { login.into() } else { command.iter().map(String::as_str).collect() };
     let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    let installed = located(folder, context).await?;
+    let installed = Installed::with_current_machines(folder, context).await?;
     let status = installed.shell(node, &words, terminal).await?.stdin(std::process::Stdio::inherit()).status().await?;
     Ok(ProcessExit::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
 }

@@ -15,8 +15,16 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::args::LogLevel;
 use crate::timings::Span;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
 
 /// Writes a result to standard output. A reader that has gone away, as `head` does, is no error.
 pub fn print(text: &str) {

@@ -10,7 +10,6 @@ use seatrial_cluster::{
 use seatrial_render::keys::now;
 
 use crate::check;
-use crate::commands::located;
 
 pub async fn backup(folder: &Folder, context: &Context, file: &Path, recipients: &[String]) -> Result<String> {
     let _lock = folder.lock(false)?;
@@ -54,7 +53,7 @@ fn left(certificate: &Certificate) -> String {
 
 pub async fn certificates(folder: &Folder, context: &Context) -> Result<String> {
     let _lock = folder.lock(false)?;
-    let all = located(folder, context).await?.certificates().await?;
+    let all = Installed::with_current_machines(folder, context).await?.certificates().await?;
     all.unasked.iter().for_each(|reason| context.progress.note(&format!("not listed: {reason}")));
     warn_of_certificates(&all, context);
     let width = all.listed.iter().map(|it| it.holder.len()).max().unwrap_or(0).max("HOLDER".len());

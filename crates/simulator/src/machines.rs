@@ -18,7 +18,7 @@ use seatrial_artifacts::Cache;
 use seatrial_base::process;
 use seatrial_base::progress::Silent;
 use seatrial_cloud::locked;
-use seatrial_local::{NetworkSettings, Site};
+use seatrial_local::{LocalCluster, NetworkSettings};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::cloud::{COMPUTER, Cloud, Shared};
@@ -49,7 +49,7 @@ systemctl restart ssh
 ssh-keygen -y -f ssh_host_ed25519_key"#;
 
 pub(crate) struct Machines {
-    pub site: Site,
+    pub site: LocalCluster,
     has_vpn: bool,
     balancers: Mutex<Vec<Balancer>>,
 }
@@ -68,7 +68,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Machines {
     pub fn start(binary: &Path, has_vpn: bool) -> Result<Self> {
-        let site = Site::new(&format!("cloud-{}", rustix::thread::gettid().as_raw_nonzero()), binary);
+        let site = LocalCluster::new(&format!("cloud-{}", rustix::thread::gettid().as_raw_nonzero()), binary);
         site.create()?;
         block_on(async {
             site.unpack(&seatrial_local::image(&Cache::of_user()?, None, &Silent).await?, Vec::new()).await?;

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::destination::{Destination, path_option};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -24,21 +25,11 @@ const SESSIONS: usize = 8;
 const AS_ROOT: &str = r#"if [ "$(id -u)" = 0 ]; then exec "$@"; else exec sudo -n -- "$@"; fi"#;
 
 pub struct Connection {
-    pub(crate) login: Login,
-    pub(crate) settings: Arc<SshSettings>,
-    pub(crate) prompt: Arc<dyn Prompt>,
-    route: Route,
+    destination: Destination,
+    prompt: Arc<dyn Prompt>,
+    bastion: Option<Arc<Connection>>,
     master: Mutex<Option<Result<Master, Failure>>>,
     sessions: Arc<Semaphore>,
-}
-
-#[derive(Default)]
-enum Route {
-    /// As the user's own configuration says, with the user's word on a new host key.
-    #[default]
-    Users,
-    /// By the settings alone, through another connection if there is one.
-    Fixed(Option<Arc<Connection>>),
 }
 
 struct Master {
@@ -54,53 +45,28 @@ impl Master {
 
 impl Connection {
     pub fn new(login: Login, settings: Arc<SshSettings>, prompt: Arc<dyn Prompt>) -> Self {
-        let (route, master) = Default::default();
-        Self { login, settings, prompt, route, master, sessions: Arc::new(Semaphore::new(SESSIONS)) }
+        let destination = Destination { login, settings, uses_user_config: true };
+        Self {
+            destination,
+            prompt,
+            bastion: None,
+            master: Mutex::default(),
+            sessions: Arc::new(Semaphore::new(SESSIONS)),
+        }
     }
 
     /// For a machine of seatrial's own: the user's SSH configuration has no say, and no unknown key is asked about.
     #[must_use]
-    pub fn fixed(self, bastion: Option<Arc<Self>>) -> Self {
-        Self { route: Route::Fixed(bastion), ..self }
-    }
-
-    /// `ssh` up to the host. The first value of an option counts, so `options` beat ours, and ours the user's files.
-    pub(crate) fn ssh(&self, mut command: Command, options: &[&str]) -> Command {
-        let ours = [
-            "BatchMode=yes",
-            "StrictHostKeyChecking=yes",
-            "UpdateHostKeys=no",
-            "ConnectTimeout=10",
-            "ServerAliveInterval=5",
-            "ControlPersist=no",
-            "ClearAllForwardings=yes",
-            "ForwardAgent=no",
-            "RemoteCommand=none",
-            "RequestTTY=no",
-            "LogLevel=ERROR",
-        ];
-        command.args(options.iter().chain(&ours).flat_map(|option| ["-o", option]));
-        if matches!(self.route, Route::Fixed(_)) {
-            command.args(["-F", "none", "-o", "GlobalKnownHostsFile=none", "-o", "IdentityAgent=none"]);
-        }
-        if let Some(file) = &self.settings.known_hosts_file {
-            command.args(["-o", &path_option("UserKnownHostsFile", file)]);
-        }
-        if let Some(file) = &self.settings.private_key_file {
-            command.args(["-o", "IdentitiesOnly=yes", "-o", &path_option("IdentityFile", file)]);
-        }
-        command.args(self.login.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
-        command.args(self.login.user.iter().flat_map(|user| ["-l", user]));
-        command.args(["--", &self.login.address]);
-        command
+    pub fn without_user_config(self, bastion: Option<Arc<Self>>) -> Self {
+        Self { destination: Destination { uses_user_config: false, ..self.destination }, bastion, ..self }
     }
 
     /// A host that could not be reached is not tried again in this run; a connection that broke is.
     pub fn socket(&self) -> BoxFuture<'_, Result<PathBuf>> {
-        Box::pin(self.living_socket())
+        Box::pin(self.open_socket())
     }
 
-    async fn living_socket(&self) -> Result<PathBuf> {
+    async fn open_socket(&self) -> Result<PathBuf> {
         let mut slot = self.master.lock().await;
         if let Some(Ok(master)) = &mut *slot
             && master.child.try_wait()?.is_some()
@@ -117,25 +83,25 @@ impl Connection {
     }
 
     async fn open(&self) -> Result<Master> {
-        let complaint = match self.start_master().await? {
+        let stderr = match self.start_master().await? {
             Ok(master) => return Ok(master),
-            Err(complaint) if host_keys::is_unknown(&complaint) && matches!(self.route, Route::Users) => {
-                host_keys::approve(self).await?;
+            Err(stderr) if host_keys::is_unknown(&stderr) && self.destination.uses_user_config => {
+                host_keys::approve(&self.destination, self.prompt.clone()).await?;
                 match self.start_master().await? {
                     Ok(master) => return Ok(master),
-                    Err(complaint) => complaint,
+                    Err(stderr) => stderr,
                 }
             }
-            Err(complaint) => complaint,
+            Err(stderr) => stderr,
         };
-        let address = &self.login.address;
+        let address = &self.destination.login.address;
         let failure = |message: String| Failure::new(ExitCode::Infrastructure, message);
-        Err(if complaint.contains("HAS CHANGED") || complaint.contains("has changed") {
+        Err(if stderr.contains("HAS CHANGED") || stderr.contains("has changed") {
             failure(format!("the SSH host key of {address} has changed")).help(
                 "someone may be posing as the host; if it was reinstalled, remove the old key with `ssh-keygen -R`",
             )
         } else {
-            failure(format!("cannot log in to {address}: {}", complaint.lines().last().unwrap_or("ssh ended").trim()))
+            failure(format!("cannot log in to {address}: {}", stderr.lines().last().unwrap_or("ssh ended").trim()))
                 .help("check that `ssh` reaches it with this user, port and key, and asks for no password")
         }
         .into())
@@ -146,7 +112,7 @@ impl Connection {
         let folder = tempfile::Builder::new().prefix("seatrial-ssh-").tempdir()?;
         let (socket, log) = (folder.path().join("socket"), folder.path().join("log"));
         let (control, mut jump) = (path_option("ControlPath", &socket), None);
-        if let Route::Fixed(Some(bastion)) = &self.route {
+        if let Some(bastion) = &self.bastion {
             let socket = bastion.socket().await?.display().to_string().replace('%', "%%%%");
             // Should that master be gone, `false` keeps ssh from dialling anything by itself.
             jump = Some(format!(
@@ -156,7 +122,7 @@ impl Connection {
         }
         let options: Vec<_> =
             ["ControlMaster=yes", "SessionType=none", &control].into_iter().chain(jump.as_deref()).collect();
-        let mut ssh = self.ssh(process::command("ssh"), &options);
+        let mut ssh = self.destination.ssh(process::command("ssh"), &options);
         let spawned = ssh.stdout(Stdio::null()).stderr(std::fs::File::create(&log)?).spawn();
         let mut child = spawned.context("cannot run ssh; install OpenSSH's client")?;
         while !socket.exists() {
@@ -169,11 +135,6 @@ impl Connection {
     }
 }
 
-/// OpenSSH splits an option's value at blanks, and expands `%` in a path.
-pub(crate) fn path_option(name: &str, path: &std::path::Path) -> String {
-    format!("{name}=\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
-}
-
 #[async_trait]
 impl Host for Connection {
     async fn session(&self, words: &[&str], terminal: bool) -> Result<Session> {
@@ -181,7 +142,7 @@ impl Host for Connection {
         let permit = Some(self.sessions.clone().acquire_owned().await?);
         let (base, tty) =
             if terminal { (Command::new("ssh"), "RequestTTY=yes") } else { (process::command("ssh"), "RequestTTY=no") };
-        let mut command = self.ssh(base, &["ControlMaster=no", &socket, tty]);
+        let mut command = self.destination.ssh(base, &["ControlMaster=no", &socket, tty]);
         command.arg(shell_words::join([&["sh", "-c", AS_ROOT, "sh"], words].concat()));
         Ok(Session { command, permit })
     }

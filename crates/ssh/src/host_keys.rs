@@ -2,18 +2,20 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use seatrial_base::{ExitCode, Failure, files, process};
+use seatrial_node::Prompt;
 use ssh_key::{HashAlg, PublicKey};
 
-use crate::connection::{Connection, path_option};
+use crate::destination::{Destination, path_option};
 
-pub(crate) fn is_unknown(complaint: &str) -> bool {
-    complaint.contains("host key is known for")
+pub(crate) fn is_unknown(stderr: &str) -> bool {
+    stderr.contains("host key is known for")
 }
 
-pub(crate) async fn approve(connection: &Connection) -> Result<()> {
+pub(crate) async fn approve(destination: &Destination, prompt: Arc<dyn Prompt>) -> Result<()> {
     // `ssh` itself fetches the key, so that jump hosts and aliases work. It offers no credentials, so it cannot log in.
     let scratch = tempfile::NamedTempFile::new()?;
     let file = path_option("UserKnownHostsFile", scratch.path());
@@ -24,21 +26,20 @@ pub(crate) async fn approve(connection: &Connection) -> Result<()> {
         "ControlPath=none",
         "SessionType=none",
     ];
-    let mut ssh = connection.ssh(process::command("ssh"), &options);
+    let mut ssh = destination.ssh(process::command("ssh"), &options);
     // A server that lets everybody in would keep the connection open.
     let _ = tokio::time::timeout(std::time::Duration::from_secs(15), process::output(&mut ssh, &[])).await;
     let line = std::fs::read_to_string(scratch.path())?;
-    let address = &connection.login.address;
+    let address = &destination.login.address;
     let key = line.lines().next().and_then(|line| PublicKey::from_openssh(line.split_once(' ')?.1).ok());
     let key = key.with_context(|| format!("cannot fetch the SSH host key of {address}"))?;
     let shown = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
 
-    let known_hosts = match &connection.settings.known_hosts_file {
+    let known_hosts = match &destination.settings.known_hosts_file {
         Some(file) => file.clone(),
-        None => usual_file(connection).await?,
+        None => default_file(destination).await?,
     };
     let question = format!("The host key of {address} is {shown}. Trust it, and add it to {}?", known_hosts.display());
-    let prompt = connection.prompt.clone();
     if tokio::task::spawn_blocking(move || prompt.confirm(&question)).await? != Some(true) {
         let failure =
             Failure::new(ExitCode::Infrastructure, format!("the SSH host key of {address} is unknown: {shown}"));
@@ -53,10 +54,10 @@ pub(crate) async fn approve(connection: &Connection) -> Result<()> {
 }
 
 /// Where the user's own configuration keeps host keys.
-async fn usual_file(connection: &Connection) -> Result<PathBuf> {
+async fn default_file(destination: &Destination) -> Result<PathBuf> {
     let mut ssh = process::command("ssh");
     ssh.arg("-G");
-    let settings = process::run(&mut connection.ssh(ssh, &[])).await?;
+    let settings = process::run(&mut destination.ssh(ssh, &[])).await?;
     let first = settings.lines().find_map(|line| line.strip_prefix("userknownhostsfile ")?.split(' ').next());
     Ok(seatrial_config::resolve_path("".as_ref(), first.context("ssh names no file for host keys")?))
 }

@@ -1,6 +1,7 @@
 //! The `ssh` platform: hosts that the user brings, reached through the system's OpenSSH.
 
 mod connection;
+mod destination;
 mod fitness;
 mod host_keys;
 mod report;

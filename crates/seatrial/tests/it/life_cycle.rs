@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use age::secrecy::ExposeSecret;
 use rustix::process::Signal;
-use seatrial_local::Site;
+use seatrial_local::LocalCluster;
 use serde_json::{Value, json};
 
 use crate::support::hosts::{Hosts, address};
@@ -21,8 +21,8 @@ fn versions(project: &Project) -> String {
     project.kubectl("get nodes -o jsonpath={.items[*].status.nodeInfo.kubeletVersion}")
 }
 
-fn site(project: &Project) -> Site {
-    Site::new(&project.cluster_id(), Path::new(BINARY))
+fn site(project: &Project) -> LocalCluster {
+    LocalCluster::new(&project.cluster_id(), Path::new(BINARY))
 }
 
 /// Two pods behind a Service, of which one must always be there.

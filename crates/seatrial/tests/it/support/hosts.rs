@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use seatrial_artifacts::Cache;
 use seatrial_base::progress::Silent;
-use seatrial_local::{NetworkSettings, Site};
+use seatrial_local::{LocalCluster, NetworkSettings};
 
 use super::schedule::{Demand, Turn};
 use super::{BINARY, Outcome, Project, assert_same_lines, block_on, isolate_as, sh};
@@ -19,7 +19,7 @@ pub const GATEWAY: &str = "10.77.0.1";
 const FAST_SSH: &str = r"Ciphers aes128-gcm@openssh.com\nKexAlgorithms curve25519-sha256\n";
 
 pub struct Hosts {
-    site: Site,
+    site: LocalCluster,
     keys: tempfile::TempDir,
     _turn: Option<Turn>,
 }
@@ -51,7 +51,7 @@ impl Hosts {
     /// The same for a thread that is isolated already.
     pub fn boot_in_turn(count: u8, _turn: Option<Turn>) -> Self {
         let id = format!("hosts-{}", rustix::thread::gettid().as_raw_nonzero());
-        let hosts = Self { site: Site::new(&id, Path::new(BINARY)), keys: tempfile::tempdir().unwrap(), _turn };
+        let hosts = Self { site: LocalCluster::new(&id, Path::new(BINARY)), keys: tempfile::tempdir().unwrap(), _turn };
         hosts.site.create().unwrap();
         block_on(async {
             let image = seatrial_local::image(&Cache::of_user().unwrap(), None, &Silent).await.unwrap();

@@ -15,12 +15,14 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::cgroups::Cgroups;
-use crate::gateway::UPLINK_NETWORK;
 
-const SITES: &str = "/var/lib/seatrial-local";
+const CLUSTERS: &str = "/var/lib/seatrial-local";
 const REAPING: Duration = Duration::from_secs(5);
 const START_TIME: Duration = Duration::from_secs(120);
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// This network lies between the gateway and slirp4netns.
+pub(crate) const UPLINK_NETWORK: &str = "169.254.77.0/24";
 
 /// In the folder of each process: what it was started with, and its id once it is ready.
 pub(crate) const SETTINGS: &str = "settings.json";
@@ -47,7 +49,7 @@ pub struct MachineSettings {
 }
 
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct LocalCluster {
     pub(crate) folder: PathBuf,
     cgroup: String,
     /// The seatrial binary.
@@ -60,10 +62,10 @@ impl NetworkSettings {
     }
 }
 
-impl Site {
+impl LocalCluster {
     pub fn new(cluster_id: &str, program: &Path) -> Self {
         Self {
-            folder: Path::new(SITES).join(cluster_id),
+            folder: Path::new(CLUSTERS).join(cluster_id),
             cgroup: format!("seatrial-{cluster_id}"),
             program: program.into(),
         }
@@ -73,7 +75,7 @@ impl Site {
         self.folder.exists()
     }
 
-    /// Anyone may see that a site exists, but only root may look inside.
+    /// Anyone may see that a cluster exists, but only root may look inside.
     pub fn create(&self) -> Result<()> {
         files::make_folder(&self.folder, 0o700)
     }
@@ -82,7 +84,7 @@ impl Site {
         let (killed, began) = (self.cgroups()?.clear("").await?, Instant::now());
         let folder = self.folder.clone();
         tokio::task::spawn_blocking(move || mounts::remove_folder(&folder)).await??;
-        let _ = fs::remove_dir(SITES);
+        let _ = fs::remove_dir(CLUSTERS);
         // The dead stay listed until the host's init collects them, which some do at leisure and some never.
         while killed.iter().any(|pid| rustix::process::test_kill_process(*pid).is_ok()) && began.elapsed() < REAPING {
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -1,0 +1,11 @@
+//! etcd on the control planes. A member joins as a learner and is promoted once it has caught up, so quorum is never at stake.
+
+mod alarms;
+mod client;
+mod member;
+mod quorum;
+
+pub use alarms::Alarms;
+pub use client::{Status, snapshot, status};
+pub use member::{Disk, EtcdMember, EtcdPromotion, JoinMode};
+pub use quorum::Quorum;
