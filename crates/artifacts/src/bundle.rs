@@ -21,9 +21,9 @@ pub(crate) struct Manifest {
     format: u32,
     pub artifacts: Vec<Pin>,
     pub charts: Vec<ChartPin>,
-    /// What the charts and drivers pull from registries.
+    /// The charts and drivers pull these from registries.
     images: Vec<String>,
-    /// By their paths in a cache.
+    /// The keys are paths in a cache.
     pub files: BTreeMap<String, Stored>,
 }
 

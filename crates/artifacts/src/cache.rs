@@ -21,7 +21,7 @@ pub(crate) const ASSEMBLED: &str = "images/";
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
-    /// Where what is missing comes from, in place of the network.
+    /// With a bundle, missing files come from it and never from the network.
     pub(crate) bundle: Option<Arc<Bundle>>,
     handed_out: Arc<Mutex<BTreeMap<String, Stored>>>,
 }
@@ -47,7 +47,7 @@ impl Cache {
         Self { root: folder.into(), bundle: None, handed_out: Arc::default() }
     }
 
-    /// The user's cache, or a bundle's part of it. Nothing of a bundle's reaches a cluster that does not name it.
+    /// Opens the user's cache, or a bundle's part of it. Nothing of a bundle's reaches a cluster that does not name it.
     pub fn open(bundle: Option<&Path>) -> Result<Self> {
         let (cache, Some(bundle)) = (Self::of_user()?, bundle.map(Bundle::open).transpose()?) else {
             return Self::of_user();
@@ -55,12 +55,12 @@ impl Cache {
         Ok(Self { root: cache.root.join("bundles").join(&bundle.id), bundle: Some(Arc::new(bundle)), ..cache })
     }
 
-    /// The downloads that were asked for so far, by their paths in the cache.
+    /// Returns the downloads that were asked for so far, by their paths in the cache.
     pub fn handed_out(&self) -> BTreeMap<String, Stored> {
         self.handed_out.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// A folder of the cache, made if need be.
+    /// Returns a folder of the cache, and creates it if it is missing.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.root.join(name);
         files::make_folder(&folder, 0o755).map(|()| folder)
@@ -72,7 +72,7 @@ impl Cache {
         files::make_folder(&folder, 0o700).map(|()| folder)
     }
 
-    /// A file that was stored whole and still has its size.
+    /// Returns a file if it was stored whole and still has its size.
     pub fn find(&self, key: &str, name: &str) -> Option<Stored> {
         let folder = self.root.join(key);
         let mut listing: BTreeMap<String, Stored> = files::read_json(&folder.join(LISTING)).ok()??;
@@ -80,7 +80,7 @@ impl Cache {
         (stored.path.metadata().ok()?.len() == stored.size).then_some(stored)
     }
 
-    /// The file `name` of the entry `key`. `fill` runs if it is missing or, with `verify`, has changed.
+    /// Returns the file `name` of the entry `key`. `fill` runs if it is missing or, with `verify`, has changed.
     pub async fn file<F>(&self, key: &str, name: &str, verify: bool, fill: impl FnOnce(Entry) -> F) -> Result<Stored>
     where
         F: Future<Output = Result<Entry>>,
@@ -139,7 +139,7 @@ impl Cache {
 }
 
 impl Entry {
-    /// A place for a file that is being made. What an interrupted run left there is overwritten.
+    /// Returns the path for a file that is being written. What an interrupted run left there is overwritten.
     pub fn scratch(&self) -> PathBuf {
         self.folder.join(".part")
     }

@@ -11,7 +11,7 @@ use tar::{Builder, EntryType, Header};
 
 use crate::{Entry, Stored};
 
-/// Part of the cache key: raise it when the same program would give another image.
+/// This is part of the cache key. Raise it when the same program would give another image.
 pub(crate) const LAYOUT_VERSION: u32 = 2;
 
 const APPLETS: &str = "[ ash awk base64 basename cat chmod chown cp cut date dd df dirname du echo env expr false find \

@@ -30,7 +30,7 @@ fn key(package: &Package, arch: Arch) -> String {
 }
 
 impl Indexes {
-    /// What the source offered when it was last asked.
+    /// Returns what the source offered when it was last asked.
     pub fn cached(package: &Package, arch: Arch, cache: &Cache) -> Result<Vec<Offer>> {
         Ok(files::read_json(&cache.folder("index")?.join(key(package, arch))).ok().flatten().unwrap_or_default())
     }

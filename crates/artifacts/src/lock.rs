@@ -27,7 +27,7 @@ pub struct Lock {
 pub struct ChartPin {
     /// `NAMESPACE/NAME`.
     pub release: String,
-    /// What the file asked for. The pin holds for as long as that stays the same.
+    /// The pin holds for as long as the file asks for this source.
     pub source: String,
     pub version: String,
     pub sha256: String,
@@ -40,7 +40,7 @@ pub(crate) struct Pin {
     pub version: String,
     pub arch: Arch,
     pub sha256: String,
-    /// Where a project's own release lies. A distribution's package is looked up in its index by digest.
+    /// Only a project's own release has a URL. A distribution's package is looked up in its index by digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
 }

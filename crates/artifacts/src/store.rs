@@ -32,7 +32,7 @@ pub struct Store {
     pub cache: Cache,
     settings: Settings,
     lock: Mutex<Lock>,
-    /// As the lock file had them. Only those that are pinned again stay in it.
+    /// These are the pins that the lock file had. Only those that are pinned again stay in it.
     charts: Vec<ChartPin>,
     downloader: Downloader,
     indexes: Indexes,
@@ -88,7 +88,7 @@ impl Store {
             || self.package(images::program_of(artifact).unwrap_or(artifact), Arch::NATIVE).is_ok()
     }
 
-    /// What the file must be, downloading it if it is not in the cache. Use [`Self::verified`] before reading it.
+    /// Returns the file's recorded digest, and downloads it if need be. Use [`Self::verified`] before reading it.
     pub async fn describe(&self, artifact: Artifact, arch: Arch) -> Result<Stored> {
         self.answer((artifact, arch, artifact == Artifact::Agent)).await
     }
@@ -102,7 +102,7 @@ impl Store {
         Ok(try_join_all(described).await?.into_iter().collect())
     }
 
-    /// The file, after its digest was checked in this run. One that has rotted in the cache is fetched again.
+    /// Returns the file once its digest was checked in this run. A corrupt one is downloaded again.
     pub async fn verified(&self, artifact: Artifact, arch: Arch) -> Result<Stored> {
         self.answer((artifact, arch, true)).await
     }

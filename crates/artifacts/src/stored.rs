@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use seatrial_base::digest;
 use serde::{Deserialize, Serialize};
 
-/// A file and what it must be.
+/// A file, with the digest and size that it must have.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stored {
     #[serde(skip)]

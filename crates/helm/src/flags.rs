@@ -27,10 +27,10 @@ pub struct ValueFlags {
     pub sets: Vec<(&'static str, String)>,
 }
 
-/// The release that the flags describe, with its values placed in `document`. `None` means that they were reported.
+/// Returns the release that the flags describe, or `None` after reporting them. Its values go into `document`.
 pub async fn release_from_flags(flags: &ValueFlags, helm: &Helm, document: &mut Document) -> Result<Option<Release>> {
     let source = match ChartSource::of(&flags.chart, flags.repo.as_deref(), FilePath::new("")) {
-        // As in `bitnami/nginx`: a repository that the user has added to Helm.
+        // A name such as `bitnami/nginx` refers to a repository that the user has added to Helm.
         ChartSource::Local(path) if !path.exists() && !flags.chart.starts_with(['.', '/']) => {
             ChartSource::Remote { chart: flags.chart.clone(), repo: None }
         }

@@ -78,7 +78,7 @@ impl Helm {
         self.run(&args, values.to_string().as_bytes()).await
     }
 
-    /// All that the release consists of, hooks and tests included. `crds` adds the chart's `crds/` folders.
+    /// Returns the release's objects, hooks and tests included. `crds` adds the chart's `crds/` folders.
     pub async fn render(
         &self,
         release: &Release,

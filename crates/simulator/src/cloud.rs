@@ -15,7 +15,7 @@ pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// The address that this computer has on the simulated internet.
 pub const COMPUTER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 
-/// This token is the account owner's, whom no fault befalls.
+/// This is the token of the account's owner, who has every permission.
 pub(crate) const OWNER: &str = "owner";
 
 #[derive(Clone, Debug)]

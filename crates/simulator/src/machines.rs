@@ -76,7 +76,7 @@ impl Machines {
         })?;
         let network = std::fs::File::open(format!("/proc/{}/ns/net", site.gateway().context("no gateway")?))?;
         rustix::thread::move_into_link_name_space(network.as_fd(), None)?;
-        // Or the machines would learn to reach each other's pods without the cloud's routes.
+        // With redirects, the machines would learn to reach each other's pods without the cloud's routes.
         for link in ["all", "machines"] {
             std::fs::write(format!("/proc/sys/net/ipv4/conf/{link}/send_redirects"), "0")?;
         }

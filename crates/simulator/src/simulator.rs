@@ -84,7 +84,7 @@ impl<C: Cloud> Simulator<C> {
         *locked(&self.shared.hook) = hook;
     }
 
-    /// A request of the account's owner, which no fault befalls. It returns once all that it began has ended.
+    /// Sends a request as the account's owner, with no fault, and waits for the operations that it starts.
     #[track_caller]
     pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
         let request = Request {

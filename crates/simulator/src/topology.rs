@@ -36,7 +36,7 @@ pub(crate) struct Rule {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Balancer {
     pub frontend: Ipv4Addr,
-    /// Of a proxy, where it connects from. Without it, packets pass through, and each backend has the frontend address.
+    /// A proxy connects from this address. Without one, packets pass through, and each backend has the frontend address.
     pub source: Option<Ipv4Addr>,
     pub backends: Vec<Ipv4Addr>,
 }

@@ -14,6 +14,7 @@ mod containerd;
 mod harness;
 mod ignored;
 mod known_names;
+mod named_paths;
 mod objects;
 mod problem;
 mod proof;

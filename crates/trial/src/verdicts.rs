@@ -3,7 +3,7 @@
 //! Only a verdict without any finding is kept, so no finding ever has to be replayed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component as PathPart, Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -12,11 +12,12 @@ use seatrial_base::{Arch, Artifact, digest, files};
 use seatrial_check::Checked;
 use seatrial_config::Document;
 use seatrial_helm::Chart;
-use seatrial_render::{Blueprint, Facts, File, NodeUnit, paths};
+use seatrial_render::{Blueprint, Facts, File};
 use seatrial_spec::{ChartSource, Component, Release};
 use serde::Serialize;
 
 use crate::charts::ClusterPolicy;
+use crate::named_paths::NamedPaths;
 use crate::sample::distinct_pools;
 use crate::{objects, setting};
 
@@ -104,13 +105,13 @@ pub(crate) fn component_keys(
         for pool in distinct_pools(spec, component) {
             let unit = nodes[pool].iter().find(|unit| unit.name == component.unit()).context("no such unit")?;
             let process = unit.process.as_ref().context("it has no process")?;
-            let mut named = named_paths(unit);
+            let mut named = NamedPaths::of(unit);
             if component == Component::Containerd {
-                named.insert(CNI_FOLDER.into());
+                named.add(CNI_FOLDER);
             }
             // The sandbox holds all of the first node's files, and a component may name those of another.
             let in_sandbox = nodes[0].iter().flat_map(|unit| &unit.files);
-            let readable = in_sandbox.filter(|file| named.iter().any(|word| may_refer_to(word, &file.path)));
+            let readable = in_sandbox.filter(|file| named.may_refer_to(&file.path));
             let describe = |file: &File| (file.path.clone(), digest::of(&file.content), file.identity.clone());
             runs.push(RunInputs {
                 args: process.args.clone(),
@@ -125,45 +126,6 @@ pub(crate) fn component_keys(
         keys.insert(component, key);
     }
     Ok(keys)
-}
-
-/// Returns each word of a unit's flags, environment and files, since any of them may be a path.
-fn named_paths(unit: &NodeUnit) -> BTreeSet<String> {
-    let mut text = String::new();
-    if let Some(process) = &unit.process {
-        text.extend(process.args.iter().chain(process.env.values()).flat_map(|value| [value, "\n"]));
-    }
-    // Only systemd reads the unit file.
-    for file in unit.files.iter().filter(|file| file.path != paths::unit(unit.name.name())) {
-        text += &String::from_utf8_lossy(&file.content);
-        text += "\n";
-    }
-    let words = text.split(|c: char| c.is_whitespace() || "\"'=,:;[]{}\\".contains(c));
-    words.filter(|word| !word.is_empty()).map(Into::into).collect()
-}
-
-/// Whether a program that is given `word` might read `file`: the word names the file, or a folder above it.
-fn may_refer_to(word: &str, file: &str) -> bool {
-    let file = Path::new(file);
-    // A relative path may start at any folder, so the last part alone counts.
-    if Path::new(word).file_name() == file.file_name() {
-        return true;
-    }
-    // A pattern counts as the folder in which it searches.
-    let literal = match word.split_once(['*', '?']) {
-        Some((before, _)) => before.rfind('/').map(|end| &before[..=end]),
-        None => Some(word),
-    };
-    let Some(literal) = literal else { return false };
-    // The programs start in the root folder.
-    let mut folder = PathBuf::from("/");
-    for part in Path::new(literal).components() {
-        match part {
-            PathPart::ParentDir => drop(folder.pop()),
-            part => folder.push(part),
-        }
-    }
-    file.starts_with(folder)
 }
 
 /// `previous` is the key of the chart before, whose CRDs this one may use, or else that of the control plane.
@@ -256,17 +218,5 @@ mod tests {
         let before = format!("kubernetes: {{{reader}}}");
         let after = format!("kubernetes: {{{reader}, scheduler: {{config: {{parallelism: 4}}}}}}");
         assert_eq!(changed(&before, &after), [Scheduler, Containerd]);
-    }
-
-    #[test]
-    fn a_word_refers_to_a_file_by_its_path_its_name_a_folder_or_a_pattern() {
-        let refers = |word| may_refer_to(word, "/etc/seatrial/a.yaml");
-        for word in ["/etc/seatrial/a.yaml", "../a.yaml", "/etc/", "etc/seatrial", "/var/../etc", "/etc/s*/a.y?ml", "/"]
-        {
-            assert!(refers(word), "{word}");
-        }
-        for word in ["/etc/seatrial/b.yaml", "/etc/sea", "*", "pods/*", "//example.test/etc"] {
-            assert!(!refers(word), "{word}");
-        }
     }
 }

@@ -25,7 +25,7 @@ fn follow(mut child: Child, mut at_step: impl FnMut(&str, &mut Child)) -> Outcom
 }
 
 /// Kills a command as each of its steps ends, and runs it again each time. Outside `make soak`, it spares most steps.
-fn stutter(project: &Project, args: &str) {
+fn kill_and_rerun(project: &Project, args: &str) {
     let (chosen, mut seen, mut kills) = (sample(MOST_STEPS, 8), HashSet::new(), 0);
     loop {
         let mut is_dead = false;
@@ -49,20 +49,20 @@ fn every_command_gets_there_however_often_it_is_killed() {
     let hosts = Hosts::boot(2);
     let before = [1, 2].map(|host| hosts.inventory(host));
     let project = hosts.project(&format!("{}kubernetes: {{version: 1.33.4, etcd: {{}}}}\n", machines(&[1], &[2])));
-    stutter(&project, "create cluster");
+    kill_and_rerun(&project, "create cluster");
     project.kubectl("create configmap kept");
     if is_soak() {
         project.edit("install-config.yaml", "etcd: {}", "etcd: {env: {GOGC: 90}}, kubelet: {config: {maxPods: 50}}");
-        stutter(&project, "apply");
+        kill_and_rerun(&project, "apply");
     }
     project.edit("install-config.yaml", "1.33.4", "1.34.3");
-    stutter(&project, "apply");
+    kill_and_rerun(&project, "apply");
     project.ok("backup a.backup");
-    stutter(&project, "restore a.backup --yes");
+    kill_and_rerun(&project, "restore a.backup --yes");
     project.kubectl("get configmap kept");
     project.ok("verify");
     assert_eq!(project.changes(), [Value::Null; 0]);
-    stutter(&project, "destroy cluster --yes");
+    kill_and_rerun(&project, "destroy cluster --yes");
     [1, 2].into_iter().zip(before).for_each(|(host, before)| hosts.assert_as_before(host, &before));
 }
 

@@ -6,7 +6,7 @@ use seatrial_simulator::{Options, Simulator};
 use serde_json::{Value, json};
 
 use crate::clouds;
-use crate::support::cloud::{MACHINES, Rig, SMALL, await_machines, booted, on_paper};
+use crate::support::cloud::{MACHINES, Rig, SMALL, await_machines, booted, unbooted};
 use crate::support::*;
 
 /// Runs a test, in which no request may disagree with Google's documents.
@@ -18,7 +18,7 @@ fn with_gcp(options: &Options, test: impl FnOnce(&Rig<Gcp>)) {
 
 #[test]
 fn a_service_account_that_cannot_be_looked_up_gets_a_warning() {
-    with_gcp(&on_paper(), |rig| {
+    with_gcp(&unbooted(), |rig| {
         rig.state().denied.push("iam.projects.serviceAccounts.get".into());
         let pool = "compute: [{platform: {gcp: {serviceAccount: ours@made-up.iam.gserviceaccount.com}}}]\n";
         let report = rig.project("demo", "", pool).ok("check");
@@ -245,7 +245,7 @@ fn day_two_on_an_internal_cluster_in_a_borrowed_network() {
 
 #[test]
 fn the_live_check_reports_all_at_once_and_changes_nothing() {
-    with_gcp(&on_paper(), |rig| {
+    with_gcp(&unbooted(), |rig| {
         rig.state().denied.push("compute.routes.create".into());
         rig.state().limits.extend([("N2_CPUS", 8.0), ("SSD_TOTAL_GB", 100.0), ("IN_USE_ADDRESSES", 1.0)]);
         let (before, project) = (rig.inventory(), rig.project("demo", "", ""));
@@ -287,7 +287,7 @@ compute:
 
 #[test]
 fn destroy_spares_what_is_borrowed_and_the_disks_of_volumes() {
-    with_gcp(&on_paper(), |rig| {
+    with_gcp(&unbooted(), |rig| {
         let settings = shared_network(rig);
         let binding =
             json!({"role": "roles/viewer", "members": ["user:a@example.test"], "condition": {"expression": "true"}});
@@ -336,15 +336,15 @@ fn destroy_spares_what_is_borrowed_and_the_disks_of_volumes() {
 
 #[test]
 fn a_command_that_is_killed_at_every_call_gets_there() {
-    with_gcp(&on_paper(), clouds::a_command_that_is_killed_at_every_call_gets_there);
+    with_gcp(&unbooted(), clouds::a_command_that_is_killed_at_every_call_gets_there);
 }
 
 #[test]
 fn what_a_killed_command_leaves_is_destroyed() {
-    with_gcp(&on_paper(), clouds::what_a_killed_command_leaves_is_destroyed);
+    with_gcp(&unbooted(), clouds::what_a_killed_command_leaves_is_destroyed);
 }
 
 #[test]
 fn retries_make_no_duplicate_and_tags_are_enough_to_destroy() {
-    with_gcp(&on_paper(), clouds::retries_make_no_duplicate_and_tags_are_enough_to_destroy);
+    with_gcp(&unbooted(), clouds::retries_make_no_duplicate_and_tags_are_enough_to_destroy);
 }

@@ -9,7 +9,7 @@ use seatrial_simulator::{Options, Simulator};
 use serde_json::{Value, json};
 
 use crate::clouds;
-use crate::support::cloud::{MACHINES, Rig, SMALL, await_machines, booted, on_paper};
+use crate::support::cloud::{MACHINES, Rig, SMALL, await_machines, booted, unbooted};
 use crate::support::*;
 
 const ZONE: &str = "eu-de-1";
@@ -105,7 +105,7 @@ fn a_cluster_on_a_borrowed_host_leaves_the_account_as_it_was() {
     assert_has(deleted, &["Will delete", "-vpc, which seatrial made"]);
     assert_has(kept, &["resource group demo-shared, which is yours", "dedicated host demo-host, which is yours"]);
     rig.assert_as_before(&before);
-    let (agrees, said) = rig.ask_the_sdk(&on_paper());
+    let (agrees, said) = rig.ask_the_sdk(&unbooted());
     assert!(agrees, "{said}");
 }
 
@@ -126,7 +126,7 @@ fn an_internal_cluster_that_borrows_nothing_leaves_an_empty_account() {
 
 #[test]
 fn any_mix_of_made_and_borrowed_is_put_back() {
-    let rig = start(&on_paper());
+    let rig = start(&unbooted());
     rig.state().token_life = Duration::from_secs(1);
     let (owner, of_network) = (Owner::of_new_group(&rig, "demo-shared"), Owner::of_new_group(&rig, "demo-network"));
     of_network.network("demo-vpc");
@@ -168,13 +168,13 @@ fn any_mix_of_made_and_borrowed_is_put_back() {
             rig.call("DELETE", &format!("/v1/dedicated_host/groups/{}", group.text("/id")), Value::Null);
         }
     }
-    let (agrees, said) = rig.ask_the_sdk(&on_paper());
+    let (agrees, said) = rig.ask_the_sdk(&unbooted());
     assert!(agrees, "{said}");
 }
 
 #[test]
 fn what_we_made_stays_once_it_holds_someone_elses() {
-    let rig = start(&on_paper());
+    let rig = start(&unbooted());
     let elsewhere = Owner::of_new_group(&rig, "other");
     let network = elsewhere.network("strangers");
     let project = rig.project("demo", &placed(Some("profile: bx2-host-152x608")), "controlPlane: {replicas: 1}\n");
@@ -201,7 +201,7 @@ fn what_we_made_stays_once_it_holds_someone_elses() {
 
 #[test]
 fn a_snapshot_keeps_our_group_and_a_renamed_network_loses_our_routes() {
-    let rig = start(&on_paper());
+    let rig = start(&unbooted());
     let (vpc, subnet) = Owner::of_new_group(&rig, "network").network("vpc");
     let settings = "networkResourceGroupName: network\nvpcName: vpc\ncontrolPlaneSubnets: [vpc]\ncomputeSubnets: [vpc]";
     let project = rig.project("demo", settings, SMALL);
@@ -217,7 +217,7 @@ fn a_snapshot_keeps_our_group_and_a_renamed_network_loses_our_routes() {
 
 #[test]
 fn something_of_the_same_name_is_never_claimed() {
-    let rig = start(&on_paper());
+    let rig = start(&unbooted());
     let owner = Owner::of_new_group(&rig, "shared");
     let project = rig.project("demo", "resourceGroupName: shared", SMALL);
     assert!(rig.kill(&project, "create infrastructure", |_| Some(seatrial_simulator::Fault::Drop)));
@@ -233,7 +233,7 @@ fn something_of_the_same_name_is_never_claimed() {
 
 #[test]
 fn the_live_check_reports_all_at_once_and_changes_nothing() {
-    let rig = start(&on_paper());
+    let rig = start(&unbooted());
     let owner = Owner::of_new_group(&rig, "shared");
     let host = owner.host("host", ZONE);
     owner.instance("strangers", &owner.network("vpc"), &host);
@@ -290,7 +290,7 @@ fn the_live_check_reports_all_at_once_and_changes_nothing() {
 
 #[test]
 fn permissions_that_cannot_be_read_get_a_warning() {
-    let rig = start(&on_paper());
+    let rig = start(&unbooted());
     rig.state().may_read_policies = false;
     let findings = rig.project("demo", "", SMALL).findings("");
     assert_eq!(findings.iter().map(|it| &it["code"]).collect::<Vec<_>>(), ["unjudged"]);
@@ -350,15 +350,15 @@ fn explain_says_what_destroy_keeps() {
 
 #[test]
 fn a_command_that_is_killed_at_every_call_gets_there() {
-    clouds::a_command_that_is_killed_at_every_call_gets_there(&start(&on_paper()));
+    clouds::a_command_that_is_killed_at_every_call_gets_there(&start(&unbooted()));
 }
 
 #[test]
 fn what_a_killed_command_leaves_is_destroyed() {
-    clouds::what_a_killed_command_leaves_is_destroyed(&start(&on_paper()));
+    clouds::what_a_killed_command_leaves_is_destroyed(&start(&unbooted()));
 }
 
 #[test]
 fn retries_make_no_duplicate_and_tags_are_enough_to_destroy() {
-    clouds::retries_make_no_duplicate_and_tags_are_enough_to_destroy(&start(&on_paper()));
+    clouds::retries_make_no_duplicate_and_tags_are_enough_to_destroy(&start(&unbooted()));
 }

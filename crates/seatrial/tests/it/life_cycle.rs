@@ -45,7 +45,7 @@ fn serve(project: &Project) {
 }
 
 /// The longest time, in seconds, for which the Service has not answered while `work` ran.
-fn longest_silence(project: &Project, work: impl FnOnce()) -> u64 {
+fn longest_outage(project: &Project, work: impl FnOnce()) -> u64 {
     let ask = r#"timeout 1 bash -c 'exec 3<>/dev/tcp/172.30.0.80/8080; printf "GET / HTTP/1.0\r\n\r\n" >&3; grep -qx ok <&3'"#;
     project.on("master-0", &format!("cat >/root/ask <<'END'\nwhile sleep 0.3; do {ask} && date +%s; done >/root/answers\nEND\nsystemd-run --quiet --unit ask bash /root/ask"));
     work();
@@ -64,7 +64,7 @@ fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
     serve(&project);
 
     let writer = Writer::start(&project);
-    let silence = longest_silence(&project, || {
+    let silence = longest_outage(&project, || {
         project.edit("install-config.yaml", "1.33.4", "1.34.3");
         assert_eq!(signal_at(project.spawn("apply"), "worker-0: drain", Signal::KILL), None);
         assert!(versions(&project).ends_with("v1.33.4"));
@@ -89,11 +89,11 @@ fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
 
 fn certificates_are_renewed_without_a_restart(project: &Project) {
     let certificate = || project.on("master-1", "cat /etc/kubernetes/pki/apiserver.crt");
-    let (writer, before) = (Writer::start(project), (certificate(), project.incarnations("master-1")));
+    let (writer, before) = (Writer::start(project), (certificate(), project.invocation_ids("master-1")));
     project.ok("certs renew");
     writer.finish(project, "a renewal");
     assert_ne!(certificate(), before.0);
-    assert_eq!(project.incarnations("master-1"), before.1);
+    assert_eq!(project.invocation_ids("master-1"), before.1);
 }
 
 fn all_control_planes_are_lost_and_restored(project: &Project) {
@@ -132,14 +132,14 @@ fn what_a_later_release_has_dropped_is_refused_before_any_node_changes() {
         "{LOCAL}kubernetes:\n  version: 1.31.4\n  apiServer:\n    args:\n      cloud-provider: external\n"
     ));
     project.ok("create cluster");
-    let before = project.incarnations("master-0");
+    let before = project.invocation_ids("master-0");
     project.kubectl("get --raw /apis/flowcontrol.apiserver.k8s.io/v1beta3/flowschemas");
     project.edit("install-config.yaml", "1.31.4", "1.34.3");
     project.run("apply").fails(
         3,
         &["install-config.yaml:8:", "cloud-provider", "clients still call flowschemas", "nothing was changed"],
     );
-    assert_eq!(project.incarnations("master-0"), before);
+    assert_eq!(project.invocation_ids("master-0"), before);
     assert_has(&project.read("seatrial.lock"), &["1.31.4"]);
 }
 

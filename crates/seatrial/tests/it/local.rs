@@ -247,7 +247,7 @@ fn it_is_secure_without_asking(project: &Project) {
 }
 
 fn nothing_changes_the_second_time(project: &Project) {
-    let state = || ["cp-0", "general-0", "batch-0"].map(|node| project.incarnations(node));
+    let state = || ["cp-0", "general-0", "batch-0"].map(|node| project.invocation_ids(node));
     let before =
         (state(), project.read("metadata.json"), project.read("seatrial.lock"), project.read("auth/kubeconfig"));
     assert_eq!(project.changes(), [Value::Null; 0]);

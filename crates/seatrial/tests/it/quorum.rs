@@ -19,7 +19,7 @@ fn partition(hosts: &Hosts, host: u8, verb: &str) {
 #[test]
 fn a_change_that_etcd_does_not_start_on_is_rolled_back_and_loses_no_write() {
     let cluster = shared::three_hosts();
-    let others = || ["host2", "host3"].map(|node| cluster.incarnations(node).remove(1));
+    let others = || ["host2", "host3"].map(|node| cluster.invocation_ids(node).remove(1));
     let (writer, before) = (Writer::start(&cluster), others());
     // The trial cannot know that sshd has this port.
     cluster.append("kubernetes: {etcd: {args: {listen-metrics-urls: 'http://0.0.0.0:22'}}}");
@@ -34,7 +34,7 @@ fn a_change_that_etcd_does_not_start_on_is_rolled_back_and_loses_no_write() {
 fn no_etcd_restarts_while_another_is_cut_off() {
     let cluster = shared::three_hosts();
     let writer = Writer::start(&cluster);
-    let etcd = || cluster.incarnations("host1").remove(1);
+    let etcd = || cluster.invocation_ids("host1").remove(1);
     let before = etcd();
     partition(cluster.platform(), 3, "-I");
     cluster.platform().run(1, &format!("echo '# by hand' >>{ETCD_UNIT}"));
@@ -50,7 +50,7 @@ fn no_etcd_restarts_while_another_is_cut_off() {
 fn quorum_is_asked_for_again_before_each_restart() {
     let cluster = shared::three_hosts();
     let hosts = cluster.platform();
-    let etcd = || cluster.incarnations("host2").remove(1);
+    let etcd = || cluster.invocation_ids("host2").remove(1);
     let before = etcd();
     // The partition begins as host1's etcd stops for its restart, which is long after the plan was judged.
     for host in [1, 2] {

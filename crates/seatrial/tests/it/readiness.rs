@@ -16,7 +16,7 @@ fn with_worker_kubelet(project: &Project, kubelet: &str) {
 #[test]
 fn a_runtime_that_starts_no_pod_is_rolled_back_and_reaches_no_second_node() {
     let cluster = shared::local();
-    let worker = cluster.incarnations("worker-0");
+    let worker = cluster.invocation_ids("worker-0");
     for settings in [
         json!({"containerd": {"runtimes": {"runc": {"options": {"BinaryName": "/usr/bin/crun"}}}}}),
         json!({"containerd": {"default_runtime_name": "gone", "runtimes": {"gone": {"runtime_type": "io.containerd.gone.v1"}}}}),
@@ -26,7 +26,7 @@ fn a_runtime_that_starts_no_pod_is_rolled_back_and_reaches_no_second_node() {
         cluster.run("apply").fails(6, &["master-0", "containerd cannot start a pod", "rolled back", "runs as before"]);
         cluster.revert();
     }
-    assert_eq!(cluster.incarnations("worker-0"), worker);
+    assert_eq!(cluster.invocation_ids("worker-0"), worker);
     cluster.assert_no_changes();
 }
 
@@ -36,7 +36,7 @@ const BAD_RESOLVER: &str = "{config: {resolvConf: /etc/no-such-resolv.conf}}";
 #[test]
 fn a_kubelet_that_starts_no_pod_is_rolled_back_even_if_its_probe_was_interrupted() {
     let cluster = shared::local();
-    let worker = cluster.incarnations("worker-0");
+    let worker = cluster.invocation_ids("worker-0");
     cluster.append(&format!("kubernetes: {{kubelet: {BAD_RESOLVER}}}"));
     let mut applying = cluster.spawn("apply");
     eventually("the change waits for its probe", || {
@@ -46,7 +46,7 @@ fn a_kubelet_that_starts_no_pod_is_rolled_back_even_if_its_probe_was_interrupted
     applying.kill().and_then(|()| applying.wait()).unwrap();
     cluster.run("status").fails(7, &["a new pod does not start on master-0"]);
     cluster.run("apply").fails(6, &["a new pod does not start on master-0", "no-such-resolv.conf", "rolled back"]);
-    assert_eq!(cluster.incarnations("worker-0"), worker);
+    assert_eq!(cluster.invocation_ids("worker-0"), worker);
     cluster.revert();
     cluster.assert_no_changes();
 }

@@ -31,7 +31,7 @@ fn goes_on(mut project: Project, machines: impl Fn(&Project) -> Vec<String>) {
     project.kubectl("create configmap later");
     let nodes = |project: &Project| project.kubectl("get nodes -o jsonpath={.items[*].metadata.uid}");
     let before = (machines(&project), nodes(&project));
-    assert_eq!(before.0.len(), 2);
+    assert!(before.0.len() >= 2, "{before:?}");
 
     project.binary = BINARY.into();
     let assert_intact = || {

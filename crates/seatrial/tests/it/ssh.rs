@@ -52,7 +52,7 @@ fn on_every_leader(project: &Project, hosts: &Hosts, check: impl Fn()) {
 
 /// The units of these nodes that restart while `work` runs.
 fn restarts(project: &Project, nodes: &[&str], work: impl FnOnce()) -> Vec<String> {
-    let state = || nodes.iter().flat_map(|node| project.incarnations(node)).collect::<Vec<_>>();
+    let state = || nodes.iter().flat_map(|node| project.invocation_ids(node)).collect::<Vec<_>>();
     let before = state();
     work();
     let unit = |line: String| line.split(".service").next().unwrap().replace("Id=", "");

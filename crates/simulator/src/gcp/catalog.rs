@@ -38,7 +38,7 @@ pub(super) fn accelerator(zone: &str, name: &str) -> Option<Value> {
 }
 
 /// What an instance takes of each quota, if it can be had at all.
-pub(super) fn judge(zone: &str, instance: &Value) -> Answer<Vec<(&'static str, f64)>> {
+pub(super) fn validate(zone: &str, instance: &Value) -> Answer<Vec<(&'static str, f64)>> {
     let invalid = |message: &str| Err(refusal(400, "invalid", message));
     let name = last(instance.text("/machineType"));
     let Some(described) = machine_type(zone, name) else {

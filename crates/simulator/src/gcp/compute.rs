@@ -209,7 +209,7 @@ impl Gcp {
             "routes" => usage.push(("ROUTES", 1.0)),
             "disks" => resource["zone"] = zone.as_str().into(),
             "instances" => {
-                usage = catalog::judge(&zone, &resource)?;
+                usage = catalog::validate(&zone, &resource)?;
                 resource
                     .each("/serviceAccounts")
                     .try_for_each(|account| self.require_account(account.text("/email")))?;

@@ -61,7 +61,7 @@ impl Discovery {
     }
 
     /// The method that is meant, or what is wrong with the request.
-    pub fn judge(&self, request: &Request) -> Result<&Method, String> {
+    pub fn validate(&self, request: &Request) -> Result<&Method, String> {
         let segments: Vec<_> = request.path.split(['/', ':']).collect();
         let fits = |method: &&Method| {
             method.segments.len() == segments.len()

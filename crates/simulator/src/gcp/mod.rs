@@ -33,9 +33,9 @@ pub struct Gcp {
     clock: Clock<Self>,
     page: usize,
     numbers: u64,
-    /// By their links from `projects/` on.
+    /// The keys are links, from `projects/` on.
     resources: BTreeMap<String, Value>,
-    /// Those that an operation is still making or deleting.
+    /// An operation is still creating or deleting these.
     busy: Vec<String>,
     members: BTreeMap<String, Vec<String>>,
     usage: HashMap<String, Vec<(&'static str, f64)>>,
@@ -43,7 +43,7 @@ pub struct Gcp {
     /// The operation that each `requestId` began.
     requests: HashMap<String, String>,
     host_keys: HashMap<String, String>,
-    /// Each with the moment from which it can be used.
+    /// Each account has the moment from which it can be used.
     accounts: BTreeMap<String, (Value, Instant)>,
     policies: BTreeMap<String, Value>,
     pub limits: BTreeMap<&'static str, f64>,
@@ -149,7 +149,7 @@ impl Gcp {
         if request.path.starts_with("/computeMetadata/") {
             return self.metadata_server(request).map(Some);
         }
-        let method = self.discovery.judge(request).map_err(|violation| {
+        let method = self.discovery.validate(request).map_err(|violation| {
             self.violations.push(format!("{} {}: {violation}", request.method, request.path));
             refusal(400, "invalid", &violation)
         })?;

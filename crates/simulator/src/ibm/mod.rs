@@ -25,7 +25,7 @@ pub struct Ibm {
     clock: Clock<Self>,
     page: usize,
     numbers: u64,
-    /// By their ids, which sort by age. Each has its collection's name under `@kind`.
+    /// The keys are ids, which sort by age. Each has its collection's name under `@kind`.
     resources: BTreeMap<String, Value>,
     /// When each CRN's tags begin to show, and what they are.
     tags: HashMap<String, (Instant, Vec<String>)>,
@@ -48,7 +48,7 @@ fn refusal(status: u16, code: &str, message: &str) -> Reply {
     Reply(status, json!({"errors": [{"code": code, "message": message}], "trace": "trace-0001"}))
 }
 
-/// Without the simulator's own notes, whose keys start with `@`.
+/// Returns a resource without the simulator's own notes, whose keys start with `@`.
 fn shown(resource: &Value) -> Value {
     resource
         .as_object()

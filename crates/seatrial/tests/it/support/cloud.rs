@@ -22,13 +22,13 @@ pub struct Rig<C: Cloud> {
 }
 
 /// Small pages, and instances that are only entries in a list.
-pub fn on_paper() -> Options {
+pub fn unbooted() -> Options {
     let python = Path::new(env!("CARGO_TARGET_TMPDIR")).join("python");
     Options { delay: Duration::from_millis(10), page: 4, boots_with: None, has_vpn: false, python }
 }
 
 pub fn booted() -> Options {
-    Options { boots_with: Some(BINARY.into()), ..on_paper() }
+    Options { boots_with: Some(BINARY.into()), ..unbooted() }
 }
 
 impl<C: Cloud> Deref for Rig<C> {

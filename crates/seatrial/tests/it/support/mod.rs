@@ -221,7 +221,7 @@ impl Project {
 
     /// Changes whenever one of a node's units restarts.
     #[track_caller]
-    pub fn incarnations(&self, node: &str) -> Vec<String> {
+    pub fn invocation_ids(&self, node: &str) -> Vec<String> {
         let units =
             "seatrial-agent etcd kube-apiserver kube-controller-manager kube-scheduler containerd kubelet kube-proxy";
         let listed = self.on(node, &format!("systemctl show -p Id,InvocationID {units}"));
@@ -312,9 +312,14 @@ fn enter_own_network() {
 #[track_caller]
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
-    while !is_so() {
+    loop {
+        let began = Instant::now();
+        if is_so() {
+            return;
+        }
         assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        std::thread::sleep(Duration::from_millis(200));
+        // A costly question, such as a run of kubectl, is asked less often, so that waiting leaves the cores free.
+        std::thread::sleep((3 * began.elapsed()).clamp(Duration::from_millis(200), Duration::from_secs(1)));
     }
 }
 
