@@ -1,18 +1,18 @@
-//! Whether a unit is up and answers, and its last words if not.
+//! Whether a unit is up and answers, and the end of its log if not.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::{Certificate, ClientBuilder, Identity};
 use seatrial_base::process::call;
+use seatrial_base::retry::Retry;
 use seatrial_render::Probe;
 
 use crate::cri::{CriError, Runtime};
 use crate::images;
 
-const POLL: Duration = Duration::from_millis(50);
 const LOG_LINES: &str = "--lines=25";
 const LONGEST_LOG_LINE: usize = 400;
 
@@ -59,12 +59,12 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
             Probe::Get { authority, identity, .. } => client(authority.as_deref(), identity.as_deref()).build()?,
             Probe::Port(_) | Probe::Runtime => client(None, None).build()?,
         };
-        let deadline = Instant::now() + expectation.timeout;
-        while let Err(error) = ask(probe, &http).await {
+        let lacks_plugin = |error: &anyhow::Error| error.downcast_ref().is_some_and(CriError::is_plugin_missing);
+        let may_recover = |error: &anyhow::Error| all_run() && !lacks_plugin(error);
+        if let Err(error) = Retry::polling(expectation.timeout).run_if(|| ask(probe, &http), may_recover).await {
             ensure!(all_run(), "exited");
-            ensure!(!error.downcast_ref().is_some_and(CriError::is_plugin_missing), "has not loaded its CRI plugin");
-            ensure!(Instant::now() < deadline, "is not healthy after {} s ({error:#})", expectation.timeout.as_secs());
-            tokio::time::sleep(POLL).await;
+            ensure!(!lacks_plugin(&error), "has not loaded its CRI plugin");
+            bail!("is not healthy after {} s ({error:#})", expectation.timeout.as_secs());
         }
         let steady_from = tokio::time::Instant::now() + expectation.steady_for;
         if matches!(probe, Probe::Runtime) && images::has_pause_archive() {

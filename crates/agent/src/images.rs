@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use seatrial_base::process::{command, run};
+use seatrial_base::retry::Retry;
 use seatrial_base::{Artifact, files, mounts};
 use seatrial_render::paths;
 
@@ -19,6 +20,7 @@ const SOURCE: &str = "seatrial/archive";
 const PINNED: &str = "io.cri-containerd.pinned=pinned";
 
 const RECHECK: Duration = Duration::from_secs(20);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Only the store: without CRI or NRI, and with nothing made under `/opt`.
 const STORE_ONLY: &str = r#"version = 2
@@ -98,9 +100,8 @@ pub(crate) async fn preload(request: Preload) -> Result<()> {
     let spawned = containerd.stdout(Stdio::null()).stderr(fs::File::create(&log)?).spawn();
     let mut containerd = spawned.context("cannot run containerd")?;
     let import = async {
-        while !socket.exists() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        let has_socket = async || Ok(socket.exists().then_some(()));
+        Retry::polling(START_TIMEOUT).poll(has_socket).await?.context("containerd has not opened its socket")?;
         Ctr { program: request.ctr.into(), socket: Some(socket.clone()) }.import(&request.images).await
     };
     tokio::select! {

@@ -16,7 +16,7 @@ use crate::protocol::{
     EDITS, FOLDERS, Install, InstallFile, Installed, RECORDS, Record, drop_in_folder, enabling_link,
 };
 
-use crate::renewal;
+use crate::certificate_reload;
 
 const DROP_INS: &str = "drop-ins";
 const FIRST_START: Duration = Duration::from_secs(300);
@@ -60,7 +60,7 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
     stale.extend(drop_ins.iter().cloned());
     let needs_restart = !old.settled
         || !stale.is_empty()
-        || changed.iter().any(|file| !file.live || renewal::needs_restart(name, &file.path));
+        || changed.iter().any(|file| !file.live || certificate_reload::needs_restart(name, &file.path));
     let touched = changed.iter().filter(|file| file.content.is_some()).map(|file| &file.path).chain(&stale);
     let kept_edits = keep_edits(touched, &old)?;
     if old.settled && needs_restart {

@@ -1,6 +1,7 @@
 //! What the seatrial binary does on a node: the resident agent, and the one-off jobs that the CLI asks of it.
 
 mod approver;
+mod certificate_reload;
 mod cri;
 mod firewall_cleanup;
 mod health;
@@ -56,13 +57,16 @@ pub enum Command {
     /// Wait until a DNS server resolves a name to an address
     Resolve { server: Ipv4Addr, name: String, address: Ipv4Addr },
     /// Answer every connection with this machine's name
-    Greet { port: u16 },
-    /// Print what a greeting server says
-    Listen { address: String },
+    #[command(name = "greet")]
+    ServeHostname { port: u16 },
+    /// Connect to a server, and print its answer
+    #[command(name = "listen")]
+    Connect { address: String },
     /// Print the metrics of this node's API server
     Metrics,
     /// Write a line to a file
-    Scribble { file: PathBuf },
+    #[command(name = "scribble")]
+    WriteFile { file: PathBuf },
 }
 
 pub async fn run(command: Command, controllers: &dyn CloudControllers) -> Result<()> {
@@ -82,13 +86,13 @@ pub async fn run(command: Command, controllers: &dyn CloudControllers) -> Result
         Command::Wipe => wipe::wipe(&serde_json::from_reader(std::io::stdin())?).await,
         Command::RunSandbox { pod_network } => cri::Runtime::connect().await?.run_sandbox(pod_network).await,
         Command::CheckToken => probes::check_token(&std::io::read_to_string(std::io::stdin())?).await,
-        Command::Scribble { file } => Ok(std::fs::write(file, "seatrial\n")?),
+        Command::WriteFile { file } => Ok(std::fs::write(file, "seatrial\n")?),
         Command::Watch { units } => health::none_is_failing(&units).await,
         Command::ImportImages => images::import().await,
         Command::PreloadImages => images::preload(serde_json::from_reader(std::io::stdin())?).await,
         Command::Authorize { keys } => ssh_keys::authorize(&keys),
         Command::Resolve { server, name, address } => probes::resolve(server, &name, address).await,
-        Command::Greet { port } => probes::greet(port).await,
-        Command::Listen { address } => probes::listen(&address).await,
+        Command::ServeHostname { port } => probes::serve_hostname(port).await,
+        Command::Connect { address } => probes::connect(&address).await,
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use crate::firewall_cleanup;
 use crate::protocol::NETWORK_BEFORE;
 
-/// Marks the routes that are ours.
+/// This tells seatrial's routes from all others.
 const ROUTE_PROTOCOL: &str = "83";
 const ORIGINAL_SYSCTLS: &str = "/var/lib/seatrial/sysctls.json";
 const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";

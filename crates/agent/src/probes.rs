@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use seatrial_base::retry::Retry;
 use seatrial_render::paths;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
@@ -11,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-const QUERIES: u16 = 20;
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 const QUERY_TIME: Duration = Duration::from_millis(250);
 
 pub(crate) async fn resolve(server: Ipv4Addr, name: &str, address: Ipv4Addr) -> Result<()> {
@@ -25,16 +26,21 @@ pub(crate) async fn resolve(server: Ipv4Addr, name: &str, address: Ipv4Addr) -> 
         let mut reply = [0; 512];
         let length = timeout(QUERY_TIME, socket.recv(&mut reply)).await??;
         let is_right = |data: &RData<'_>| matches!(data, RData::A(record) if record.address == address.to_bits());
-        ensure!(Packet::parse(&reply[..length])?.answers.iter().any(|it| is_right(&it.rdata)), "it is not {address}");
+        ensure!(
+            Packet::parse(&reply[..length])?.answers.iter().any(|answer| is_right(&answer.rdata)),
+            "it is not {address}"
+        );
         Ok(())
     };
-    for id in 1..QUERIES {
-        if ask(id).await.is_ok() {
-            return Ok(());
-        }
-        tokio::time::sleep(QUERY_TIME / 5).await;
-    }
-    ask(QUERIES).await.with_context(|| format!("DNS at {server} does not resolve {name}"))
+    let mut id = 0;
+    let attempt = || {
+        id += 1;
+        ask(id)
+    };
+    Retry::polling(RESOLVE_TIMEOUT)
+        .run(attempt)
+        .await
+        .with_context(|| format!("DNS at {server} does not resolve {name}"))
 }
 
 pub(crate) async fn api_metrics() -> Result<()> {
@@ -53,7 +59,7 @@ pub(crate) async fn check_token(token: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn greet(port: u16) -> Result<()> {
+pub(crate) async fn serve_hostname(port: u16) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
     let greeting = format!("{}\n", rustix::system::uname().nodename().to_string_lossy());
     print!("{greeting}");
@@ -63,7 +69,7 @@ pub(crate) async fn greet(port: u16) -> Result<()> {
     }
 }
 
-pub(crate) async fn listen(address: &str) -> Result<()> {
+pub(crate) async fn connect(address: &str) -> Result<()> {
     let mut greeting = String::new();
     let hear = async { TcpStream::connect(address).await?.take(1024).read_to_string(&mut greeting).await };
     timeout(Duration::from_secs(3), hear)

@@ -13,17 +13,15 @@ use rcgen::{CertificateParams, KeyPair};
 use seatrial_api::{Api, ObjectExt, until};
 use seatrial_base::process::call;
 use seatrial_base::{digest, files};
-use seatrial_render::keys::{Ca, Request, SIGNER, Signer, expiry, is_due, now};
+use seatrial_render::keys::{Ca, Request, SIGNER, Signer, expiry, is_due};
 use seatrial_render::{AgentConfig, paths};
 use tokio::sync::watch;
 
+use crate::certificate_reload::needs_restart;
 use crate::install::{ServiceRecord, records};
 
 /// The annotation of a request that says which of a worker's certificates is meant.
 pub(crate) const WANTED: &str = "seatrial/certificate";
-/// These read a new client certificate by themselves, but only every five minutes.
-const SLOW_READERS: [&str; 4] = ["kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet"];
-const SLOWEST_READ: i64 = 600;
 const SIGNING_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) async fn keep_valid(mut config: watch::Receiver<AgentConfig>) -> Result<()> {
@@ -40,21 +38,16 @@ pub(crate) async fn keep_valid(mut config: watch::Receiver<AgentConfig>) -> Resu
     }
 }
 
-/// Whether a service would go on using the certificate at `path` past its expiry, were the file replaced now.
-pub(crate) fn needs_restart(service: &str, path: &str) -> bool {
-    let expires = files::read(Path::new(path)).ok().flatten().and_then(|pem| expiry(&pem));
-    SLOW_READERS.contains(&service) && expires.is_some_and(|expires| expires - now() < SLOWEST_READ)
-}
-
 async fn renew_if_due(name: &str, request: &Request, config: &AgentConfig) -> Result<()> {
-    let (path, life) = (format!("{}.crt", paths::pki(name)), config.certificate_validity);
+    let path = format!("{}.crt", paths::pki(name));
+    let validity = config.certificate_validity;
     let read = || files::read(Path::new(&path));
-    let Some(old) = read()?.filter(|pem| expiry(pem).is_some_and(|expires| is_due(expires, life))) else {
+    let Some(old) = read()?.filter(|pem| expiry(pem).is_some_and(|expires| is_due(expires, validity))) else {
         return Ok(());
     };
     let key = KeyPair::from_pem(&std::fs::read_to_string(format!("{}.key", paths::pki(name)))?)?;
     let certificate = match config.approver {
-        Some(_) => signer(request.authority)?.sign(request, &key, life)?,
+        Some(_) => signer(request.authority)?.sign(request, &key, validity)?,
         None => ask(&Api::from_file(&config.volumes).await?, name, &key).await?,
     };
     let owner =
@@ -65,7 +58,8 @@ async fn renew_if_due(name: &str, request: &Request, config: &AgentConfig) -> Re
     if lock.try_lock().is_err() || read()? != Some(old) {
         return Ok(());
     }
-    let (must_restart, mut record) = (needs_restart(&owner, &path), stored.read()?.context("its record is gone")?);
+    let must_restart = needs_restart(&owner, &path);
+    let mut record = stored.read()?.context("its record is gone")?;
     files::write(Path::new(&path), &certificate, 0o644)?;
     record.files.insert(path, digest::of(certificate));
     stored.write(&record)?;

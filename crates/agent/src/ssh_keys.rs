@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use seatrial_base::files;
 
 /// Ends each line that seatrial added, where OpenSSH takes it for part of the key's comment.
-const MARK: &str = " (added by seatrial)";
+const COMMENT_SUFFIX: &str = " (added by seatrial)";
 
 pub(crate) fn authorize(keys: &Path) -> Result<()> {
     let folder = std::env::home_dir().context("this user has no home folder")?.join(".ssh");
@@ -14,13 +14,13 @@ pub(crate) fn authorize(keys: &Path) -> Result<()> {
     let old = files::read(&path)?.unwrap_or_default();
     let mut new: Vec<u8> = old
         .split_inclusive(|&byte| byte == b'\n')
-        .filter(|line| !line.trim_ascii_end().ends_with(MARK.as_bytes()))
+        .filter(|line| !line.trim_ascii_end().ends_with(COMMENT_SUFFIX.as_bytes()))
         .flatten()
         .copied()
         .collect();
     for key in std::fs::read_to_string(keys)?.lines() {
         new.extend(new.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
-        new.extend(format!("{key}{MARK}\n").bytes());
+        new.extend(format!("{key}{COMMENT_SUFFIX}\n").bytes());
     }
     if new == old {
         return Ok(());

@@ -107,7 +107,7 @@ impl<'a, K> Collection<'a, K> {
         Self { is_retried: false, ..self }
     }
 
-    /// Makes [`Self::create`] and [`Self::replace`] store nothing.
+    /// Makes [`Self::create`], [`Self::replace`] and [`Self::apply`] store nothing.
     #[must_use]
     pub(crate) fn dry_run(mut self) -> Self {
         self.write_params.dry_run = true;
@@ -213,7 +213,8 @@ impl<K: Clone + Serialize + DeserializeOwned> Collection<'_, K> {
 
     /// A server-side apply, which also removes the fields that an earlier one set and this one does not.
     pub async fn apply(&self, name: &str, object: &K) -> Result<K> {
-        let params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
+        let mut params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
+        params.dry_run = self.is_dry_run();
         self.send(self.requests.patch(name, &params, &Patch::Apply(object))?).await
     }
 

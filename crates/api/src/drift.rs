@@ -48,6 +48,15 @@ pub async fn undo(objects: Collection<'_, Value>, wanted: &Value, live: Value, b
     correct(&objects, &objects, wanted, live, by).await.map(drop)
 }
 
+/// Whether a server-side apply of `wanted` would leave `live` as it is. It is false if the server will not say.
+pub async fn is_applied(objects: Collection<'_, Value>, wanted: &Value, live: &Value) -> Result<bool, Error> {
+    match objects.dry_run().once().apply(name_of(wanted), wanted).await {
+        Ok(result) => Ok(differing_fields(live, &result).is_empty()),
+        Err(Error::Refused(_)) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
 async fn correct(
     reader: &Collection<'_, Value>,
     writer: &Collection<'_, Value>,

@@ -85,6 +85,12 @@ impl Object {
         Ok(self.api.collection_of(&self.body).get(name_of(&self.body)).await?)
     }
 
+    fn with_digest(&self, digest: &str) -> Value {
+        let mut body = self.body.clone();
+        body["metadata"]["annotations"][DIGEST] = digest.into();
+        body
+    }
+
     fn field(&self, object: &Value) -> Field {
         let field = Field::text(yaml(object));
         if self.body["kind"] == "Secret" { Field::opaque(field.digest) } else { field }
@@ -108,29 +114,30 @@ impl Resource for Object {
 
     async fn observe(&self) -> Result<Found> {
         let Some(live) = self.live().await? else { return Ok(Found::Absent) };
-        let field = match live["metadata"]["annotations"][DIGEST].as_str() {
-            Some(digest) if digest != self.wanted()[FIELD].digest => Field::opaque(digest),
-            _ => {
-                let mut shown = project(&live, &self.body);
-                let edits =
-                    drift::find(self.api.collection_of(&self.body), &self.body, live, Installer::Seatrial).await?;
-                if edits.is_empty() {
-                    return Ok(Found::Present(self.wanted()));
-                }
-                shown["edited"] = edits.into();
-                self.field(&shown)
-            }
-        };
-        Ok(Found::Present([(FIELD.into(), field)].into()))
+        let objects = self.api.collection_of(&self.body);
+        // Another release of seatrial may have written the same object with its keys in another order, and that changes
+        // the digest. So a digest that differs counts only if applying the manifest would change the object.
+        if let Some(applied) = live["metadata"]["annotations"][DIGEST].as_str()
+            && applied != self.wanted()[FIELD].digest
+            && !drift::is_applied(objects.clone(), &self.with_digest(applied), &live).await?
+        {
+            return Ok(Found::Present([(FIELD.into(), Field::opaque(applied))].into()));
+        }
+        let mut shown = project(&live, &self.body);
+        let edits = drift::find(objects, &self.body, live, Installer::Seatrial).await?;
+        if edits.is_empty() {
+            return Ok(Found::Present(self.wanted()));
+        }
+        shown["edited"] = edits.into();
+        Ok(Found::Present([(FIELD.into(), self.field(&shown))].into()))
     }
 
     async fn apply(&self) -> Result<()> {
         self.free_leaked_address().await?;
-        let mut body = self.body.clone();
-        body["metadata"]["annotations"][DIGEST] = self.wanted()[FIELD].digest.as_str().into();
-        // A server-side apply leaves what others have added.
+        let body = self.with_digest(&self.wanted()[FIELD].digest);
         let objects = self.api.collection_of(&body);
         let live = objects.apply(name_of(&body), &body).await?;
+        // A server-side apply leaves what others have added.
         Ok(drift::undo(objects, &body, live, Installer::Seatrial).await?)
     }
 }

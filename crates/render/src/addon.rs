@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::admissionregistration::v1::{MatchResources, NamedRuleWithOperations, Validation};
+use k8s_openapi::api::admissionregistration::v1::{
+    MatchResources, NamedRuleWithOperations, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+    ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec, Validation,
+};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, Deployment, DeploymentSpec};
 use k8s_openapi::api::core::v1::{
     ConfigMap, Namespace, PodSpec, PodTemplateSpec, ServiceAccount, Toleration, VolumeMount,
@@ -153,12 +156,29 @@ impl Workload<'_> {
     }
 }
 
+/// A policy, and the binding that makes it deny requests.
+pub(crate) fn admission_policy(name: &str, spec: ValidatingAdmissionPolicySpec) -> [Value; 2] {
+    let binding = ValidatingAdmissionPolicyBindingSpec {
+        policy_name: Some(name.into()),
+        validation_actions: strings(&["Deny"]),
+        ..Default::default()
+    };
+    [
+        to_value(ValidatingAdmissionPolicy { metadata: named(name), spec: Some(spec), status: None }),
+        to_value(ValidatingAdmissionPolicyBinding { metadata: named(name), spec: Some(binding) }),
+    ]
+}
+
 /// What an admission policy matches: each creation and change of one resource.
 pub(crate) fn on_writes(group: &str, version: &str, resource: &str) -> MatchResources {
+    on_operations(&["CREATE", "UPDATE"], group, version, resource)
+}
+
+pub(crate) fn on_operations(operations: &[&str], group: &str, version: &str, resource: &str) -> MatchResources {
     let rule = NamedRuleWithOperations {
         api_groups: strings(&[group]),
         api_versions: strings(&[version]),
-        operations: strings(&["CREATE", "UPDATE"]),
+        operations: strings(operations),
         resources: strings(&[resource]),
         ..Default::default()
     };

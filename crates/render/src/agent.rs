@@ -9,9 +9,10 @@ use seatrial_config::model::NetworkType;
 use seatrial_spec::{Cloud, Component};
 use serde::{Deserialize, Serialize};
 
+use crate::context::Context;
 use crate::keys::{Ca, Request, requests};
-use crate::unit::UnitFile;
-use crate::{Blueprint, Context, File, Node, NodeUnit, Probe, Process, Role, paths};
+use crate::unit_file::UnitFile;
+use crate::{Blueprint, File, Node, NodeUnit, Probe, Process, Role, paths};
 
 /// The agent reads this again whenever it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,12 +5,14 @@
 
 use indexmap::IndexMap;
 use seatrial_spec::{Component, Settings, UserFile};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::addon::to_value;
+use crate::context::{Context, flags};
 use crate::keys::Ca;
 use crate::paths::{CA, CONFIG};
-use crate::service::flags;
-use crate::{Context, File, yaml};
+use crate::{File, yaml};
 
 const HEALTH_PATHS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 const ANONYMOUS_GATE: &str = "AnonymousAuthConfigurableEndpoints";
@@ -29,6 +31,45 @@ const REPLACED_FLAGS: [&str; 10] = [
     "oidc-username-prefix",
 ];
 const SIGNING_ALGORITHMS: [&str; 9] = ["RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512"];
+
+/// The order of the fields here and below is that of the file, whose change would restart the API server.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JwtAuthenticator {
+    issuer: Issuer,
+    claim_mappings: ClaimMappings,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    claim_validation_rules: Vec<RequiredClaim>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Issuer {
+    url: String,
+    audiences: [String; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate_authority: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ClaimMappings {
+    username: PrefixedClaim,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<PrefixedClaim>,
+}
+
+#[derive(Serialize)]
+struct PrefixedClaim {
+    claim: String,
+    prefix: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RequiredClaim {
+    claim: String,
+    required_value: String,
+}
 
 impl Context<'_> {
     /// Adds the flags and the file that limit anonymous requests, and returns the gates that this needs.
@@ -87,14 +128,14 @@ impl Context<'_> {
             json!({"apiVersion": format!("apiserver.config.k8s.io/{version}"), "kind": "AuthenticationConfiguration"})
         };
         if has_oidc {
-            config["jwt"] = json!([self.jwt_authenticator(settings)?]);
+            config["jwt"] = to_value([self.jwt_authenticator(settings)?]);
         }
         config["anonymous"] = json!({"enabled": true, "conditions": HEALTH_PATHS.map(|path| json!({"path": path}))});
         Some(config)
     }
 
     /// What the API server itself makes of the `--oidc-` flags, in its `ToAuthenticationConfig`.
-    fn jwt_authenticator(&self, settings: &Settings) -> Option<Value> {
+    fn jwt_authenticator(&self, settings: &Settings) -> Option<JwtAuthenticator> {
         let all = |name: &str| settings.args.get(name).into_iter().flatten();
         let given = |name: &str| last(settings, name).filter(|value| !value.is_empty());
         if !all("oidc-signing-algs").flat_map(|list| list.split(',')).all(|name| SIGNING_ALGORITHMS.contains(&name)) {
@@ -107,30 +148,28 @@ impl Context<'_> {
             None | Some("-") => String::new(),
             Some(prefix) => prefix.into(),
         };
-        let mut jwt = json!({
-            "issuer": {"url": issuer, "audiences": [given("oidc-client-id")?]},
-            "claimMappings": {"username": {"claim": claim, "prefix": prefix}},
+        let groups = given("oidc-groups-claim").map(|claim| PrefixedClaim {
+            claim: claim.into(),
+            prefix: given("oidc-groups-prefix").unwrap_or_default().into(),
         });
-        if let Some(claim) = given("oidc-groups-claim") {
-            let prefix = given("oidc-groups-prefix").unwrap_or_default();
-            jwt["claimMappings"]["groups"] = json!({"claim": claim, "prefix": prefix});
-        }
-        if let Some(path) = given("oidc-ca-file") {
-            jwt["issuer"]["certificateAuthority"] = match path {
-                CA => self.blueprint.keys.authority(Ca::Cluster).certificate.as_str().into(),
-                _ => std::str::from_utf8(&file_at(settings, path)?.content).ok()?.into(),
-            };
-        }
+        let certificate_authority = match given("oidc-ca-file") {
+            None => None,
+            Some(CA) => Some(self.blueprint.keys.authority(Ca::Cluster).certificate.clone()),
+            Some(path) => Some(std::str::from_utf8(&file_at(settings, path)?.content).ok()?.into()),
+        };
         let mut required = IndexMap::new();
         for pair in all("oidc-required-claim") {
             let (claim, value) = pair.split_once('=')?;
-            required.insert(claim.trim(), value.trim());
+            required.insert(
+                claim.trim(),
+                RequiredClaim { claim: claim.trim().into(), required_value: value.trim().into() },
+            );
         }
-        if !required.is_empty() {
-            jwt["claimValidationRules"] =
-                required.iter().map(|(claim, value)| json!({"claim": claim, "requiredValue": value})).collect();
-        }
-        Some(jwt)
+        Some(JwtAuthenticator {
+            issuer: Issuer { url: issuer.into(), audiences: [given("oidc-client-id")?.into()], certificate_authority },
+            claim_mappings: ClaimMappings { username: PrefixedClaim { claim: claim.into(), prefix }, groups },
+            claim_validation_rules: required.into_values().collect(),
+        })
     }
 }
 

@@ -6,11 +6,11 @@ use seatrial_base::Unit;
 use seatrial_spec::{Component, Spec};
 use serde_json::json;
 
+use crate::context::{Context, Defaults, flags};
 use crate::keys::Ca;
 use crate::paths::{self, API_PORT, CA, CONFIG, pki};
-use crate::service::{Defaults, flags};
-use crate::unit::UnitFile;
-use crate::{Context, File, NodeUnit, Probe, yaml};
+use crate::unit_file::UnitFile;
+use crate::{File, NodeUnit, Probe, yaml};
 
 const SHIELDED: &str = "OOMScoreAdjust=-997";
 /// The issuer of ServiceAccount tokens.
@@ -23,12 +23,6 @@ pub fn etcd_membership(members: &[(String, String)], is_bootstrap: bool) -> Inde
         ("ETCD_INITIAL_CLUSTER".into(), members.join(",")),
         ("ETCD_INITIAL_CLUSTER_STATE".into(), if is_bootstrap { "new" } else { "existing" }.into()),
     ])
-}
-
-impl crate::Node {
-    pub fn etcd_peer_url(&self) -> String {
-        format!("https://{}:2380", self.address)
-    }
 }
 
 impl Context<'_> {
@@ -151,11 +145,11 @@ impl Context<'_> {
     }
 
     fn encryption(&self) -> File {
-        let key = json!({"name": "key1", "secret": self.blueprint.keys.encryption_key});
+        let secret = &self.blueprint.keys.encryption_key;
         let config = json!({
             "apiVersion": "apiserver.config.k8s.io/v1",
             "kind": "EncryptionConfiguration",
-            "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}]}],
+            "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [{"name": "key1", "secret": secret}]}}]}],
         });
         File::secret(&format!("{CONFIG}/encryption.yaml"), yaml(&config))
     }

@@ -1,12 +1,29 @@
 //! CoreDNS.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec};
+use k8s_openapi::api::core::v1::{
+    Affinity, Capabilities, ConfigMap, ConfigMapVolumeSource, Container, HTTPGetAction, PodAffinityTerm,
+    PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, ResourceRequirements, SeccompProfile,
+    SecurityContext, Service, ServiceAccount, ServicePort, ServiceSpec, Sysctl, Toleration, Volume, VolumeMount,
+};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::api::rbac::v1::Subject;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use seatrial_base::Artifact;
 use seatrial_config::model::TaintEffect;
 use seatrial_spec::{Pool, Spec};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::objects::{binding, control_plane_taint, role};
+use crate::addon::{cluster_rights, mount, named_in, rule, strings, to_value};
+use crate::key_order::{self, ordered};
+use crate::node_object::control_plane_taint;
 
+const NAME: &str = "coredns";
+const NAMESPACE: &str = "kube-system";
 const REPLICAS: usize = 2;
 
 const COREFILE: &str = ".:53 {
@@ -29,93 +46,163 @@ const COREFILE: &str = ".:53 {
 ";
 
 pub(crate) fn objects(spec: &Spec) -> Vec<Value> {
-    let labels = json!({"k8s-app": "kube-dns"});
-    let object = |api_version: &str, kind: &str, name: &str, key: &str, body: Value| {
-        let mut object = json!({
-            "apiVersion": api_version,
-            "kind": kind,
-            "metadata": {"name": name, "namespace": "kube-system", "labels": labels},
-        });
-        object[key] = body;
-        object
+    let account =
+        ServiceAccount { metadata: metadata(NAME), automount_service_account_token: Some(true), ..Default::default() };
+    let rules = vec![
+        rule("", &["endpoints", "namespaces", "pods", "services"], &["list", "watch"]),
+        rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
+    ];
+    let subject = Subject {
+        api_group: None,
+        kind: "ServiceAccount".into(),
+        name: NAME.into(),
+        namespace: Some(NAMESPACE.into()),
     };
-    let rules = json!([
-        {"apiGroups": [""], "resources": ["endpoints", "namespaces", "pods", "services"], "verbs": ["list", "watch"]},
-        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
-    ]);
-    let nodes: usize = spec.pools.iter().map(|pool| pool.machines.len()).sum();
-    let deployment = json!({
-        "replicas": nodes.min(REPLICAS),
-        "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": pod(spec, &labels)},
-    });
-    let service = json!({
-        "clusterIP": spec.dns_address(),
-        "selector": labels,
-        "ports": [
-            {"name": "dns", "port": 53, "protocol": "UDP"},
-            {"name": "dns-tcp", "port": 53, "protocol": "TCP"},
-            {"name": "metrics", "port": 9153, "protocol": "TCP"},
-        ],
-    });
-    let budget =
-        json!({"maxUnavailable": 1, "selector": {"matchLabels": labels}, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
-    vec![
-        object("v1", "ServiceAccount", "coredns", "automountServiceAccountToken", true.into()),
-        role("seatrial:coredns", &rules),
-        binding(
-            "seatrial:coredns",
-            "seatrial:coredns",
-            &json!({"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}),
-        ),
-        object("v1", "ConfigMap", "coredns", "data", json!({"Corefile": COREFILE})),
-        object("v1", "Service", "kube-dns", "spec", service),
-        object("apps/v1", "Deployment", "coredns", "spec", deployment),
-        object("policy/v1", "PodDisruptionBudget", "coredns", "spec", budget),
-    ]
+    let [role, binding] = cluster_rights("seatrial:coredns", rules, &subject);
+    let data = Some([("Corefile".into(), COREFILE.into())].into());
+    let objects = [
+        to_value(account),
+        role,
+        binding,
+        to_value(ConfigMap { metadata: metadata(NAME), data, ..Default::default() }),
+        to_value(service(spec)),
+        to_value(deployment(spec)),
+        to_value(disruption_budget()),
+    ];
+    objects.map(|object| ordered(object, key_order::DNS)).into()
 }
 
-fn pod(spec: &Spec, labels: &Value) -> Value {
+fn labels() -> Option<BTreeMap<String, String>> {
+    Some([("k8s-app".into(), "kube-dns".into())].into())
+}
+
+fn selector() -> LabelSelector {
+    LabelSelector { match_labels: labels(), match_expressions: None }
+}
+
+fn metadata(name: &str) -> ObjectMeta {
+    ObjectMeta { labels: labels(), ..named_in(NAMESPACE, name) }
+}
+
+fn service(spec: &Spec) -> Service {
+    let port = |name: &str, port, protocol: &str| ServicePort {
+        name: Some(name.into()),
+        port,
+        protocol: Some(protocol.into()),
+        ..Default::default()
+    };
+    let service = ServiceSpec {
+        cluster_ip: Some(spec.dns_address().to_string()),
+        selector: labels(),
+        ports: Some(vec![port("dns", 53, "UDP"), port("dns-tcp", 53, "TCP"), port("metrics", 9153, "TCP")]),
+        ..Default::default()
+    };
+    Service { metadata: metadata("kube-dns"), spec: Some(service), status: None }
+}
+
+fn disruption_budget() -> PodDisruptionBudget {
+    let budget = PodDisruptionBudgetSpec {
+        max_unavailable: Some(IntOrString::Int(1)),
+        min_available: None,
+        selector: Some(selector()),
+        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+    };
+    PodDisruptionBudget { metadata: metadata(NAME), spec: Some(budget), status: None }
+}
+
+fn deployment(spec: &Spec) -> Deployment {
+    let nodes: usize = spec.pools.iter().map(|pool| pool.machines.len()).sum();
+    let pod_metadata = ObjectMeta { labels: labels(), ..Default::default() };
+    let deployment = DeploymentSpec {
+        replicas: Some(nodes.min(REPLICAS) as i32),
+        selector: selector(),
+        template: PodTemplateSpec { metadata: Some(pod_metadata), spec: Some(pod(spec)) },
+        ..Default::default()
+    };
+    Deployment { metadata: metadata(NAME), spec: Some(deployment), status: None }
+}
+
+fn pod(spec: &Spec) -> PodSpec {
+    // Only replicas of one revision keep apart, so that a rollout finds room on a cluster of one or two nodes.
+    let apart = PodAffinityTerm {
+        label_selector: Some(selector()),
+        match_label_keys: strings(&["pod-template-hash"]),
+        topology_key: "kubernetes.io/hostname".into(),
+        ..Default::default()
+    };
+    let anti_affinity = PodAntiAffinity {
+        required_during_scheduling_ignored_during_execution: Some(vec![apart]),
+        ..Default::default()
+    };
+    let config = ConfigMapVolumeSource { name: NAME.into(), ..Default::default() };
+    PodSpec {
+        service_account_name: Some(NAME.into()),
+        priority_class_name: Some("system-cluster-critical".into()),
+        dns_policy: Some("Default".into()),
+        tolerations: Some(tolerations(spec)),
+        affinity: Some(Affinity { pod_anti_affinity: Some(anti_affinity), ..Default::default() }),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(65532),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            sysctls: Some(vec![Sysctl { name: "net.ipv4.ip_unprivileged_port_start".into(), value: "53".into() }]),
+            ..Default::default()
+        }),
+        volumes: Some(vec![Volume { name: "config".into(), config_map: Some(config), ..Default::default() }]),
+        containers: vec![container()],
+        ..Default::default()
+    }
+}
+
+fn tolerations(spec: &Spec) -> Vec<Toleration> {
+    let control_plane = &spec.pools[0];
+    let workers = &spec.pools[1..];
     // However the workers are tainted, the control planes can always take it.
     let mut taints = vec![control_plane_taint()];
-    taints.extend(spec.pools[0].taints.iter().cloned());
+    taints.extend(control_plane.taints.iter().cloned());
     let repels = |pool: &Pool| pool.taints.iter().any(|taint| taint.effect != TaintEffect::PreferNoSchedule);
-    let workers = &spec.pools[1..];
     let open_workers: usize = workers.iter().filter(|pool| !repels(pool)).map(|pool| pool.machines.len()).sum();
-    if spec.pools[0].machines.len() + open_workers < REPLICAS {
+    if control_plane.machines.len() + open_workers < REPLICAS {
         // The second replica has no other machine to go to.
         taints.extend(workers.iter().flat_map(|pool| pool.taints.iter().cloned()));
     }
-    let tolerations: Value = taints.iter().map(|taint| json!({"key": taint.key, "operator": "Exists"})).collect();
-    // Only replicas of one revision keep apart, so that a rollout finds room on a cluster of one or two nodes.
-    let apart = json!({
-        "labelSelector": {"matchLabels": labels},
-        "matchLabelKeys": ["pod-template-hash"],
-        "topologyKey": "kubernetes.io/hostname",
-    });
-    json!({
-        "serviceAccountName": "coredns",
-        "priorityClassName": "system-cluster-critical",
-        "dnsPolicy": "Default",
-        "tolerations": tolerations,
-        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": 65532,
-            "seccompProfile": {"type": "RuntimeDefault"},
-            "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}],
-        },
-        "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
-        "containers": [{
-            "name": "coredns",
-            "image": Artifact::CoreDnsImage.image_name(),
-            "imagePullPolicy": "Never",
-            "args": ["-conf", "/etc/coredns/Corefile"],
-            "volumeMounts": [{"name": "config", "mountPath": "/etc/coredns", "readOnly": true}],
-            "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "512Mi"}},
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-            "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 1, "failureThreshold": 10},
-            "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "initialDelaySeconds": 60, "timeoutSeconds": 5},
-        }],
-    })
+    let tolerate = |key| Toleration { key: Some(key), operator: Some("Exists".into()), ..Default::default() };
+    taints.into_iter().map(|taint| tolerate(taint.key)).collect()
+}
+
+fn container() -> Container {
+    let quantity = |name: &str, amount: &str| (name.to_owned(), Quantity(amount.into()));
+    let http_probe = |path: &str, port| Probe {
+        http_get: Some(HTTPGetAction { path: Some(path.into()), port: IntOrString::Int(port), ..Default::default() }),
+        ..Default::default()
+    };
+    Container {
+        name: NAME.into(),
+        image: Artifact::CoreDnsImage.image_name(),
+        image_pull_policy: Some("Never".into()),
+        args: strings(&["-conf", "/etc/coredns/Corefile"]),
+        volume_mounts: Some(vec![VolumeMount { read_only: Some(true), ..mount("config", "/etc/coredns") }]),
+        resources: Some(ResourceRequirements {
+            requests: Some([quantity("cpu", "100m"), quantity("memory", "70Mi")].into()),
+            limits: Some([quantity("memory", "512Mi")].into()),
+            ..Default::default()
+        }),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities { add: None, drop: strings(&["ALL"]) }),
+            ..Default::default()
+        }),
+        readiness_probe: Some(Probe {
+            period_seconds: Some(1),
+            failure_threshold: Some(10),
+            ..http_probe("/ready", 8181)
+        }),
+        liveness_probe: Some(Probe {
+            initial_delay_seconds: Some(60),
+            timeout_seconds: Some(5),
+            ..http_probe("/health", 8080)
+        }),
+        ..Default::default()
+    }
 }

@@ -30,6 +30,12 @@ pub const SIGNER: &str = "seatrial.invalid/node";
 /// A joining machine's token is in this group, followed by the machine's name.
 pub const JOINING_GROUP: &str = "system:bootstrappers:machine:";
 pub const NODE_USER: &str = "seatrial:node:";
+/// Every node's agent is in this group.
+pub(crate) const NODES_GROUP: &str = "seatrial:nodes";
+/// The API server calls kubelets as this user.
+pub(crate) const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
+/// The agent of a control plane acts as this user.
+pub(crate) const APPROVER: &str = "seatrial:agent";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -292,7 +298,7 @@ pub fn worker_requests(node: &str) -> Vec<(&'static str, Request)> {
     vec![
         ("kubelet-client", client(Ca::Cluster, &format!("system:node:{node}"), Some("system:nodes"))),
         ("seatrial/kube-proxy", client(Ca::Cluster, "system:kube-proxy", None)),
-        ("seatrial/volumes", client(Ca::Cluster, &format!("{NODE_USER}{node}"), Some(crate::storage::NODES))),
+        ("seatrial/volumes", client(Ca::Cluster, &format!("{NODE_USER}{node}"), Some(NODES_GROUP))),
     ]
 }
 
@@ -311,7 +317,7 @@ pub(crate) fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)>
     let member = Request { serves: own.clone(), ..client(Etcd, &node.name, None) };
     requests.extend([
         ("apiserver", server("kube-apiserver", api)),
-        ("apiserver-kubelet-client", client(Cluster, crate::objects::KUBELET_CLIENT, None)),
+        ("apiserver-kubelet-client", client(Cluster, KUBELET_CLIENT, None)),
         ("apiserver-etcd-client", client(Etcd, "kube-apiserver-etcd-client", None)),
         ("front-proxy-client", client(FrontProxy, "front-proxy-client", None)),
         ("etcd/server", member.clone()),
@@ -321,7 +327,7 @@ pub(crate) fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)>
         ("kube-controller-manager", server("kube-controller-manager", own.clone())),
         ("seatrial/scheduler", client(Cluster, "system:kube-scheduler", None)),
         ("kube-scheduler", server("kube-scheduler", own)),
-        ("seatrial/agent", client(Cluster, crate::objects::APPROVER, None)),
+        ("seatrial/agent", client(Cluster, APPROVER, None)),
     ]);
     requests
 }

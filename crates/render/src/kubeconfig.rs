@@ -1,10 +1,13 @@
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
+//! Writes and reads kubeconfigs. The types are seatrial's own, as a change in the order of keys would restart components.
 
+use k8s_openapi::ByteString;
+use serde::{Deserialize, Serialize};
+
+use crate::addon::to_value;
+use crate::context::Context;
 use crate::keys::{Ca, Pair};
 use crate::paths::{self, API_PROXY_PORT};
-use crate::{Context, File, Keyring, yaml};
+use crate::{File, Keyring, yaml};
 
 /// One way to the API. A kubeconfig has a context for each, and uses the first.
 #[derive(Clone, Debug)]
@@ -14,43 +17,109 @@ pub struct Endpoint {
     pub address: String,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Kubeconfig {
+    #[serde(rename = "apiVersion")]
+    api_version: String,
+    kind: String,
+    current_context: Option<String>,
+    clusters: Vec<NamedCluster>,
+    contexts: Vec<NamedContext>,
+    users: Vec<NamedUser>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct NamedCluster {
+    name: String,
+    cluster: Cluster,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Cluster {
+    server: String,
+    certificate_authority_data: Option<ByteString>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct NamedContext {
+    name: String,
+    context: ClusterAndUser,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ClusterAndUser {
+    cluster: String,
+    user: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct NamedUser {
+    name: Option<String>,
+    user: User,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, rename_all_fields = "kebab-case")]
+enum User {
+    Embedded {
+        client_certificate_data: ByteString,
+        client_key_data: ByteString,
+    },
+    Files {
+        client_certificate: String,
+        client_key: String,
+    },
+    Token {
+        token: String,
+    },
+    /// The user has added one of some other kind to the file.
+    Other {},
+}
+
 /// A kubeconfig that needs no other file.
 pub fn kubeconfig(keys: &Keyring, identity: &Pair, endpoints: &[Endpoint]) -> String {
-    let user = json!({
-        "client-certificate-data": BASE64_STANDARD.encode(&identity.certificate),
-        "client-key-data": BASE64_STANDARD.encode(&identity.key),
-    });
-    with_user(&keys.authority(Ca::Cluster).certificate, &user, endpoints)
+    let user =
+        User::Embedded { client_certificate_data: bytes(&identity.certificate), client_key_data: bytes(&identity.key) };
+    with_user(&keys.authority(Ca::Cluster).certificate, user, endpoints)
 }
 
 /// The certificate and the endpoints of what [`kubeconfig`] has written.
 pub fn read_kubeconfig(text: &str) -> Option<(Vec<u8>, Vec<Endpoint>)> {
-    let file: Value = serde_saphyr::from_str(text).ok()?;
-    let endpoint = |it: &Value| {
-        let address = it["cluster"]["server"].as_str()?.strip_prefix("https://")?;
-        Some(Endpoint { name: it["name"].as_str()?.into(), address: address.into() })
+    let file: Kubeconfig = serde_saphyr::from_str(text).ok()?;
+    let User::Embedded { client_certificate_data, .. } = file.users.into_iter().next()?.user else { return None };
+    let mut endpoints = Vec::new();
+    for NamedCluster { name, cluster } in file.clusters {
+        endpoints.push(Endpoint { name, address: cluster.server.strip_prefix("https://")?.into() });
+    }
+    Some((client_certificate_data.0, endpoints))
+}
+
+pub fn token_kubeconfig(ca: &str, token: &str, endpoints: &[Endpoint]) -> String {
+    with_user(ca, User::Token { token: token.into() }, endpoints)
+}
+
+fn with_user(ca: &str, user: User, endpoints: &[Endpoint]) -> String {
+    let first = endpoints.first().map(|endpoint| endpoint.name.clone());
+    let mut file = Kubeconfig {
+        api_version: "v1".into(),
+        kind: "Config".into(),
+        current_context: first.clone(),
+        users: vec![NamedUser { name: first.clone(), user }],
+        ..Kubeconfig::default()
     };
-    let certificate = BASE64_STANDARD.decode(file["users"][0]["user"]["client-certificate-data"].as_str()?).ok()?;
-    Some((certificate, file["clusters"].as_array()?.iter().map(endpoint).collect::<Option<_>>()?))
+    for Endpoint { name, address } in endpoints {
+        let cluster = Cluster { server: format!("https://{address}"), certificate_authority_data: Some(bytes(ca)) };
+        file.clusters.push(NamedCluster { name: name.clone(), cluster });
+        let context = ClusterAndUser { cluster: name.clone(), user: first.clone() };
+        file.contexts.push(NamedContext { name: name.clone(), context });
+    }
+    yaml(&to_value(file))
 }
 
-pub fn token_kubeconfig(authority: &str, token: &str, endpoints: &[Endpoint]) -> String {
-    with_user(authority, &json!({"token": token}), endpoints)
-}
-
-fn with_user(authority: &str, user: &Value, endpoints: &[Endpoint]) -> String {
-    let authority = BASE64_STANDARD.encode(authority);
-    let first = endpoints.first().map(|endpoint| &endpoint.name);
-    let cluster = |Endpoint { name, address }: &Endpoint| json!({"name": name, "cluster": {"server": format!("https://{address}"), "certificate-authority-data": authority}});
-    let context = |Endpoint { name, .. }: &Endpoint| json!({"name": name, "context": {"cluster": name, "user": first}});
-    yaml(&json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": first,
-        "clusters": endpoints.iter().map(cluster).collect::<Value>(),
-        "contexts": endpoints.iter().map(context).collect::<Value>(),
-        "users": [{"name": first, "user": user}],
-    }))
+fn bytes(pem: &str) -> ByteString {
+    ByteString(pem.into())
 }
 
 fn through_agent() -> [Endpoint; 1] {
@@ -60,9 +129,40 @@ fn through_agent() -> [Endpoint; 1] {
 impl Context<'_> {
     /// A component's kubeconfig, which leads through the node's own agent, and the pair that it names.
     pub(crate) fn kubeconfig(&self, path: &str, identity: &str) -> [File; 3] {
-        let (stem, [certificate, key]) = (paths::pki(identity), self.pair(identity));
-        let user = json!({"client-certificate": format!("{stem}.crt"), "client-key": format!("{stem}.key")});
-        let authority = &self.blueprint.keys.authority(Ca::Cluster).certificate;
-        [File::secret(path, with_user(authority, &user, &through_agent())), certificate, key]
+        let stem = paths::pki(identity);
+        let [certificate, key] = self.pair(identity);
+        let user = User::Files { client_certificate: format!("{stem}.crt"), client_key: format!("{stem}.key") };
+        let ca = &self.blueprint.keys.authority(Ca::Cluster).certificate;
+        [File::secret(path, with_user(ca, user, &through_agent())), certificate, key]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The golden files leave kubeconfigs out, as those hold certificates.
+    #[test]
+    fn the_bytes_on_a_node_stay_the_same() {
+        let user = User::Files { client_certificate: "a.crt".into(), client_key: "a.key".into() };
+        let expected = serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "default",
+            "clusters": [
+                {"name": "default", "cluster": {"server": "https://127.0.0.1:7443", "certificate-authority-data": "Y2E="}},
+            ],
+            "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
+            "users": [{"name": "default", "user": {"client-certificate": "a.crt", "client-key": "a.key"}}],
+        });
+        assert_eq!(with_user("ca", user, &through_agent()), yaml(&expected));
+    }
+
+    #[test]
+    fn a_written_kubeconfig_is_read_back() {
+        let user = User::Embedded { client_certificate_data: bytes("certificate"), client_key_data: bytes("key") };
+        let (certificate, endpoints) = read_kubeconfig(&with_user("ca", user, &through_agent())).unwrap();
+        assert_eq!(certificate, b"certificate");
+        assert_eq!(endpoints[0].address, "127.0.0.1:7443");
     }
 }

@@ -156,6 +156,10 @@ impl Layout {
 }
 
 impl Node {
+    pub fn etcd_peer_url(&self) -> String {
+        format!("https://{}:2380", self.address)
+    }
+
     pub fn pool_in<'s>(&self, spec: &'s Spec) -> &'s Pool {
         spec.pools.iter().find(|pool| pool.name == self.pool).expect("a layout is planned from its spec")
     }

@@ -4,8 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicySpec;
 use seatrial_spec::{Cloud, CloudDefinition};
 use serde_json::Value;
 
-use crate::addon::{on_writes, to_value, validation};
-use crate::objects::admission_policy;
+use crate::addon::{admission_policy, on_writes, validation};
 
 pub(crate) fn objects(cloud: &Cloud, definition: &dyn CloudDefinition) -> Vec<Value> {
     definition.load_balancer_controller(cloud).unwrap_or_else(refusal)
@@ -20,5 +19,5 @@ fn refusal() -> Vec<Value> {
         validations: Some(vec![validation(expression, message)]),
         ..Default::default()
     };
-    admission_policy("seatrial-load-balancers", to_value(policy)).into()
+    admission_policy("seatrial-load-balancers", policy).into()
 }

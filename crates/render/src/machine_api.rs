@@ -2,7 +2,7 @@
 
 use seatrial_config::model::ProviderSpec;
 use seatrial_spec::Spec;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub const GROUP: &str = "machine.openshift.io";
 pub const API_VERSION: &str = "machine.openshift.io/v1beta1";
@@ -13,24 +13,9 @@ pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
 /// A pool's MachineSet has its seal here, and each of its Machines the set's name.
 pub const POOL_SET: &str = "seatrial/pool-set";
 
-/// Where the API lists `machines` or `machinesets`.
-pub fn list_path(plural: &str) -> String {
-    format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/{plural}")
-}
-
 /// A digest, which no renaming of a user's copy of the set carries along.
 pub fn seal(set: &str) -> String {
     seatrial_base::digest::of(set)[..16].into()
-}
-
-pub fn is_of_a_pool(set: &Value) -> bool {
-    set["metadata"]["annotations"][POOL_SET] == seal(set["metadata"]["name"].as_str().unwrap_or_default())
-}
-
-/// What makes a Machine one of a live set's.
-pub fn owner_reference(set: &Value) -> Value {
-    let metadata = &set["metadata"];
-    json!({"apiVersion": API_VERSION, "kind": "MachineSet", "name": metadata["name"], "uid": metadata["uid"], "controller": true})
 }
 
 pub fn recipe_name(pool: &str) -> String {

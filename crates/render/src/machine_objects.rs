@@ -6,8 +6,8 @@ use seatrial_spec::{Cloud, CloudDefinition, Spec};
 use serde_json::Value;
 
 use crate::addon::{cluster_binding, cluster_rights, namespace, namespaced_rights, rule, subject};
+use crate::keys::APPROVER;
 use crate::machine_api::{GROUP, NAMESPACE, recipes};
-use crate::objects::APPROVER;
 use crate::{machine_crds, machine_policy};
 
 pub(crate) fn objects(spec: &Spec, cloud: &Cloud, definition: &dyn CloudDefinition) -> Vec<Value> {

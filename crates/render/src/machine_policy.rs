@@ -7,9 +7,8 @@ use seatrial_config::shape::{MachineKind, Shape};
 use seatrial_spec::{AdmissionRule, Cloud, CloudDefinition};
 use serde_json::Value;
 
-use crate::addon::{on_writes, to_value, validation};
+use crate::addon::{admission_policy, on_writes, validation};
 use crate::machine_api::{GROUP, NAMESPACE};
-use crate::objects::admission_policy;
 
 /// `user_data` has the names of the Secrets that a Machine may be installed from.
 pub(crate) fn objects(
@@ -55,7 +54,7 @@ pub(crate) fn objects(
         validations: Some(validations),
         ..Default::default()
     };
-    admission_policy(&format!("seatrial-{}", kind.plural()), to_value(policy))
+    admission_policy(&format!("seatrial-{}", kind.plural()), policy)
 }
 
 fn common_rules(kind: MachineKind, credentials: &str, user_data: &[String]) -> Vec<Validation> {

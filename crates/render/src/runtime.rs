@@ -8,9 +8,9 @@ use seatrial_config::model::{NetworkType, SourcePolicy};
 use seatrial_spec::{Component, logins, split_repository};
 use serde_json::{Map, Value, json};
 
-use crate::service::{Defaults, flags};
-use crate::unit::UnitFile;
-use crate::{Context, File, NodeUnit, Probe, paths};
+use crate::context::{Context, Defaults, flags};
+use crate::unit_file::UnitFile;
+use crate::{File, NodeUnit, Probe, paths};
 
 const PLUGINS: &str = "/opt/cni/bin";
 const REGISTRIES: &str = "/etc/seatrial/registries";

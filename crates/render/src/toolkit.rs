@@ -5,7 +5,8 @@ use seatrial_config::Path;
 use seatrial_spec::gpu;
 use serde_json::Value;
 
-use crate::{Context, File};
+use crate::File;
+use crate::context::Context;
 
 /// Holds the digest of our own configuration, which tells whether the edited one started from it.
 const MEANT: &str = "/etc/seatrial/containerd.sha256";

@@ -4,9 +4,9 @@ use seatrial_base::Unit;
 use seatrial_spec::Component;
 use serde_json::{Value, json};
 
-use crate::service::{Defaults, flags};
-use crate::unit::UnitFile;
-use crate::{Context, File, NodeUnit, Probe, STARTUP_TAINT, paths, yaml};
+use crate::context::{Context, Defaults, flags};
+use crate::unit_file::UnitFile;
+use crate::{File, NodeUnit, Probe, STARTUP_TAINT, paths, yaml};
 
 /// The default is under `/usr`, which is not ours to write to.
 pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";

@@ -24,6 +24,20 @@ fn an_item_that_is_added_to_a_list_is_drift() {
     cluster.assert_no_changes();
 }
 
+/// Another release may have written the same object with its keys in another order.
+#[test]
+fn another_digest_is_a_change_only_if_the_object_differs() {
+    let cluster = shared::local();
+    let deployment = "-n kube-system deployment coredns";
+    cluster.kubectl(&format!("annotate --overwrite {deployment} seatrial/digest=other"));
+    cluster.assert_no_changes();
+
+    cluster.kubectl(&format!("label --overwrite {deployment} k8s-app=other"));
+    assert_has(&cluster.ok("plan"), &["Deployment coredns"]);
+    cluster.ok("apply");
+    cluster.assert_no_changes();
+}
+
 #[test]
 fn a_releases_objects_are_restored_but_for_what_an_autoscaler_owns() {
     let cluster = shared::local();

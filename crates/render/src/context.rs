@@ -1,116 +1,21 @@
-//! A service: the files, programs and unit that are installed, restarted and rolled back together.
-
-use std::sync::Arc;
+//! What one node's units are rendered from, and the steps that all components share.
 
 use indexmap::IndexMap;
-use seatrial_base::Artifact;
-use seatrial_base::Unit;
-use seatrial_spec::{Component, Settings, managed, merge};
-use serde::{Deserialize, Serialize};
+use seatrial_spec::{Component, Settings, Spec, managed, merge};
 use serde_json::Value;
 
-use crate::unit::{self, UnitFile};
-use crate::{Context, Role, paths};
+use crate::unit_file::UnitFile;
+use crate::{Blueprint, Facts, File, Node, NodeUnit, Process, Role, paths};
 
 /// Flags whose values the user adds to, not replaces.
 const ADDITIVE_FLAGS: &[&str] = &["enable-admission-plugins"];
 
-#[derive(Clone, Debug)]
-pub struct NodeUnit {
-    pub name: Unit,
-    pub files: Vec<File>,
-    /// Each artifact, and its path.
-    pub artifacts: Vec<(Artifact, String)>,
-    /// The services of the same node that must be installed first.
-    pub after: Vec<Unit>,
-    /// It can only become healthy once the API answers.
-    pub needs_api: bool,
-    /// What its unit runs.
-    pub process: Option<Process>,
-    pub probe: Option<Probe>,
-    /// What is enough at its first start, as the next service then waits for the rest.
-    pub first_probe: Option<Probe>,
-    /// A unit whose end is the reason if this one does not come up.
-    pub stands_on: Option<Unit>,
-}
-
-#[derive(Clone, Debug)]
-pub struct File {
-    pub path: String,
-    pub content: Arc<[u8]>,
-    pub mode: u32,
-    /// The content as it may be shown.
-    pub shown: Option<String>,
-    /// The service reads it again by itself, so a change needs no restart.
-    pub live: bool,
-    /// Of a certificate or its key: what is compared in place of the content, which the node renews.
-    pub identity: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Process {
-    pub program: String,
-    pub args: Vec<String>,
-    pub env: IndexMap<String, String>,
-}
-
-/// How to tell that a service is healthy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Probe {
-    /// Something listens on this port of the loopback.
-    Port(u16),
-    /// containerd serves the CRI and, once the images are on the node, runs a pod sandbox.
-    Runtime,
-    /// The URL answers 200. `authority` is a PEM file; `identity` is the stem of a `.crt` and a `.key`.
-    Get { url: String, authority: Option<String>, identity: Option<String> },
-}
-
-impl File {
-    pub(crate) fn public(path: &str, text: impl Into<String>) -> Self {
-        Self { mode: 0o644, ..Self::private(path, text) }
-    }
-
-    /// Only root may read it on the node, as it may hold the user's secrets. It is shown with them masked.
-    pub(crate) fn private(path: &str, text: impl Into<String>) -> Self {
-        let text = text.into();
-        Self { shown: Some(text.clone()), ..Self::secret(path, text) }
-    }
-
-    pub(crate) fn secret(path: &str, text: impl AsRef<[u8]>) -> Self {
-        Self { path: path.into(), content: text.as_ref().into(), mode: 0o600, shown: None, live: false, identity: None }
-    }
-
-    /// No secret, but nothing to read either.
-    pub(crate) fn certificate(path: &str, pem: &str) -> Self {
-        Self { mode: 0o644, ..Self::secret(path, pem) }
-    }
-}
-
-impl NodeUnit {
-    pub(crate) fn new(name: Unit) -> Self {
-        Self {
-            name,
-            files: Vec::new(),
-            artifacts: Vec::new(),
-            after: Vec::new(),
-            needs_api: false,
-            process: None,
-            probe: None,
-            first_probe: None,
-            stands_on: None,
-        }
-    }
-
-    /// Adds the unit that runs `process`, and its environment.
-    pub(crate) fn running(mut self, process: Process, unit: &UnitFile<'_>) -> Self {
-        let environment = (!process.env.is_empty()).then(|| format!("{}/{}.env", paths::CONFIG, self.name));
-        self.files.extend(environment.iter().map(|path| File::private(path, unit::environment(&process.env))));
-        self.files.push(File::public(
-            &paths::unit(self.name.name()),
-            unit.render(&process, &self.after, environment.as_deref()),
-        ));
-        Self { process: Some(process), ..self }
-    }
+pub(crate) struct Context<'a> {
+    pub blueprint: &'a Blueprint,
+    /// It is the blueprint's own, or a copy with the secrets masked.
+    pub spec: &'a Spec,
+    pub node: &'a Node,
+    pub facts: &'a Facts,
 }
 
 /// A component as seatrial would run it, before the user's settings.
@@ -133,7 +38,9 @@ impl Context<'_> {
     /// A component's configuration: what is fixed, then `defaults`, then the user's.
     pub(crate) fn config(&self, component: Component, defaults: &Value) -> Value {
         let mut config = managed::fixed_config(component).as_object().cloned().unwrap_or_default();
-        defaults.as_object().inspect(|defaults| merge(&mut config, defaults));
+        if let Some(defaults) = defaults.as_object() {
+            merge(&mut config, defaults);
+        }
         merge(&mut config, &self.settings(component).config);
         config.into()
     }
@@ -205,11 +112,12 @@ impl Context<'_> {
             // Only the API server calls other nodes, so only it restarts when one is added outside the machine network.
             let nodes =
                 self.blueprint.layout.0.iter().filter(|node| component == Component::ApiServer || *node == self.node);
-            let strays =
-                nodes.map(|node| node.address).filter(|address| !networks.iter().any(|it| it.contains(address)));
+            let outside = nodes
+                .map(|node| node.address)
+                .filter(|address| !networks.iter().any(|network| network.contains(address)));
             let exempt: Vec<_> = (["localhost", "127.0.0.1", ".svc", ".cluster.local"].map(String::from).into_iter())
                 .chain(networks.iter().map(ToString::to_string))
-                .chain(strays.map(|address| address.to_string()))
+                .chain(outside.map(|address| address.to_string()))
                 .chain(
                     self.spec
                         .api_names
@@ -230,7 +138,7 @@ fn reaches_outside(component: Component) -> bool {
     !matches!(component, Component::Etcd | Component::KubeProxy)
 }
 
-/// Each service has its own copy, so that it is rolled back with that service alone.
+/// Each unit has its own copy, so that it is rolled back with that unit alone.
 fn trust_folder(component: Component) -> String {
     format!("{}/trust/{}", paths::CONFIG, component.name())
 }

@@ -5,17 +5,22 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 
-use crate::Process;
-
 /// How each of seatrial's unit files starts.
 pub const UNIT_HEADER: &str = "# Written by seatrial.";
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub program: String,
+    pub args: Vec<String>,
+    pub env: IndexMap<String, String>,
+}
 
 #[derive(Default)]
 pub(crate) struct UnitFile<'a> {
     pub description: &'a str,
     /// It does its work and exits.
     pub one_shot: bool,
-    /// Further lines for `[Service]`, which may override the usual ones.
+    /// Further lines for `[Service]`, which may override the defaults.
     pub lines: &'a [&'a str],
 }
 
