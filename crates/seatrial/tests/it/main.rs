@@ -13,6 +13,7 @@ mod faults;
 mod gcp;
 mod golden;
 mod ibmcloud;
+mod imports;
 mod inventory;
 mod life_cycle;
 mod local;
