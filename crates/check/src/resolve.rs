@@ -130,7 +130,7 @@ impl Resolver<'_> {
             pod_networks: config.networking.cluster_network.iter().map(|network| network.cidr).collect(),
             lent_accounts: accounts.into_iter().collect(),
             has_node_volumes: storage.is_some_and(|class| class.driver == Driver::Local),
-            cluster_id: "cluster-00000000".into(),
+            cluster_id: Cloud::EXAMPLE_ID.into(),
         })
     }
 

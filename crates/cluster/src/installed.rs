@@ -16,7 +16,7 @@ use seatrial_engine::Ledger;
 use seatrial_node::{Platform, Presence};
 use seatrial_render::keys::{expiry, is_due};
 use seatrial_render::{Layout, kubeconfig, paths};
-use seatrial_spec::{self as spec, Spec};
+use seatrial_spec::{self as spec, PlatformKind, Spec};
 use tokio::process::Command;
 
 use crate::existing::Contact;
@@ -64,10 +64,10 @@ fn name_in(checked: &Checked) -> Option<String> {
 /// `metadata.json` leaves out a way to the machines that holds a secret. With `state/` lost too, the file must give it.
 fn fill_in_access(metadata: &mut Metadata, spec: Option<&Spec>, state: Option<&State>) -> Result<()> {
     let has_access = metadata.ssh.is_some() || metadata.cloud.is_some() || metadata.existing.is_some();
-    if has_access || metadata.platform == "local" {
+    if has_access || metadata.platform == PlatformKind::Local {
         return Ok(());
     }
-    match spec.filter(|spec| spec.platform.name() == metadata.platform).map(|spec| (spec, &spec.platform)) {
+    match spec.filter(|spec| spec.platform.kind() == metadata.platform).map(|spec| (spec, &spec.platform)) {
         Some((spec, spec::Platform::Ssh(settings))) => {
             let hosts = state.map_or_else(|| Layout::provisional(spec), |state| Ok(state.layout.clone()))?;
             metadata.ssh = Some(SshMetadata { settings: settings.clone(), hosts });
@@ -94,7 +94,7 @@ impl Installed {
         let checked = Validation::of_file(&folder.config(), context).ok().map(|validation| validation.checked);
         let spec = checked.as_ref().and_then(|checked| checked.spec());
         let name_in_file = checked.as_ref().and_then(name_in);
-        let are_names_guessed = metadata.platform == "ssh" && metadata.ssh.is_none() && state.is_none();
+        let are_names_guessed = metadata.platform == PlatformKind::Ssh && metadata.ssh.is_none() && state.is_none();
         fill_in_access(
             &mut metadata,
             spec.as_ref().or(state.as_ref().and_then(|it| Some(&it.last.as_ref()?.spec))),

@@ -39,7 +39,7 @@ impl Validation {
             self.checked.document.report_all(changes);
             return Ok(None);
         }
-        let mut metadata = saved.clone().unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.name()));
+        let mut metadata = saved.clone().unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.kind()));
         if let (spec::Platform::Existing(access), Some(contact)) = (&spec.platform, &contact) {
             metadata.existing = Some(ExistingMetadata { access: access.clone(), uid: contact.uid.clone() });
         }
@@ -168,8 +168,8 @@ impl Validation {
 
     fn is_same_cluster(&mut self, spec: &Spec, saved: &Metadata) -> bool {
         let checks = [
-            ("metadata.name", &saved.cluster_name, spec.name.as_str()),
-            ("platform", &saved.platform, spec.platform.name()),
+            ("metadata.name", saved.cluster_name.as_str(), spec.name.as_str()),
+            ("platform", saved.platform.name(), spec.platform.name()),
         ];
         let changed: Vec<_> = checks.into_iter().filter(|(_, was, is)| was != is).collect();
         changed.iter().for_each(|(path, was, _)| {

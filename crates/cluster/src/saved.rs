@@ -11,7 +11,7 @@ use seatrial_config::Secrets;
 use seatrial_node::Platform;
 use seatrial_plan::checks::RESTORE_HELP;
 use seatrial_render::{Keyring, Layout, kubeconfig};
-use seatrial_spec::{Cloud, KubeconfigContext, Spec, SshSettings};
+use seatrial_spec::{Cloud, KubeconfigContext, PlatformKind, Spec, SshSettings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,7 @@ pub(crate) struct Metadata {
     pub cluster_name: String,
     #[serde(rename = "clusterID")]
     pub cluster_id: String,
-    pub platform: String,
+    pub platform: PlatformKind,
     /// How many applies this copy of the folder knows of.
     pub generation: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -120,7 +120,7 @@ pub(crate) struct State {
 }
 
 impl Metadata {
-    pub fn new(cluster_name: &str, platform: &str) -> Self {
+    pub fn new(cluster_name: &str, platform: PlatformKind) -> Self {
         let stem = &cluster_name[..cluster_name.floor_char_boundary(21)];
         let cluster_id = format!("{stem}-{}", &digest::of(digest::random::<16>())[..8]);
         Self {
@@ -128,7 +128,7 @@ impl Metadata {
             cloud: None,
             cluster_name: cluster_name.into(),
             cluster_id,
-            platform: platform.into(),
+            platform,
             generation: 0,
             ssh: None,
             existing: None,

@@ -220,7 +220,7 @@ impl Validation {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;
         let known = State::read(&folder)?.map(|state| state.layout).unwrap_or_default();
         let (cache, ledger) = (self.store(&spec)?.cache.clone(), Ledger::new(&folder.state()));
-        let metadata = Metadata::read(&folder)?.unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.name()));
+        let metadata = Metadata::read(&folder)?.unwrap_or_else(|| Metadata::new(&spec.name, spec.platform.kind()));
         let setting = Setting {
             cluster_id: &metadata.cluster_id,
             api_port: None,

@@ -8,14 +8,15 @@ use futures::future::try_join_all;
 use google_cloud_iam_admin_v1::model::ServiceAccount;
 use google_cloud_iam_v1::model::{Binding, GetPolicyOptions, Policy};
 use seatrial_base::ExitCode;
-use seatrial_cloud::{in_the_way, locked, retry};
+use seatrial_base::retry::Retry;
+use seatrial_cloud::{in_the_way, locked};
 use seatrial_engine::Scope;
 use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta};
 use seatrial_spec::Spec;
 
-use crate::Gcp;
+use crate::defaults::pool_settings;
 use crate::error::{RETRY_TIMEOUT, is_not_ready, status, unless_missing, with_retries};
-use crate::instances::pool_settings;
+use crate::inventory::{Gcp, PolicyTarget};
 
 /// Control planes need these for Machines and their routes, load balancers and their firewall rules, and volumes.
 pub(crate) const PROJECT_ROLES: [&str; 3] =
@@ -23,19 +24,11 @@ pub(crate) const PROJECT_ROLES: [&str; 3] =
 /// This is granted only on the nodes' accounts. On the project it would let a control plane act as any account.
 const ACCOUNT_ROLES: [&str; 1] = ["roles/iam.serviceAccountUser"];
 
-/// A resource that has an IAM policy.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum PolicyTarget {
-    Project,
-    /// A service account, by its email.
-    Account(String),
-}
-
 pub(crate) fn account_id(email: &str) -> ResourceId {
     ResourceId::platform("gcp-account", email)
 }
 
-fn account_outline(email: &str) -> ResourceMeta {
+fn account_meta(email: &str) -> ResourceMeta {
     ResourceMeta::new(account_id(email), Scope::Cloud, format!("service account {email}"), ExitCode::Infrastructure)
 }
 
@@ -183,12 +176,12 @@ impl Gcp {
             Ok(())
         };
         // Someone else wrote the policy meanwhile, or the account is too new to be known everywhere.
-        let is_retryable = |error: &anyhow::Error, _| match status(error) {
+        let is_retryable = |error: &anyhow::Error| match status(error) {
             Some(409) => true,
             Some(404) => !roles.is_empty(),
             _ => is_not_ready(error),
         };
-        retry(RETRY_TIMEOUT, attempt, is_retryable).await
+        Retry::backoff(RETRY_TIMEOUT).run_if(attempt, is_retryable).await
     }
 
     fn grant_outline(&self, target: &PolicyTarget) -> ResourceMeta {
@@ -211,7 +204,7 @@ impl Gcp {
         let accounts = inventory.accounts.iter().filter(|(_, account)| self.owns_account(account));
         let grants = inventory.policies.iter().filter(|(_, policy)| !self.roles_in(policy).is_empty());
         accounts
-            .map(|(email, _)| account_outline(email))
+            .map(|(email, _)| account_meta(email))
             .chain(grants.map(|(target, _)| self.grant_outline(target)))
             .collect()
     }
@@ -254,7 +247,7 @@ struct Account {
 #[async_trait]
 impl Resource for Account {
     fn meta(&self) -> ResourceMeta {
-        account_outline(&self.email)
+        account_meta(&self.email)
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -278,7 +271,9 @@ impl Resource for Account {
         let account = match with_retries(create).await {
             // The first try's reply was lost.
             Err(error) if status(&error) == Some(409) => {
-                retry(RETRY_TIMEOUT, || gcp.get_account(email), |error, _| status(error) == Some(404)).await?
+                Retry::backoff(RETRY_TIMEOUT)
+                    .run_if(|| gcp.get_account(email), |error| status(error) == Some(404))
+                    .await?
             }
             other => other?,
         };

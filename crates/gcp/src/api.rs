@@ -1,10 +1,10 @@
 //! Compute Engine's API, with paging, waits for operations, and retries that never create a duplicate.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use google_cloud_compute_v1::model::{self, Operation, operation};
-use seatrial_cloud::retry;
+use seatrial_base::retry::Retry;
 use seatrial_spec::{Caller, Cloud};
 
 use crate::clients::Clients;
@@ -207,24 +207,21 @@ impl Api {
             let operation = with_retries(|| start(request_id.clone())).await?;
             self.wait_for(operation).await
         };
-        retry(RETRY_TIMEOUT, attempt, |error, _| is_not_ready(error)).await
+        Retry::backoff(RETRY_TIMEOUT).run_if(attempt, is_not_ready).await
     }
 
     async fn wait_for(&self, mut operation: Operation) -> Result<()> {
         let is_done = |operation: &Operation| operation.status == Some(operation::Status::Done);
-        let began = Instant::now();
-        while !is_done(&operation) {
+        if !is_done(&operation) {
+            // Google's `wait` may answer before the operation is done.
+            let ask = || async {
+                // The error loses its status here, so that no caller takes a failed wait for a failed operation.
+                let waited = with_retries(|| self.send_wait(&operation)).await.map_err(|error| anyhow!("{error:#}"));
+                Ok(Some(waited.context("its outcome is unknown")?).filter(is_done))
+            };
+            let done = Retry::slow_polling(OPERATION_TIMEOUT).poll(ask).await?;
             let name = text(&operation.name);
-            ensure!(began.elapsed() < OPERATION_TIMEOUT, "the operation \"{name}\" has not ended in 30 minutes");
-            // `wait` may answer at once, so there is a least time between two calls.
-            let pause =
-                tokio::time::sleep(Duration::from_millis(50) + began.elapsed().min(Duration::from_secs(20)) / 10);
-            // The error loses its status here, so that no caller takes a failed wait for a failed operation.
-            let waited = with_retries(|| self.send_wait(&operation)).await.map_err(|error| anyhow!("{error:#}"));
-            operation = waited.context("its outcome is unknown")?;
-            if !is_done(&operation) {
-                pause.await;
-            }
+            operation = done.with_context(|| format!("the operation \"{name}\" has not ended in 30 minutes"))?;
         }
         // A failed operation comes in a successful reply.
         match operation.clone().to_result() {

@@ -3,7 +3,7 @@
 use seatrial_base::Arch;
 use seatrial_config::PoolAt;
 use seatrial_config::model::{GcpDisk, GcpPool, InstallConfig};
-use seatrial_spec::list_or_default;
+use seatrial_spec::{Hardware, Pool, list_or_default};
 
 pub(crate) fn resolve_pool(config: &InstallConfig, at: &PoolAt<'_>) -> GcpPool {
     let own = at.pool.platform.gcp.clone().unwrap_or_default();
@@ -27,4 +27,8 @@ pub(crate) fn resolve_pool(config: &InstallConfig, at: &PoolAt<'_>) -> GcpPool {
         service_account: own.service_account.or(default.service_account),
         tags: list_or_default(own.tags, default.tags),
     }
+}
+
+pub(crate) fn pool_settings(pool: &Pool) -> GcpPool {
+    if let Some(Hardware::Gcp(settings)) = &pool.hardware { (**settings).clone() } else { GcpPool::default() }
 }

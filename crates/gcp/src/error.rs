@@ -1,13 +1,14 @@
 //! Google's errors, and which of them are worth a retry.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::FutureExt;
 use google_cloud_compute_v1::model::Operation;
 use google_cloud_gax::error::Error as SdkError;
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_cloud::{Json, retry};
+use seatrial_cloud::Json;
 
 use crate::object::text;
 
@@ -81,7 +82,8 @@ where
 {
     // The SDK's futures are large, so each goes on the heap.
     let attempt = || send().boxed().map(|outcome| outcome.map_err(classify));
-    retry(RETRY_TIMEOUT, attempt, is_retryable).await
+    let began = Instant::now();
+    Retry::backoff(RETRY_TIMEOUT).run_if(attempt, |error| is_retryable(error, began.elapsed())).await
 }
 
 fn is_retryable(error: &anyhow::Error, elapsed: Duration) -> bool {

@@ -13,14 +13,15 @@ use ipnet::Ipv4Net;
 use seatrial_base::Arch;
 use seatrial_cloud::{Compute, Instance, InstanceTags, LaunchRequest, Purpose, Rejected, SshKeys, State, locked, poll};
 use seatrial_config::model::{
-    ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpMetadata, GcpPool, HostMaintenance,
-    MachineDisk, MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
+    ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpMetadata, HostMaintenance, MachineDisk,
+    MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
 };
 use seatrial_render::machine_api::{API_VERSION, recipe_name};
-use seatrial_spec::{Cloud, Hardware, Pool};
+use seatrial_spec::{Cloud, Pool};
 
-use crate::Gcp;
+use crate::defaults::pool_settings;
 use crate::error::ApiError;
+use crate::inventory::Gcp;
 use crate::kinds::{Key, Kind};
 use crate::machine_types;
 use crate::object::{Object, linked_name, text};
@@ -28,10 +29,6 @@ use crate::object::{Object, linked_name, text};
 const USER: &str = "seatrial";
 const DEFAULT_DISK_GB: u32 = 128;
 const START_TIMEOUT: Duration = Duration::from_secs(900);
-
-pub(crate) fn pool_settings(pool: &Pool) -> GcpPool {
-    if let Some(Hardware::Gcp(settings)) = &pool.hardware { (**settings).clone() } else { GcpPool::default() }
-}
 
 fn default_image(arch: Arch) -> String {
     format!("projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}")

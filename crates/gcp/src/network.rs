@@ -19,7 +19,7 @@ use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::paths::{API_PORT, ARTIFACT_SERVER_PORT};
 
-use crate::Gcp;
+use crate::inventory::Gcp;
 use crate::kinds::{Key, Kind};
 use crate::object::{Object, linked_name, text};
 

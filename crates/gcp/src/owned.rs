@@ -8,11 +8,11 @@ use seatrial_cloud::{CLUSTER_MARK, instance_meta, locked, route_meta};
 use seatrial_engine::{ResourceId, ResourceMeta};
 
 use crate::accounts::account_id;
+use crate::inventory::{Gcp, Inventory};
 use crate::kinds::{Key, Kind};
 use crate::load_balancers::balancer_uid;
 use crate::network::meta;
 use crate::object::{Object, linked_name, name_in, text};
-use crate::{Gcp, Inventory};
 
 impl Gcp {
     /// Returns what Google's controller has created for Services. It tags nothing. But each load balancer has a

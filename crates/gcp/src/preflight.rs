@@ -12,12 +12,13 @@ use seatrial_config::model::{GcpDiskType, GcpMachine, ProviderSpec};
 use seatrial_config::{Code, Finding, Path};
 use seatrial_spec::{Pool, Spec};
 
+use crate::accounts;
+use crate::defaults::pool_settings;
 use crate::error::{status, unless_missing, with_retries};
-use crate::instances::pool_settings;
+use crate::inventory::Gcp;
 use crate::kinds::{Key, Kind};
 use crate::machine_types;
 use crate::object::{Object, linked_name, text};
-use crate::{Gcp, accounts};
 
 /// seatrial needs to list these collections, and to create and delete those in `MADE`.
 const LISTED: &str = "networks subnetworks firewalls routers addresses regionHealthChecks healthChecks httpHealthChecks \

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::{Client, Method, RequestBuilder, Url};
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_cloud::{Json, retry};
+use seatrial_cloud::Json;
 use seatrial_config::SecretText;
 use seatrial_spec::Cloud;
 use serde::Serialize;
@@ -113,12 +114,13 @@ impl Api {
                 self.client.post(&url).header("content-type", "application/x-www-form-urlencoded").body(form.clone()),
             )
         };
-        let reply = match retry(RETRY_TIMEOUT, ask, |error, elapsed| is_retryable(error, elapsed, true)).await {
-            Err(error) if status(&error).is_some() => {
-                return Err(failure(format!("IBM Cloud refuses the API key: {error}")).into());
-            }
-            other => other?,
-        };
+        let reply =
+            match Retry::backoff(RETRY_TIMEOUT).run_if(ask, |error| is_retryable(error, asked.elapsed(), true)).await {
+                Err(error) if status(&error).is_some() => {
+                    return Err(failure(format!("IBM Cloud refuses the API key: {error}")).into());
+                }
+                other => other?,
+            };
         let text = reply.text("/access_token").to_owned();
         let claims = text.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
         let claims: Value =
@@ -168,7 +170,8 @@ impl Api {
         };
         // The resource manager also says 500 when it means no, and the caller knows what to do about that.
         let repeatable = repeatable && (service, &method) != (Service::ResourceManager, &Method::DELETE);
-        retry(RETRY_TIMEOUT, attempt, |error, elapsed| is_retryable(error, elapsed, repeatable)).await
+        let began = Instant::now();
+        Retry::backoff(RETRY_TIMEOUT).run_if(attempt, |error| is_retryable(error, began.elapsed(), repeatable)).await
     }
 
     fn url(&self, service: Service, path: &str, query: &[(&str, &str)]) -> Result<Url> {
@@ -253,7 +256,7 @@ impl Api {
             );
             Ok(())
         };
-        retry(RETRY_TIMEOUT, attempt, |error, _| status(error).is_none_or(|code| code == 404)).await
+        Retry::backoff(RETRY_TIMEOUT).run_if(attempt, |error| status(error).is_none_or(|code| code == 404)).await
     }
 }
 

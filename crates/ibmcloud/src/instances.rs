@@ -17,9 +17,9 @@ use serde_json::Value;
 use crate::api::{OPERATION_TIMEOUT, is_over_quota, status};
 use crate::bodies::{self, ByCrn, ById, ByName};
 use crate::defaults::pool_settings;
+use crate::inventory::{Ibm, Inventory};
 use crate::kinds::{Key, Kind};
 use crate::service::Service;
-use crate::{Ibm, Inventory};
 
 const SCRIPT: &str = "/var/lib/cloud/seatrial-join";
 const INSTANCES: &str = "/instances";

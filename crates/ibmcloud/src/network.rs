@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use reqwest::Method;
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, digest};
-use seatrial_cloud::{ExternalResource, Json, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll, retry};
+use seatrial_cloud::{ExternalResource, Json, Purpose, SshKeys, State, in_the_way, instance_meta, locked, poll};
 use seatrial_engine::Scope;
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::paths::API_PORT;
@@ -17,10 +18,10 @@ use seatrial_spec::{Pool, Spec};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Ibm;
 use crate::api::{OPERATION_TIMEOUT, RETRY_TIMEOUT, is_name_taken, is_uncertain, status};
 use crate::bodies::{ByAddress, ById, PoolMember, PoolMembers};
 use crate::defaults::pool_settings;
+use crate::inventory::Ibm;
 use crate::kinds::{Key, Kind};
 use crate::security;
 use crate::service::Service;
@@ -70,7 +71,7 @@ impl Ibm {
 
     /// The metadata holds the id, so that seatrial's routes are still found after the network is renamed.
     /// A host is always found by the name in the file.
-    pub(crate) fn borrowed_meta(&self, inventory: &crate::Inventory, key: &Key) -> ResourceMeta {
+    pub(crate) fn borrowed_meta(&self, inventory: &crate::inventory::Inventory, key: &Key) -> ResourceMeta {
         let found =
             self.find_in(inventory, key).filter(|_| key.kind != Kind::Host).map(|resource| resource.text("/id").into());
         ResourceMeta { handle: found.or(inventory.handle(key).cloned()), ..key.meta().borrowed() }
@@ -176,7 +177,7 @@ impl Ibm {
             Err(error) if is_uncertain(&error) || is_name_taken(&error) => find().await?.ok_or(error),
             other => other,
         };
-        let mut resource = retry(RETRY_TIMEOUT, attempt, |error, _| is_uncertain(error)).await?;
+        let mut resource = Retry::backoff(RETRY_TIMEOUT).run_if(attempt, is_uncertain).await?;
         // A new group's reply has only its id.
         resource["name"] = name.into();
         locked(&self.inventory).insert(kind, &resource);
@@ -363,7 +364,7 @@ impl Resource for Members {
         let unconfirmed = serde_json::to_value(ibm.id_of(&ibm.key(Kind::LoadBalancer, "api"))?)?;
         // A load balancer takes one change at a time.
         let replace = || ibm.api.write(Service::Vpc, Method::PUT, &path, &body);
-        retry(OPERATION_TIMEOUT, replace, |error, _| status(error) == Some(409)).await?;
+        Retry::backoff(OPERATION_TIMEOUT).run_if(replace, |error| status(error) == Some(409)).await?;
         ibm.await_ready(Kind::LoadBalancer, Kind::LoadBalancer.path(), unconfirmed).await?;
         locked(&ibm.inventory).members = addresses.iter().map(ToString::to_string).collect();
         Ok(())

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use reqwest::Method;
-use seatrial_cloud::{Json, Purpose, State, instance_meta, locked, poll, retry, route_meta};
+use seatrial_base::retry::Retry;
+use seatrial_cloud::{Json, Purpose, State, instance_meta, locked, poll, route_meta};
 use seatrial_engine::{Ownership, ResourceMeta};
 use serde_json::Value;
 
 use crate::api::{OPERATION_TIMEOUT, status};
 use crate::bodies::HostPatch;
+use crate::inventory::{Ibm, Inventory};
 use crate::kinds::{Key, Kind};
 use crate::service::Service;
-use crate::{Ibm, Inventory};
 
 /// IBM counts a deleted resource as present for a while, so what depends on that is retried this long.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -182,7 +183,8 @@ impl Ibm {
                     let hosted: Vec<_> =
                         inventory.all(Kind::Instance).filter(|it| it["dedicated_host"]["id"] == id).collect();
                     let foreign = hosted.iter().find(|instance| self.instance(&inventory, instance).is_none());
-                    let is_users = |it: &crate::Instance| it.marks.purpose == Purpose::Users && it.state != State::Gone;
+                    let is_users =
+                        |it: &seatrial_cloud::Instance| it.marks.purpose == Purpose::Users && it.state != State::Gone;
                     if let Some(it) =
                         hosted.iter().filter_map(|instance| self.instance(&inventory, instance)).find(is_users)
                     {
@@ -216,11 +218,11 @@ impl Ibm {
             self.await_gone(kind, path, resource.text("/id")).await
         };
         // The resource manager says 500 of a group that it does not yet know to be empty.
-        let is_retryable = |error: &anyhow::Error, _| match status(error) {
+        let is_retryable = |error: &anyhow::Error| match status(error) {
             Some(code) => matches!(code, 404 | 409 | 500..),
             None => error.is::<Failed>() || crate::api::is_uncertain(error),
         };
-        retry(DELETE_TIMEOUT, attempt, is_retryable).await
+        Retry::backoff(DELETE_TIMEOUT).run_if(attempt, is_retryable).await
     }
 
     pub(crate) async fn await_gone(&self, kind: Kind, path: &str, id: &str) -> Result<()> {

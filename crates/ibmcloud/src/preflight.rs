@@ -10,8 +10,8 @@ use seatrial_config::{Code, Finding, Path};
 use seatrial_spec::{Pool, Spec};
 use serde_json::Value;
 
-use crate::Ibm;
 use crate::defaults::pool_settings;
+use crate::inventory::Ibm;
 use crate::kinds::{Key, Kind};
 use crate::service::Service;
 

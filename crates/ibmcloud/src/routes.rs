@@ -9,8 +9,8 @@ use seatrial_base::digest;
 use seatrial_cloud::{Instance, Json, locked};
 use serde_json::Value;
 
-use crate::Ibm;
 use crate::bodies::{ByAddress, ByName, Route};
+use crate::inventory::Ibm;
 use crate::kinds::{Key, Kind};
 
 impl Ibm {

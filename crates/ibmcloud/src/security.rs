@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use reqwest::Method;
-use seatrial_cloud::{Json, Purpose, locked, retry};
+use seatrial_base::retry::Retry;
+use seatrial_cloud::{Json, Purpose, locked};
 use seatrial_render::paths::{API_PORT, ARTIFACT_SERVER_PORT};
 use serde_json::Value;
 
-use crate::Ibm;
 use crate::api::{RETRY_TIMEOUT, is_name_taken, is_uncertain, status};
 use crate::bodies::{RuleEnd, SecurityRule};
+use crate::inventory::Ibm;
 use crate::kinds::{Key, Kind};
 use crate::service::Service;
 
@@ -194,10 +195,9 @@ impl Ibm {
             let extra: Vec<_> = extra.map(|rule| format!("{rules}/{}", rule.text("/id"))).collect();
             try_join_all(extra.iter().map(|path| self.api.delete(Service::Vpc, path))).await
         };
-        retry(RETRY_TIMEOUT, attempt, |error, _| {
-            is_uncertain(error) || is_name_taken(error) || status(error) == Some(404)
-        })
-        .await?;
+        Retry::backoff(RETRY_TIMEOUT)
+            .run_if(attempt, |error| is_uncertain(error) || is_name_taken(error) || status(error) == Some(404))
+            .await?;
         let now = read().await?;
         locked(&self.inventory).insert(Kind::SecurityGroup, &now);
         Ok(())

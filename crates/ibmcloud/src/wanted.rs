@@ -5,8 +5,8 @@ use ipnet::Ipv4Net;
 use seatrial_cloud::Json;
 use seatrial_render::paths::API_PORT;
 
-use crate::Ibm;
 use crate::bodies::{BackendPool, ByName, Create, HealthMonitor, Listener, LoadBalancer, Settings};
+use crate::inventory::Ibm;
 use crate::kinds::Key;
 use crate::security::Rule;
 

@@ -19,7 +19,7 @@ pub struct Cloud {
     pub lent_accounts: Vec<String>,
     /// The default class keeps its volumes on the nodes' own disks.
     pub has_node_volumes: bool,
-    /// A stand-in until the cluster's folder is opened.
+    /// This is [`Self::EXAMPLE_ID`] until the cluster's folder is opened.
     #[serde(rename = "clusterID")]
     pub cluster_id: String,
 }
@@ -27,6 +27,8 @@ pub struct Cloud {
 impl Cloud {
     /// The label or tag that holds the cluster's id.
     pub const MARK: &str = "seatrial-cluster";
+    /// The trial and `create manifests` render with this id before a cluster has its own. Stored digests cover it.
+    pub const EXAMPLE_ID: &str = "cluster-00000000";
 
     pub fn kind(&self) -> CloudKind {
         self.vendor.kind()
