@@ -55,7 +55,7 @@ test-gcp test-ibmcloud: test-%: tools
 lint: tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run scripts/*.sh crates/*/src/*.sh
+	shellcheck .ci/run scripts/*.sh crates/*/src/*.sh crates/*/src/*/*.sh
 	$(PYTHON)/bin/ruff check --no-cache crates
 	$(PYTHON)/bin/ruff format --no-cache --check crates
 	PYTHONPATH=$(PYTHON) python3 -m mypy --cache-dir=/dev/null --strict --ignore-missing-imports --follow-imports=skip crates/simulator/src

@@ -72,7 +72,7 @@ impl Tunnels {
     /// Drops the connections that the start of this instance has broken.
     pub fn note_start(&self, instance: &Instance, keys: &SshKeys) {
         self.keys.get_or_init(|| keys.clone());
-        let is_bastion = instance.marks.purpose == Purpose::Bastion;
+        let is_bastion = instance.tags.purpose == Purpose::Bastion;
         locked(&self.by_instance).retain(|name, _| *name != instance.name && !is_bastion);
         locked(&self.booting).insert(instance.name.clone());
     }
@@ -108,7 +108,7 @@ impl SshTunnel {
         let keys = self.keys.get().context("the instances' SSH key is in the folder `state`, which is missing")?;
         let instance = listing.instance(&self.name).with_context(|| format!("there is no instance {}", self.name))?;
         let address =
-            if instance.marks.purpose == Purpose::Bastion { instance.public_address } else { instance.address };
+            if instance.tags.purpose == Purpose::Bastion { instance.public_address } else { instance.address };
         let address = address.with_context(|| format!("{} has no address yet", self.name))?.to_string();
         let host_keys = listing.provider.host_keys(&instance, keys).await?;
         ensure!(!host_keys.is_empty(), "{} has not told the cloud its SSH host keys", self.name);

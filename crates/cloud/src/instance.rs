@@ -21,7 +21,7 @@ pub struct Instance {
     pub state: State,
     pub address: Option<Ipv4Addr>,
     pub public_address: Option<Ipv4Addr>,
-    pub marks: InstanceTags,
+    pub tags: InstanceTags,
     pub provider_id: String,
     /// What the cloud's storage driver looks for on a node.
     pub driver_labels: BTreeMap<String, String>,
@@ -40,7 +40,7 @@ pub enum State {
 pub struct LaunchRequest {
     pub name: String,
     pub spec: ProviderSpec,
-    pub marks: InstanceTags,
+    pub tags: InstanceTags,
     /// Public keys that may log in besides seatrial's own.
     pub guest_keys: Vec<String>,
     /// What it runs as root when it first starts.
@@ -67,10 +67,10 @@ impl Instance {
         Node {
             name: self.name.clone(),
             pool: String::new(),
-            role: if self.marks.purpose == Purpose::ControlPlane { Role::ControlPlane } else { Role::Worker },
+            role: if self.tags.purpose == Purpose::ControlPlane { Role::ControlPlane } else { Role::Worker },
             arch: cloud.arch,
-            address: self.address.unwrap_or(Ipv4Addr::UNSPECIFIED),
-            pod_subnet: self.marks.pod_subnet,
+            address: self.address.into(),
+            pod_subnet: self.tags.pod_subnet,
             login: None,
             placement: Some(self.placement(cloud)),
         }
@@ -79,7 +79,7 @@ impl Instance {
     pub fn placement(&self, cloud: &Cloud) -> Placement {
         let mut placement = placement(cloud, &self.zone, &self.instance_type);
         placement.labels.extend(self.driver_labels.clone());
-        Placement { provider_id: self.provider_id.clone(), ..placement }
+        Placement { provider_id: Some(self.provider_id.clone()), ..placement }
     }
 }
 
@@ -89,9 +89,5 @@ pub(crate) fn placement(cloud: &Cloud, zone: &str, instance_type: &str) -> Place
         ("topology.kubernetes.io/zone", zone),
         ("node.kubernetes.io/instance-type", instance_type),
     ];
-    Placement {
-        zone: zone.into(),
-        provider_id: String::new(),
-        labels: labels.map(|(key, it)| (key.into(), it.into())).into(),
-    }
+    Placement { zone: zone.into(), provider_id: None, labels: labels.map(|(key, it)| (key.into(), it.into())).into() }
 }

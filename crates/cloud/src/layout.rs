@@ -1,16 +1,16 @@
 //! Which instances stay, and which are added. Pure.
 
 use std::collections::{HashMap, HashSet};
-use std::net::Ipv4Addr;
 
 use crate::instance::placement;
 use anyhow::{Context, Result};
 use seatrial_config::model::ProviderSpec;
 use seatrial_node::Replace;
+use seatrial_render::NodeAddress;
 use seatrial_render::{Layout, Node, Role};
 use seatrial_spec::{Cloud, Spec};
 
-use crate::marks::short;
+use crate::tags::short;
 use crate::{Instance, InstanceTags, Purpose, State};
 
 /// One pool's share of one zone.
@@ -33,7 +33,7 @@ pub(crate) fn set_name(cloud: &Cloud, pool: &str, zone: &str) -> String {
 }
 
 impl Set {
-    pub fn marks(&self, pod_subnet: ipnet::Ipv4Net) -> InstanceTags {
+    pub fn tags(&self, pod_subnet: ipnet::Ipv4Net) -> InstanceTags {
         let purpose = if self.pool == 0 { Purpose::ControlPlane } else { Purpose::Pool };
         InstanceTags::new(purpose, &self.name, &self.template, pod_subnet)
     }
@@ -52,7 +52,7 @@ pub(crate) fn arrange<'i>(
     // One that never came up gives its name and subnet to the next try.
     let living = || instances.iter().filter(|it| it.state != State::Gone);
     let taken: HashSet<_> = living().map(|it| it.name.as_str()).chain(ages.keys().copied()).collect();
-    let used = living().map(|it| it.marks.pod_subnet).chain(known.0.iter().map(|node| node.pod_subnet));
+    let used = living().map(|it| it.tags.pod_subnet).chain(known.0.iter().map(|node| node.pod_subnet));
     let mut subnets = Layout::free_subnets(spec, used.collect());
     let (mut nodes, mut additions) = (Vec::new(), Vec::new());
     let mut may_replace = match replace {
@@ -60,19 +60,25 @@ pub(crate) fn arrange<'i>(
         Replace::All => usize::MAX,
     };
     for (position, set) in sets.iter().enumerate() {
-        let (wanted, pool) = (set.marks(Default::default()), &spec.pools[set.pool].name);
+        let (wanted, pool) = (set.tags(Default::default()), &spec.pools[set.pool].name);
         let mut members: Vec<_> =
-            living().filter(|it| it.marks.set == wanted.set && it.marks.purpose == wanted.purpose).collect();
+            living().filter(|it| it.tags.set == wanted.set && it.tags.purpose == wanted.purpose).collect();
         members.sort_by_key(|it| {
-            (it.marks.shape != wanted.shape, *ages.get(it.name.as_str()).unwrap_or(&usize::MAX), &it.name)
+            (
+                it.tags.template_digest != wanted.template_digest,
+                *ages.get(it.name.as_str()).unwrap_or(&usize::MAX),
+                &it.name,
+            )
         });
         members.truncate(set.replicas);
         // A name follows from the shape, so a run that was cut short comes to the same names again.
-        let name = |serial: usize| format!("{}-{}", set.name, &short(&format!("{} {serial}", wanted.shape))[..5]);
+        let name =
+            |serial: usize| format!("{}-{}", set.name, &short(&format!("{} {serial}", wanted.template_digest))[..5]);
         let mut seen = HashSet::new();
         let mut names = (0..).map(name).filter(|name| !taken.contains(name.as_str()) && seen.insert(name.clone()));
         for member in (0..set.replicas).map(|at| members.get(at).copied()) {
-            let is_replaced = member.is_some_and(|it| it.marks.shape != wanted.shape) && may_replace > 0;
+            let is_replaced =
+                member.is_some_and(|it| it.tags.template_digest != wanted.template_digest) && may_replace > 0;
             may_replace -= usize::from(is_replaced);
             if let Some(kept) = member.filter(|_| !is_replaced) {
                 nodes.push(Node { pool: pool.clone(), ..kept.node(cloud) });
@@ -85,7 +91,7 @@ pub(crate) fn arrange<'i>(
                 pool: pool.clone(),
                 role: if set.pool == 0 { Role::ControlPlane } else { Role::Worker },
                 arch: cloud.arch,
-                address: Ipv4Addr::UNSPECIFIED,
+                address: NodeAddress::Pending,
                 pod_subnet: subnets.next().with_context(full)?,
                 login: None,
                 placement: Some(placement(cloud, set.template.zone(), set.template.instance_type())),

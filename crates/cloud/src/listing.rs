@@ -49,7 +49,7 @@ impl LazyListing {
 
 impl Listing {
     pub async fn refresh(&self, ledger: &Entries) -> Result<(), Failure> {
-        let found = self.provider.look(ledger).await;
+        let found = self.provider.list_resources(ledger).await;
         let found = found.map_err(|error| Failure::from_error(error, ExitCode::Infrastructure))?;
         *locked(&self.instances) = found.into_iter().map(|instance| (instance.name.clone(), instance)).collect();
         Ok(())

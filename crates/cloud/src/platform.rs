@@ -18,8 +18,8 @@ use tokio::sync::OnceCell;
 use crate::access::Tunnels;
 use crate::layout::{Set, arrange, set_name};
 use crate::listing::{LazyListing, Listing, bastion_name};
-use crate::marks::short;
 use crate::resources::{InstanceResource, RouteResource};
+use crate::tags::short;
 use crate::{
     InfrastructureProvider, InstanceTags, LaunchRequest, PREPARE, Purpose, QuotaRequest, SshKeys, State, instance_meta,
     route_meta,
@@ -78,11 +78,11 @@ impl CloudPlatform {
         let first_zone = self.zones(spec).await?.first().and_then(|zones| zones.first()).cloned();
         let Some(zone) = listing.instance(&name).map(|instance| instance.zone).or(first_zone) else { return Ok(None) };
         let template = listing.provider.bastion(&zone);
-        let marks = InstanceTags {
-            shape: short(&spec.ssh_keys.concat()),
+        let tags = InstanceTags {
+            template_digest: short(&spec.ssh_keys.concat()),
             ..InstanceTags::new(Purpose::Bastion, "", &template, Default::default())
         };
-        Ok(Some(LaunchRequest { name, spec: template, marks, guest_keys: spec.ssh_keys.clone(), script: None }))
+        Ok(Some(LaunchRequest { name, spec: template, tags, guest_keys: spec.ssh_keys.clone(), script: None }))
     }
 
     async fn findings(&self, spec: &Spec) -> Result<Vec<Finding>> {
@@ -103,7 +103,7 @@ impl CloudPlatform {
         if let Some(bastion) = self.bastion(spec).await?.filter(|bastion| listing.instance(&bastion.name).is_none()) {
             requests.push(QuotaRequest { pool: None, spec: bastion.spec, frees: None });
         }
-        listing.provider.judge(spec, self.zones(spec).await?, &requests).await
+        listing.provider.preflight(spec, self.zones(spec).await?, &requests).await
     }
 
     async fn prepare(&self, name: &str, script: Option<&str>) -> Result<()> {
@@ -129,7 +129,7 @@ async fn choose_zones(listing: &Listing, pool: &Pool) -> Result<Vec<String>> {
     }
     let mut zones = Vec::new();
     for instance in listing.instances() {
-        if instance.marks.set == short(&set_name(listing.provider.cloud(), &pool.name, &instance.zone)) {
+        if instance.tags.set == short(&set_name(listing.provider.cloud(), &pool.name, &instance.zone)) {
             zones.push(instance.zone);
         }
     }
@@ -157,7 +157,7 @@ impl Platform for CloudPlatform {
         let mut inventory = Inventory::default();
         for instance in self.listing.get().await?.instances().iter().filter(|instance| instance.state != State::Gone) {
             let node = instance.node(self.listing.cloud());
-            match instance.marks.purpose {
+            match instance.tags.purpose {
                 Purpose::ControlPlane | Purpose::Pool => inventory.nodes.0.push(node),
                 Purpose::Users => inventory.user_managed.0.push(node),
                 Purpose::Bastion => {}
@@ -194,12 +194,12 @@ impl Platform for CloudPlatform {
                     && node.placement.as_ref().is_some_and(|placement| placement.zone == set.template.zone())
             };
             let nodes: Vec<_> = blueprint.layout.0.iter().filter(is_member).collect();
-            let marks = set.marks(Default::default());
+            let tags = set.tags(Default::default());
             for node in &nodes {
                 requests.push(LaunchRequest {
                     name: node.name.clone(),
                     spec: set.template.clone(),
-                    marks: InstanceTags { pod_subnet: node.pod_subnet, ..marks.clone() },
+                    tags: InstanceTags { pod_subnet: node.pod_subnet, ..tags.clone() },
                     guest_keys: Vec::new(),
                     script: None,
                 });
@@ -209,7 +209,7 @@ impl Platform for CloudPlatform {
                     infrastructure.push(Arc::new(route));
                 }
             }
-            if marks.purpose == Purpose::Pool {
+            if tags.purpose == Purpose::Pool {
                 machine_sets.push(crate::sets::objects(cloud, &set, &nodes, blueprint));
             }
         }
@@ -288,7 +288,7 @@ impl Remover for CloudPlatform {
                 // The controller may have given a departed node's subnet to a Machine of the user's.
                 let instances = listing.instances();
                 let mut others = instances.iter().filter(|instance| meta.node() != Some(&instance.name));
-                if !others.any(|instance| instance.marks.pod_subnet == *pods) {
+                if !others.any(|instance| instance.tags.pod_subnet == *pods) {
                     listing.provider.unroute(*pods).await?;
                 }
             }

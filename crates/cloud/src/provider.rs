@@ -22,7 +22,7 @@ pub trait Compute: Send + Sync {
 
     async fn instances(&self) -> Result<Vec<Instance>>;
 
-    /// Makes or starts it, and waits until it runs. One of that name without the cluster's marks is an error.
+    /// Makes or starts it, and waits until it runs. One of that name without the cluster's tag is an error.
     async fn launch(&self, order: &LaunchRequest, keys: &SshKeys) -> Result<Instance>;
 
     /// Deletes it with all that the cloud made for it, and waits until it is gone.
@@ -36,17 +36,18 @@ pub trait Compute: Send + Sync {
     async fn host_keys(&self, instance: &Instance, keys: &SshKeys) -> Result<Vec<String>>;
 }
 
-/// Everything under and around the instances. What is not async answers from the last [`Self::look`].
+/// Everything under and around the instances. What is not async answers from the last [`Self::list_resources`].
 #[async_trait]
 pub trait InfrastructureProvider: Compute {
     /// Lists what there is, and returns the cluster's instances.
-    async fn look(&self, ledger: &Entries) -> Result<Vec<Instance>>;
+    async fn list_resources(&self, ledger: &Entries) -> Result<Vec<Instance>>;
 
     /// The zones that a pool can use if the file names none.
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>>;
 
     /// All that stands in the way of the file.
-    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>]) -> Result<Vec<Finding>>;
+    async fn preflight(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>])
+    -> Result<Vec<Finding>>;
 
     fn template(&self, pool: &Pool, is_control_plane: bool, zone: &str) -> ProviderSpec;
 
@@ -68,7 +69,7 @@ pub trait InfrastructureProvider: Compute {
     /// The name or address of the API's load balancer.
     fn api_host(&self) -> Option<String>;
 
-    /// Gives the default class the cluster's mark, and its driver what that needs.
+    /// Gives the default class the cluster's tag, and its driver what that needs.
     fn bind(&self, spec: &mut Spec);
 
     fn objects(&self) -> Vec<Value> {

@@ -60,22 +60,22 @@ pub(crate) struct InstanceResource {
 
 impl InstanceResource {
     /// A node is replaced by one of another name. The bastion holds nothing, so it is made anew under its own.
-    fn settings(&self, shape: &str) -> Fields {
-        let is_bastion = self.request.marks.purpose == Purpose::Bastion;
-        is_bastion.then(|| (SETTINGS.into(), Field::opaque(shape))).into_iter().collect()
+    fn settings(&self, template_digest: &str) -> Fields {
+        let is_bastion = self.request.tags.purpose == Purpose::Bastion;
+        is_bastion.then(|| (SETTINGS.into(), Field::opaque(template_digest))).into_iter().collect()
     }
 }
 
 #[async_trait]
 impl Resource for InstanceResource {
     fn meta(&self) -> ResourceMeta {
-        let LaunchRequest { name, spec, marks, .. } = &self.request;
-        let meta = instance_meta(name).needs(self.listing.provider.needs(spec, marks.purpose));
+        let LaunchRequest { name, spec, tags, .. } = &self.request;
+        let meta = instance_meta(name).needs(self.listing.provider.needs(spec, tags.purpose));
         ResourceMeta { title: format!("{} instance in {}", spec.instance_type(), spec.zone()), ..meta }
     }
 
     fn wanted(&self) -> Fields {
-        self.settings(&self.request.marks.shape)
+        self.settings(&self.request.tags.template_digest)
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -83,12 +83,14 @@ impl Resource for InstanceResource {
             // What is on it cannot be seen until the way in has been mended.
             Some(instance)
                 if instance.state == State::Running
-                    && instance.marks.purpose != Purpose::Bastion
+                    && instance.tags.purpose != Purpose::Bastion
                     && self.listing.is_bastion_down() =>
             {
                 Found::Stopped
             }
-            Some(instance) if instance.state == State::Running => Found::Present(self.settings(&instance.marks.shape)),
+            Some(instance) if instance.state == State::Running => {
+                Found::Present(self.settings(&instance.tags.template_digest))
+            }
             Some(instance) if instance.state != State::Gone => Found::Stopped,
             _ => Found::Absent,
         })
@@ -96,8 +98,9 @@ impl Resource for InstanceResource {
 
     async fn apply(&self) -> Result<()> {
         let (listing, request) = (&self.listing, &self.request);
-        if let Some(old) =
-            listing.instance(&request.name).filter(|instance| self.settings(&instance.marks.shape) != self.wanted())
+        if let Some(old) = listing
+            .instance(&request.name)
+            .filter(|instance| self.settings(&instance.tags.template_digest) != self.wanted())
         {
             listing.provider.terminate(&old).await?;
         }

@@ -9,7 +9,7 @@ use seatrial_render::machine_types::{Machine, MachineSet, MachineSetSpec, Machin
 use seatrial_render::{Blueprint, Node};
 
 use crate::layout::Set;
-use crate::marks::provider_value;
+use crate::tags::provider_value;
 
 /// A MachineSet, and a Machine for each of `nodes`.
 pub(crate) fn objects(cloud: &Cloud, set: &Set, nodes: &[&Node], blueprint: &Blueprint) -> (MachineSet, Vec<Machine>) {
@@ -32,7 +32,7 @@ pub(crate) fn objects(cloud: &Cloud, set: &Set, nodes: &[&Node], blueprint: &Blu
     let mut machines = Vec::new();
     for node in nodes {
         let mut machine = machine_set.machine(&node.name);
-        machine.spec.provider_id = node.placement.as_ref().map(|placement| placement.provider_id.clone());
+        machine.spec.provider_id = node.placement.as_ref().and_then(|placement| placement.provider_id.clone());
         machines.push(machine);
     }
     (machine_set, machines)

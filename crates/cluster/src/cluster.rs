@@ -11,12 +11,13 @@ use seatrial_node::Platform;
 use seatrial_render::{Layout, Node, kubeconfig};
 use seatrial_spec::{self as spec, Spec};
 
-use crate::addons::Addons;
-use crate::gather::secrets_of;
-use crate::immutable::ImmutableFields;
-use crate::remote_state::{self, ControlPlaneStatus, RemoteState};
-use crate::saved::{Applied, Metadata, SshMetadata, State};
-use crate::{Context, Folder, issuers};
+use crate::commands::gather::secrets_of;
+use crate::resources::addons::Addons;
+use crate::store::immutable::ImmutableFields;
+use crate::store::issuers;
+use crate::store::remote_state::{self, ControlPlaneStatus, RemoteState};
+use crate::store::state::{Applied, Metadata, SshMetadata, State};
+use crate::{Context, Folder};
 
 /// A file that has passed validation, and all that is known of its cluster.
 pub struct Cluster {
@@ -92,7 +93,8 @@ impl Cluster {
         if self.spec.cloud().is_some() {
             let found = self.platform.inventory().await?.nodes;
             for node in self.layout.0.iter_mut().chain(&mut self.state.layout.0) {
-                if let Some(instance) = found.node(&node.name).filter(|instance| !instance.address.is_unspecified()) {
+                if let Some(instance) = found.node(&node.name).filter(|instance| instance.address.assigned().is_some())
+                {
                     *node = Node { pool: node.pool.clone(), ..instance.clone() };
                 }
             }

@@ -21,8 +21,8 @@ use tokio::process::Command;
 
 use crate::existing::Contact;
 use crate::platforms::{Setting, platform};
-use crate::remote_state::ControlPlaneStatus;
-use crate::saved::{Applied, ExistingMetadata, Metadata, SshMetadata, State};
+use crate::store::remote_state::ControlPlaneStatus;
+use crate::store::state::{Applied, ExistingMetadata, Metadata, SshMetadata, State};
 use crate::{Context, Folder, Validation};
 
 pub struct Installed {
@@ -35,7 +35,7 @@ pub struct Installed {
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) context: Context,
     /// On the `existing` platform, the way to the cluster.
-    pub(crate) borrowed: Option<ExistingMetadata>,
+    pub(crate) existing: Option<ExistingMetadata>,
     pub(crate) ledger: Ledger,
     /// Why the ledger is empty, if that is so and no control plane has given its copy.
     pub(crate) ledger_damage: Option<String>,
@@ -101,14 +101,14 @@ impl Installed {
             state.as_ref(),
         )?;
         let mut layout = state.as_ref().map(|state| state.layout.clone()).unwrap_or_default();
-        let borrowed = metadata.existing.clone().map(|mut saved| {
+        let existing = metadata.existing.clone().map(|mut saved| {
             match spec.as_ref().map(|spec| &spec.platform) {
                 Some(spec::Platform::Existing(current)) => saved.access = current.clone(),
                 _ => saved.access.file = folder.0.join(&saved.access.file),
             }
             saved
         });
-        let settings = match (&borrowed, metadata.ssh.clone(), metadata.cloud.clone()) {
+        let settings = match (&existing, metadata.ssh.clone(), metadata.cloud.clone()) {
             (Some(existing), ..) => spec::Platform::Existing(existing.access.clone()),
             // Only the way to the cloud comes from the file, so that no edit changes what is borrowed.
             (_, _, Some(mut saved)) => {
@@ -152,7 +152,7 @@ impl Installed {
             user_managed: Layout::default(),
             platform,
             context,
-            borrowed,
+            existing,
             ledger,
             ledger_damage,
             name_in_file,
@@ -239,7 +239,7 @@ impl Installed {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.borrowed.is_none()
+        self.existing.is_none()
     }
 
     pub(crate) fn require_nodes(&self) -> Result<(), Failure> {
@@ -250,7 +250,7 @@ impl Installed {
     }
 
     pub(crate) async fn api(&self) -> Result<Arc<Api>> {
-        match &self.borrowed {
+        match &self.existing {
             Some(existing) => Ok(Contact::make(&existing.access, Some(&existing.uid)).await?.api),
             None => Ok(Arc::new(Api::new(&self.kubeconfig()?).await?)),
         }
@@ -286,7 +286,7 @@ impl Installed {
         let (program, chosen) = tokio::join!(store.verified(Artifact::Kubectl, Arch::NATIVE), api.choose());
         let mut command = std::process::Command::new(program?.path);
         let kubeconfig =
-            self.borrowed.as_ref().map_or(self.folder.kubeconfig(), |existing| existing.access.file.clone());
+            self.existing.as_ref().map_or(self.folder.kubeconfig(), |existing| existing.access.file.clone());
         command.env("KUBECONFIG", std::path::absolute(kubeconfig)?);
         // With no server at all, kubectl says so itself, and some of its commands need none.
         if let Some((context, _)) = chosen.ok().filter(|(_, is_first)| !is_first || !self.is_ours()) {
@@ -298,7 +298,7 @@ impl Installed {
     /// Calls `passed` after each step.
     pub async fn verify(&self, passed: impl Fn(&str)) -> Result<()> {
         self.require_nodes()?;
-        crate::verify::verify(&*self.api().await?, passed).await
+        crate::commands::verify::verify(&*self.api().await?, passed).await
     }
 
     /// Returns what could not be collected, which the archive says too.
@@ -306,7 +306,7 @@ impl Installed {
         self.require_nodes()?;
         self.platform.require_access(true)?;
         seatrial_base::files::require_replaceable(path, "empty file", || false)?;
-        let mut archive = crate::gather::Archive::new();
+        let mut archive = crate::commands::gather::Archive::new();
         if let Err(error) = self.catch_up(false).await {
             archive.gaps.push(format!("{error:#}"));
         }
@@ -318,11 +318,11 @@ impl Installed {
             secrets.extend(&state.secrets_used());
         }
         if let Some(current) = &self.current {
-            secrets.extend(&crate::gather::secrets_of(&current.spec));
+            secrets.extend(&crate::commands::gather::secrets_of(&current.spec));
         }
         archive.add_file(&self.folder.metadata())?;
         archive.add_file(&self.folder.lock_file())?;
-        archive.add(crate::folder::CONFIG, &self.shown_config);
+        archive.add(crate::store::folder::CONFIG, &self.shown_config);
         let (api, has_machine_api) = (self.api().await, self.metadata.cloud.is_some());
         archive.add_cluster(&self.machines().0, &*self.platform, api, has_machine_api, &*self.context.progress).await;
         archive.write(path, &self.metadata.cluster_id, &secrets)

@@ -10,11 +10,12 @@ use seatrial_node::Power;
 use seatrial_plan::{Completed, Input, KubeletStatus, Observation, Plan, StoredState, Target, membership};
 use seatrial_render::{Blueprint, Role};
 
-use crate::graph::{Graph, GraphInput};
-use crate::node_object::NodeObject;
-use crate::removal::assume_implied_resources;
-use crate::upgrade::kubelet_version;
-use crate::{Approvals, Cluster, issuers};
+use crate::executor::upgrade::kubelet_version;
+use crate::resources::graph::{Graph, GraphInput};
+use crate::resources::node_object::NodeObject;
+use crate::resources::removal::assume_implied_resources;
+use crate::store::issuers;
+use crate::{Approvals, Cluster};
 
 /// A plan, and the resources that it names.
 pub(crate) struct Planned {

@@ -93,7 +93,7 @@ pub(crate) fn check_label(key: (&str, &Path), value: (&str, &Path), document: &m
             ));
         }
     }
-    if key.0 == Cloud::MARK {
+    if key.0 == Cloud::TAG {
         let message = "seatrial knows its own resources by this label";
         document.report(Finding::error(Code::ManagedSetting, key.1, message, "use another key"));
     }

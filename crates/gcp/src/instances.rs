@@ -129,11 +129,11 @@ impl Gcp {
         }
         let mut request = model::Instance::new()
             .set_name(&order.name)
-            .set_description(format!("{} {}", self.owner_tag(&order.name), order.marks))
+            .set_description(format!("{} {}", self.owner_tag(&order.name), order.tags))
             .set_machine_type(format!("zones/{zone}/machineTypes/{}", machine.machine_type()))
             .set_can_ip_forward(can_ip_forward.unwrap_or(self.cloud.is_routed))
             .set_labels(self.labels_with(labels))
-            .set_tags(self.network_tags(order.marks.purpose, tags))
+            .set_tags(self.network_tags(order.tags.purpose, tags))
             .set_metadata(metadata(order, keys, gcp_metadata)?)
             .set_or_clear_shielded_instance_config(shielded_config(shielding))
             .set_or_clear_confidential_instance_config(confidential_config(confidential_compute));
@@ -259,7 +259,7 @@ impl Gcp {
         let interface = instance.network_interfaces.first();
         let access = interface.and_then(|interface| interface.access_configs.first());
         Some(Instance {
-            marks: InstanceTags::parse(object.description().strip_prefix(&self.owner_tag(name))?.trim())?,
+            tags: InstanceTags::parse(object.description().strip_prefix(&self.owner_tag(name))?.trim())?,
             name: name.into(),
             zone: zone.into(),
             instance_type: linked_name(&instance.machine_type).into(),
@@ -392,7 +392,7 @@ impl Compute for Gcp {
     }
 
     async fn route(&self, instance: &Instance) -> Result<()> {
-        let pods = instance.marks.pod_subnet;
+        let pods = instance.tags.pod_subnet;
         let key = self.route_key(pods);
         let route = model::Route::new()
             .set_name(&key.name)
@@ -473,8 +473,8 @@ mod tests {
         let request = |value: &Value| {
             let machine = serde_json::from_value(value.clone()).unwrap();
             let plain = ProviderSpec::Gcp(Box::default());
-            let marks = InstanceTags::new(Purpose::Pool, "a", &plain, Default::default());
-            let order = LaunchRequest { name: "a".into(), spec: plain, marks, guest_keys: Vec::new(), script: None };
+            let tags = InstanceTags::new(Purpose::Pool, "a", &plain, Default::default());
+            let order = LaunchRequest { name: "a".into(), spec: plain, tags, guest_keys: Vec::new(), script: None };
             gcp.request(&order, &machine, &SshKeys::new("a")).ok()
         };
         let mut others = Vec::new();

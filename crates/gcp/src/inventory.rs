@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use google_cloud_compute_v1::model::{Project, Region};
 use google_cloud_iam_admin_v1::model::ServiceAccount;
 use google_cloud_iam_v1::model::Policy;
-use seatrial_cloud::{CLUSTER_MARK, locked};
+use seatrial_cloud::{CLUSTER_TAG, locked};
 use seatrial_config::model::{self};
 use seatrial_spec::{Caller, Cloud, Vendor};
 
@@ -68,7 +68,7 @@ impl Gcp {
     /// The user's labels and the cluster's.
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         let users = self.settings.user_labels.iter().map(|label| (label.key.clone(), label.value.clone()));
-        users.chain([(CLUSTER_MARK.into(), self.cloud.cluster_id.clone())]).collect()
+        users.chain([(CLUSTER_TAG.into(), self.cloud.cluster_id.clone())]).collect()
     }
 
     pub(crate) fn cached(&self, key: &Key) -> Option<Object> {
@@ -93,7 +93,7 @@ impl Gcp {
     }
 
     pub(crate) async fn list(&self, kind: Kind) -> Result<Vec<(Key, Object)>> {
-        let label = format!("labels.{CLUSTER_MARK} = \"{}\"", self.cloud.cluster_id);
+        let label = format!("labels.{CLUSTER_TAG} = \"{}\"", self.cloud.cluster_id);
         let filter = matches!(kind, Kind::Instance | Kind::Disk).then_some(label.as_str());
         let zones = if kind.scope() == Scope::Zone { self.zones() } else { vec![String::new()] };
         let in_zone = async |zone: &String| {

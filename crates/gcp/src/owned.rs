@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use google_cloud_compute_v1::model::Disk;
-use seatrial_cloud::{CLUSTER_MARK, instance_meta, locked, route_meta};
+use seatrial_cloud::{CLUSTER_TAG, instance_meta, locked, route_meta};
 use seatrial_engine::{ResourceId, ResourceMeta};
 
 use crate::accounts::account_id;
@@ -127,7 +127,7 @@ impl Gcp {
     pub(crate) async fn delete_if_owned(&self, key: &Key) -> Result<()> {
         let Some(object) = self.api.get(key).await? else { return Ok(()) };
         let is_volume =
-            matches!(&object, Object::Disk(disk) if disk.labels.get(CLUSTER_MARK) == Some(&self.cloud.cluster_id));
+            matches!(&object, Object::Disk(disk) if disk.labels.get(CLUSTER_TAG) == Some(&self.cloud.cluster_id));
         let is_ours = self.owns(&object) || is_volume || self.service_resources(&locked(&self.inventory)).contains(key);
         if is_ours {
             self.api.delete(key).await?;

@@ -113,7 +113,7 @@ impl Gcp {
         Ok(if suitable.is_empty() { self.zones().into_iter().take(1).collect() } else { suitable })
     }
 
-    pub(crate) async fn preflight(
+    pub(crate) async fn preflight_findings(
         &self,
         spec: &Spec,
         zones: &[Vec<String>],

@@ -21,7 +21,7 @@ pub fn connect(cloud: &Cloud, credentials: Credentials) -> Result<Arc<dyn Infras
 
 #[async_trait]
 impl InfrastructureProvider for Gcp {
-    async fn look(&self, _: &Entries) -> Result<Vec<Instance>> {
+    async fn list_resources(&self, _: &Entries) -> Result<Vec<Instance>> {
         if let Err(error) = self.refresh().await {
             return Err(self.with_missing_permissions(error).await);
         }
@@ -32,8 +32,13 @@ impl InfrastructureProvider for Gcp {
         self.suitable_zones(pool).await
     }
 
-    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>]) -> Result<Vec<Finding>> {
-        self.preflight(spec, zones, demands).await
+    async fn preflight(
+        &self,
+        spec: &Spec,
+        zones: &[Vec<String>],
+        demands: &[QuotaRequest<'_>],
+    ) -> Result<Vec<Finding>> {
+        self.preflight_findings(spec, zones, demands).await
     }
 
     fn template(&self, pool: &Pool, is_control_plane: bool, zone: &str) -> ProviderSpec {
@@ -61,7 +66,7 @@ impl InfrastructureProvider for Gcp {
     }
 
     fn is_routed(&self, instance: &Instance) -> bool {
-        let route = self.cached(&self.route_key(instance.marks.pod_subnet));
+        let route = self.cached(&self.route_key(instance.tags.pod_subnet));
         matches!(route, Some(Object::Route(route)) if linked_name(&route.next_hop_instance) == instance.name)
     }
 

@@ -98,7 +98,7 @@ impl StorageDriver for PersistentDisk {
         };
         if let Some(cloud) = cloud {
             // With this label, destroy also finds the disks of the user's own classes.
-            driver.controller_args.push(format!("--extra-labels={}={}", Cloud::MARK, cloud.cluster_id));
+            driver.controller_args.push(format!("--extra-labels={}={}", Cloud::TAG, cloud.cluster_id));
         }
         let mut objects = Vec::new();
         if let Some(key) = class.credentials() {

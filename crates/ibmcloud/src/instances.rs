@@ -69,17 +69,15 @@ impl Ibm {
         format!("seatrial-{}", &digest::of(format!("{} {instance}", self.cloud.cluster_id))[..24])
     }
 
-    /// Returns `None` if the instance is not the cluster's. The network interface's name holds the marks.
+    /// Returns `None` if the instance is not the cluster's. The network interface's name holds seatrial's tags.
     pub(crate) fn instance(&self, inventory: &Inventory, resource: &Value) -> Option<Instance> {
         let (name, zone, interface) =
             (resource.text("/name"), resource.text("/zone/name"), &resource["primary_network_interface"]);
-        let marks = InstanceTags::parse(interface.text("/name"))
+        let tags = InstanceTags::parse(interface.text("/name"))
             .filter(|_| resource["boot_volume_attachment"]["name"] == self.owner_checksum(name))?;
         let floating = || inventory.all(Kind::FloatingIp).find(|it| it["target"]["id"] == interface["id"]);
-        let public_address = (marks.purpose == Purpose::Bastion)
-            .then(floating)
-            .flatten()
-            .and_then(|it| it.text("/address").parse().ok());
+        let public_address =
+            (tags.purpose == Purpose::Bastion).then(floating).flatten().and_then(|it| it.text("/address").parse().ok());
         let account = resource.text("/crn").split(':').nth(6).unwrap_or_default().trim_start_matches("a/");
         let labels = [
             ("ibm-cloud.kubernetes.io/worker-id", resource.text("/id")),
@@ -92,7 +90,7 @@ impl Ibm {
             zone: zone.into(),
             instance_type: resource.text("/profile/name").into(),
             state: match resource.text("/status") {
-                "running" if marks.purpose != Purpose::Bastion || public_address.is_some() => State::Running,
+                "running" if tags.purpose != Purpose::Bastion || public_address.is_some() => State::Running,
                 "stopped" => State::Stopped,
                 "deleting" | "failed" => State::Gone,
                 _ => State::Starting,
@@ -105,7 +103,7 @@ impl Ibm {
             provider_id: format!("ibm://{account}///{}/{}", self.cloud.cluster_id, resource.text("/id")),
             driver_labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
             public_address,
-            marks,
+            tags,
         })
     }
 
@@ -169,7 +167,7 @@ impl Ibm {
         let mut host = None;
         let named = security_groups.iter().map(|name| Key::new(Kind::SecurityGroup, name));
         for key in self
-            .security_groups_of(order.marks.purpose)
+            .security_groups_of(order.tags.purpose)
             .into_iter()
             .chain(named)
             .collect::<std::collections::BTreeSet<_>>()
@@ -191,10 +189,10 @@ impl Ibm {
             keys: vec![id(self.key(Kind::Key, "key")).await?],
             placement_target: host,
             primary_network_interface: bodies::Interface {
-                name: order.marks.to_string(),
+                name: order.tags.to_string(),
                 subnet: id(Key::new(Kind::Subnet, subnet)).await?,
                 security_groups: groups,
-                allow_ip_spoofing: self.cloud.is_routed && order.marks.purpose != Purpose::Bastion,
+                allow_ip_spoofing: self.cloud.is_routed && order.tags.purpose != Purpose::Bastion,
             },
             boot_volume_attachment: bodies::VolumeAttachment {
                 name: self.owner_checksum(&order.name),
@@ -340,7 +338,7 @@ impl Compute for Ibm {
             let tags: Vec<_> = machine.tags.iter().map(|tag| format!("{}:{}", tag.name, tag.value)).collect();
             self.api.attach(resource.text("/crn"), &tags).await?;
         }
-        if order.marks.purpose == Purpose::Bastion {
+        if order.tags.purpose == Purpose::Bastion {
             let path = format!("/floating_ips/{}", self.id_of(&self.key(Kind::FloatingIp, "bastion"))?.id);
             let patch = bodies::FloatingIpPatch { target: ById::of(&resource["primary_network_interface"]) };
             let bound = self.api.write(Service::Vpc, Method::PATCH, &path, &patch).await?;

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use seatrial_base::{ExitCode, Failure};
-use seatrial_cloud::{CLUSTER_MARK, Json, locked};
+use seatrial_cloud::{CLUSTER_TAG, Json, locked};
 use seatrial_config::SecretText;
 use seatrial_config::model::{self};
 use seatrial_engine::{Entries, Ownership, ResourceId};
@@ -74,7 +74,7 @@ impl Ibm {
     }
 
     pub(crate) fn tag(&self) -> String {
-        format!("{CLUSTER_MARK}:{}", self.cloud.cluster_id)
+        format!("{CLUSTER_TAG}:{}", self.cloud.cluster_id)
     }
 
     pub(crate) fn key(&self, kind: Kind, what: &str) -> Key {

@@ -318,7 +318,7 @@ impl Members {
             .ibm
             .own_instances()
             .into_iter()
-            .filter(|it| it.marks.purpose == Purpose::ControlPlane && it.state != State::Gone);
+            .filter(|it| it.tags.purpose == Purpose::ControlPlane && it.state != State::Gone);
         instances.filter_map(|it| Some((it.name, it.address?))).collect()
     }
 }

@@ -184,7 +184,7 @@ impl Ibm {
                         inventory.all(Kind::Instance).filter(|it| it["dedicated_host"]["id"] == id).collect();
                     let foreign = hosted.iter().find(|instance| self.instance(&inventory, instance).is_none());
                     let is_users =
-                        |it: &seatrial_cloud::Instance| it.marks.purpose == Purpose::Users && it.state != State::Gone;
+                        |it: &seatrial_cloud::Instance| it.tags.purpose == Purpose::Users && it.state != State::Gone;
                     if let Some(it) =
                         hosted.iter().filter_map(|instance| self.instance(&inventory, instance)).find(is_users)
                     {

@@ -65,7 +65,7 @@ impl Ibm {
         self.api.get(Service::Vpc, &format!("{path}/{name}")).await
     }
 
-    pub(crate) async fn preflight(
+    pub(crate) async fn preflight_findings(
         &self,
         spec: &Spec,
         zones: &[Vec<String>],

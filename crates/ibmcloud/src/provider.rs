@@ -24,7 +24,7 @@ pub fn connect(cloud: &Cloud, credentials: Credentials) -> Result<Arc<dyn Infras
 
 #[async_trait]
 impl InfrastructureProvider for Ibm {
-    async fn look(&self, ledger: &Entries) -> Result<Vec<Instance>> {
+    async fn list_resources(&self, ledger: &Entries) -> Result<Vec<Instance>> {
         locked(&self.inventory).ledger = ledger.clone();
         self.refresh_all().await?;
         Ok(self.own_instances())
@@ -43,8 +43,13 @@ impl InfrastructureProvider for Ibm {
         Ok(if suitable.is_empty() { zones.into_iter().take(1).collect() } else { suitable })
     }
 
-    async fn judge(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>]) -> Result<Vec<Finding>> {
-        self.preflight(spec, zones, demands).await
+    async fn preflight(
+        &self,
+        spec: &Spec,
+        zones: &[Vec<String>],
+        demands: &[QuotaRequest<'_>],
+    ) -> Result<Vec<Finding>> {
+        self.preflight_findings(spec, zones, demands).await
     }
 
     fn template(&self, pool: &Pool, is_control_plane: bool, zone: &str) -> ProviderSpec {

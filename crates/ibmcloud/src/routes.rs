@@ -51,7 +51,7 @@ impl Ibm {
         let is_right = |route: Value| {
             route.text("/next_hop/address").parse().ok() == instance.address && Kind::Route.is_ready(&route)
         };
-        self.route_tables().iter().all(|table| self.route_in(table, instance.marks.pod_subnet).is_some_and(is_right))
+        self.route_tables().iter().all(|table| self.route_in(table, instance.tags.pod_subnet).is_some_and(is_right))
     }
 
     async fn load_route_tables(&self) -> Result<()> {
@@ -63,7 +63,7 @@ impl Ibm {
 
     pub(crate) async fn add_routes(&self, instance: &Instance) -> Result<()> {
         self.load_route_tables().await?;
-        let pods = instance.marks.pod_subnet;
+        let pods = instance.tags.pod_subnet;
         let hop = instance.address.context("the instance has no address")?;
         let add = async |table: &(String, String)| {
             let (path, zone) = table;

@@ -9,7 +9,7 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, digest};
 use tokio::sync::OnceCell;
 
-const RECIPE: [&str; 7] = [
+const MMDEBSTRAP_ARGS: [&str; 7] = [
     "--variant=apt",
     "--format=tar",
     "--include=systemd,systemd-sysv,dbus,iproute2,iptables,nftables,conntrack,procps,ca-certificates,openssh-server,sudo",
@@ -41,11 +41,11 @@ const CONTAINED: [&str; 6] = ["unshare", "--mount", "--pid", "--fork", "--kill-c
 
 /// The image as a verified tar file. Making it needs root.
 pub async fn image(cache: &Cache, mirror: Option<&str>, progress: &dyn Progress) -> Result<PathBuf> {
-    let key = format!("machines/{}-{}-{}", debian::SUITE, Arch::NATIVE, &digest::of(RECIPE.concat())[..16]);
+    let key = format!("machines/{}-{}-{}", debian::SUITE, Arch::NATIVE, &digest::of(MMDEBSTRAP_ARGS.concat())[..16]);
     let make = async |mut entry: seatrial_artifacts::Entry| {
         let task = progress.begin("download", "Debian for the machines", None);
         let mut command = debian::mmdebstrap(&CONTAINED, Arch::NATIVE, mirror)?;
-        debian::run(command.args(RECIPE).arg(debian::SUITE).arg(entry.scratch())).await?;
+        debian::run(command.args(MMDEBSTRAP_ARGS).arg(debian::SUITE).arg(entry.scratch())).await?;
         entry.add_scratch("root.tar")?;
         task.finish();
         Ok(entry)

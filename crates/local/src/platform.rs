@@ -15,6 +15,7 @@ use seatrial_engine::Scope;
 use seatrial_engine::{Remover, ResourceMeta};
 use seatrial_node::{Artifacts, Platform, Preflight, Shell};
 use seatrial_node::{Inventory, PlatformResources};
+use seatrial_render::NodeAddress;
 use seatrial_render::keys::Ca;
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, Role};
 use seatrial_spec::{self as spec, Spec};
@@ -139,7 +140,7 @@ impl Platform for Local {
                 pool: String::new(),
                 role,
                 arch: Arch::NATIVE,
-                address,
+                address: NodeAddress::Assigned(address),
                 pod_subnet: Default::default(),
                 login: None,
                 placement: None,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use seatrial_artifacts::Stored;
 use seatrial_base::{ExitCode, files};
@@ -118,7 +118,10 @@ impl Resource for LocalResource {
                     0o600,
                 )
             }
-            Part::Machine(node, network) => cluster.boot(&node.name, node.address, network.machines).await,
+            Part::Machine(node, network) => {
+                let address = node.address.assigned().context("the machine has no address")?;
+                cluster.boot(&node.name, address, network.machines).await
+            }
         }
     }
 }

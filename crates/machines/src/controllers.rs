@@ -49,5 +49,5 @@ impl CloudControllers for Controllers {
 }
 
 fn node_address(instances: &[Instance], name: &str) -> Option<Ipv4Addr> {
-    instances.iter().find(|instance| instance.name == name && instance.marks.purpose != Purpose::Bastion)?.address
+    instances.iter().find(|instance| instance.name == name && instance.tags.purpose != Purpose::Bastion)?.address
 }

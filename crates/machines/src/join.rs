@@ -14,6 +14,7 @@ use seatrial_base::progress::Silent;
 use seatrial_base::{Artifact, files, process};
 use seatrial_engine::Resource;
 use seatrial_node::{Host, Installation, Machine, Session, Shell, UnitResource};
+use seatrial_render::NodeAddress;
 use seatrial_render::keys::{Ca, Pair, expiry, worker_requests};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, Role, paths, token_kubeconfig};
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,7 @@ pub(crate) fn script(parameters: JoinParameters<'_>, config: &WorkerConfig) -> R
         pod_subnet: parameters.pod_subnet,
         token: parameters.token,
         authority: config.keys.authority(Ca::Cluster).certificate.clone(),
-        servers: config.control_planes.iter().map(|node| node.address).collect(),
+        servers: config.control_planes.iter().filter_map(|node| node.address.assigned()).collect(),
         user_data_secret: parameters.user_data_secret.into(),
         login_user: parameters.login_user.into(),
     };
@@ -109,7 +110,7 @@ pub async fn join() -> Result<()> {
         pool: spec.pools[0].name.clone(),
         role: Role::Worker,
         arch: cloud.arch,
-        address: socket.local_addr()?.ip().to_string().parse()?,
+        address: NodeAddress::Assigned(socket.local_addr()?.ip().to_string().parse()?),
         pod_subnet: join_config.pod_subnet,
         login: None,
         placement: None,

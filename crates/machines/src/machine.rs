@@ -109,7 +109,7 @@ impl<'a> MachineReconciler<'a> {
 
     async fn launch(&mut self, provider: ProviderSpec) -> Result<Instance> {
         let compute = &self.snapshot.compute;
-        let config = WorkerConfig::read(self.api, provider.recipe()).await?;
+        let config = WorkerConfig::read(self.api, provider.user_data_secret()).await?;
         let pod_subnet = self.reservations.reserve(&self.name, self.snapshot, &config.spec);
         let pod_subnet = pod_subnet.context(Rejected("every pod subnet of the cluster is in use".into()))?;
         self.update_status(|status| {
@@ -123,15 +123,15 @@ impl<'a> MachineReconciler<'a> {
             node: &self.name,
             pod_subnet,
             token: bootstrap_token::issue(self.api, &self.machine, &signing_key).await?,
-            user_data_secret: provider.recipe(),
+            user_data_secret: provider.user_data_secret(),
             login_user: compute.login_user(),
         };
         let script = Some(join::script(parameters, &config)?);
         let set = self.machine.annotation(POOL_SET).unwrap_or_default();
         let is_of_a_pool = self.machine.owner_references().iter().any(|owner| owner.name == set);
         let purpose = if is_of_a_pool { Purpose::Pool } else { Purpose::Users };
-        let marks = InstanceTags::new(purpose, set, &provider, pod_subnet);
-        let request = LaunchRequest { name: self.name.clone(), spec: provider, marks, guest_keys: Vec::new(), script };
+        let tags = InstanceTags::new(purpose, set, &provider, pod_subnet);
+        let request = LaunchRequest { name: self.name.clone(), spec: provider, tags, guest_keys: Vec::new(), script };
         compute.launch(&request, &SshKeys::new(&signing_key)).await
     }
 
@@ -144,7 +144,7 @@ impl<'a> MachineReconciler<'a> {
         let mut annotations = spec.metadata.annotations.clone();
         annotations.insert("machine.openshift.io/machine".into(), format!("{NAMESPACE}/{}", self.name));
         let taints = node_taints(&self.machine, live);
-        let pod_cidr = instance.marks.pod_subnet.to_string();
+        let pod_cidr = instance.tags.pod_subnet.to_string();
 
         let is_current = labels.iter().all(|(key, value)| live.label(key) == Some(value))
             && annotations.iter().all(|(key, value)| live.annotation(key) == Some(value))
@@ -204,7 +204,7 @@ impl<'a> MachineReconciler<'a> {
             status.provider_status = Some(ProviderStatus {
                 instance_id: Some(instance.name.clone()),
                 instance_state: Some(state.into()),
-                pod_subnet: Some(instance.marks.pod_subnet),
+                pod_subnet: Some(instance.tags.pod_subnet),
             });
             status.error_message = is_overdue.then(|| {
                 "the instance has not joined within half an hour: read its serial log, and delete this Machine".into()
@@ -280,7 +280,7 @@ impl<'a> MachineReconciler<'a> {
 
     async fn delete_route(&self) -> Result<()> {
         let recorded = self.machine.status.provider_status.as_ref().and_then(|status| status.pod_subnet);
-        if let Some(subnet) = self.instance().map(|instance| instance.marks.pod_subnet).or(recorded)
+        if let Some(subnet) = self.instance().map(|instance| instance.tags.pod_subnet).or(recorded)
             && self.snapshot.compute.cloud().is_routed
             && !self.reservations.is_anothers(subnet, &self.name, self.snapshot)
         {
@@ -292,7 +292,7 @@ impl<'a> MachineReconciler<'a> {
     /// A control plane or the bastion never belongs to a Machine, whatever the Machine is called.
     fn instance(&self) -> Option<&'a Instance> {
         let instance = self.snapshot.instances.get(&self.name)?;
-        matches!(instance.marks.purpose, Purpose::Pool | Purpose::Users).then_some(instance)
+        matches!(instance.tags.purpose, Purpose::Pool | Purpose::Users).then_some(instance)
     }
 
     fn live_instance(&self) -> Option<&'a Instance> {

@@ -19,12 +19,12 @@ impl Reservations {
     /// Returns the same subnet for each attempt at a launch, or `None` if all are in use.
     pub fn reserve(&self, name: &str, snapshot: &Snapshot, spec: &Spec) -> Option<Ipv4Net> {
         let mut reserved = locked(&self.0);
-        let of_instance = snapshot.instances.get(name).map(|instance| instance.marks.pod_subnet);
+        let of_instance = snapshot.instances.get(name).map(|instance| instance.tags.pod_subnet);
         let subnet = match of_instance.or(reserved.get(name).copied()) {
             Some(subnet) => subnet,
             None => {
                 let of_nodes = snapshot.nodes.values().filter_map(|node| node.pod_cidr()?.parse().ok());
-                let of_instances = snapshot.instances.values().map(|instance| instance.marks.pod_subnet);
+                let of_instances = snapshot.instances.values().map(|instance| instance.tags.pod_subnet);
                 let used = of_nodes.chain(of_instances).chain(reserved.values().copied()).collect();
                 // `apply` takes subnets from the bottom of the range, so the controller takes them from the top.
                 Layout::free_subnets(spec, used).next_back()?
@@ -40,7 +40,7 @@ impl Reservations {
 
     /// Whether `subnet` has passed from the Machine `name` to another.
     pub fn is_anothers(&self, subnet: Ipv4Net, name: &str, snapshot: &Snapshot) -> bool {
-        snapshot.instances.values().any(|instance| instance.marks.pod_subnet == subnet && instance.name != name)
+        snapshot.instances.values().any(|instance| instance.tags.pod_subnet == subnet && instance.name != name)
             || locked(&self.0).iter().any(|(holder, reserved)| *reserved == subnet && holder != name)
     }
 }

@@ -15,9 +15,9 @@ use seatrial_render::{UNIT_HEADER, paths};
 
 use crate::{Machine, Shell, staging};
 
-/// Linking fails if the mark exists, so of two clusters that race for a host only one gets it.
+/// Linking fails if the owner file exists, so of two clusters that race for a host only one gets it.
 const CLAIM: &str = r#"
-owner=$1 mark=$2 folders=$3 network=$4
+owner=$1 line=$2 folders=$3 network=$4
 shift 4
 if [ ! -e "$owner" ]; then
   mkdir -p "${owner%/*}"
@@ -32,7 +32,7 @@ if [ ! -e "$owner" ]; then
     done
   done >"$network"
   if ip link show cni0 >/dev/null 2>&1; then echo "link cni0" >>"$network"; fi
-  echo "$mark" >"$owner.$$"
+  echo "$line" >"$owner.$$"
   ln "$owner.$$" "$owner" || true
   rm "$owner.$$"
 fi
@@ -157,13 +157,13 @@ impl Installation {
         Ok(staying.lines().map(Into::into).collect())
     }
 
-    fn mark(&self) -> String {
+    fn owner_line(&self) -> String {
         let cluster_name = self.machine.blueprint.spec.name.clone();
         Owner { cluster_id: self.cluster_id.clone(), cluster_name, node: self.machine.node.name.clone() }.to_string()
     }
 
     fn require_ours(&self, found: &str) -> Result<()> {
-        ensure!(found.trim() == self.mark(), "the machine belongs to another cluster or node: {}", found.trim());
+        ensure!(found.trim() == self.owner_line(), "the machine belongs to another cluster or node: {}", found.trim());
         Ok(())
     }
 }
@@ -180,8 +180,8 @@ impl Resource for Installation {
     }
 
     async fn apply(&self) -> Result<()> {
-        let mark = self.mark();
-        let records = [paths::OWNER, &mark, FOLDERS, NETWORK_BEFORE];
+        let owner_line = self.owner_line();
+        let records = [paths::OWNER, &owner_line, FOLDERS, NETWORK_BEFORE];
         let args = [&records[..], &DATA_FOLDERS, &SHARED_FOLDERS, &[paths::VOLUMES]].concat();
         let (found, ()) = tokio::try_join!(self.machine.shell.run(CLAIM, &args), self.machine.learn_facts())?;
         self.require_ours(&found)

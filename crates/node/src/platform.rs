@@ -126,7 +126,7 @@ pub fn lay_out_hosts(spec: &Spec, known: &Layout, identities: &Identities) -> Re
         let is_same_host = |other: &Login| other.address == login.address && other.port == login.port;
         match known.0.iter().find(|node| node.login.as_ref().is_some_and(is_same_host)) {
             Some(node) => {
-                Identity { name: node.name.clone(), address: Some(node.address), arch: node.arch, is_bare: false }
+                Identity { name: node.name.clone(), address: node.address.assigned(), arch: node.arch, is_bare: false }
             }
             None => Identity::from_file(pool, machine),
         }

@@ -50,12 +50,14 @@ impl Blueprint {
     pub fn balancer(&self, node: Option<&Node>, authority: &str) -> ApiEndpoints {
         let staying = self.layout.control_planes();
         let leaving = self.leaving.iter().filter(|node| node.role == Role::ControlPlane);
-        let mut servers: Vec<_> =
-            staying.chain(leaving).map(|it| SocketAddrV4::new(it.address, paths::API_PORT)).collect();
+        let mut servers: Vec<_> = staying
+            .chain(leaving)
+            .filter_map(|node| Some(SocketAddrV4::new(node.address.assigned()?, paths::API_PORT)))
+            .collect();
         servers.sort();
-        if let Some(node) = node {
-            let own = servers.iter().position(|server| *server.ip() == node.address);
-            let first = own.unwrap_or(node.address.to_bits() as usize % servers.len().max(1));
+        if let Some(address) = node.and_then(|node| node.address.assigned()) {
+            let own = servers.iter().position(|server| *server.ip() == address);
+            let first = own.unwrap_or(address.to_bits() as usize % servers.len().max(1));
             servers.rotate_left(first);
         }
         ApiEndpoints { servers, authority: authority.into() }
@@ -67,8 +69,11 @@ impl Context<'_> {
         let Blueprint { layout, leaving, keys, .. } = self.blueprint;
         let (cloud, is_control_plane) = (self.spec.cloud(), self.node.role == Role::ControlPlane);
         let known = if cloud.is_some() { [std::slice::from_ref(self.node), &[]] } else { [&layout.0[..], leaving] };
-        let mut nodes: Vec<_> =
-            known.into_iter().flatten().map(|it| (it.name.clone(), it.address, it.pod_subnet)).collect();
+        let mut nodes: Vec<_> = known
+            .into_iter()
+            .flatten()
+            .filter_map(|node| Some((node.name.clone(), node.address.assigned()?, node.pod_subnet)))
+            .collect();
         nodes.sort();
         let is_routed = self.spec.networking.network_type == NetworkType::Routed;
         let config = AgentConfig {

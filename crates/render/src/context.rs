@@ -113,7 +113,7 @@ impl Context<'_> {
             let nodes =
                 self.blueprint.layout.0.iter().filter(|node| component == Component::ApiServer || *node == self.node);
             let outside = nodes
-                .map(|node| node.address)
+                .filter_map(|node| node.address.assigned())
                 .filter(|address| !networks.iter().any(|network| network.contains(address)));
             let exempt: Vec<_> = (["localhost", "127.0.0.1", ".svc", ".cluster.local"].map(String::from).into_iter())
                 .chain(networks.iter().map(ToString::to_string))

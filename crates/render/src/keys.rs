@@ -308,7 +308,9 @@ pub(crate) fn requests(spec: &Spec, node: &Node) -> Vec<(&'static str, Request)>
     if node.role == Role::Worker {
         return requests;
     }
-    let own = vec![node.name.clone(), node.address.to_string(), "localhost".into(), "127.0.0.1".into()];
+    let mut own = vec![node.name.clone()];
+    own.extend(node.address.assigned().map(|address| address.to_string()));
+    own.extend(["localhost".into(), "127.0.0.1".into()]);
     let in_cluster =
         ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
     let api = own.iter().cloned().chain(in_cluster.map(Into::into)).chain([spec.api_service_address().to_string()]);

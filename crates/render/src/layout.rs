@@ -9,6 +9,8 @@ use seatrial_base::Arch;
 use seatrial_spec::{Login, Machine, Pool, Spec};
 use serde::{Deserialize, Serialize};
 
+use crate::NodeAddress;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
@@ -23,7 +25,7 @@ pub struct Node {
     pub pool: String,
     pub role: Role,
     pub arch: Arch,
-    pub address: Ipv4Addr,
+    pub address: NodeAddress,
     pub pod_subnet: Ipv4Net,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
@@ -36,9 +38,9 @@ pub struct Node {
 #[serde(rename_all = "camelCase")]
 pub struct Placement {
     pub zone: String,
-    /// Empty until the instance exists.
+    /// `None` until the instance exists.
     #[serde(rename = "providerID")]
-    pub provider_id: String,
+    pub provider_id: Option<String>,
     /// Its region, zone and type, and what the cloud's storage driver looks for.
     pub labels: BTreeMap<String, String>,
 }
@@ -90,7 +92,7 @@ impl Layout {
         let stand_in = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
         let network = spec.networking.machine_network.first().map_or(stand_in, |network| network.cidr);
         let known: HashMap<_, _> = previous.0.iter().map(|node| (node.name.as_str(), node)).collect();
-        let used_addresses: HashSet<_> = previous.0.iter().map(|node| node.address).collect();
+        let used_addresses: HashSet<_> = previous.0.iter().filter_map(|node| node.address.assigned()).collect();
         let used_subnets = previous.0.iter().map(|node| node.pod_subnet).collect();
         // The first address is the gateway's.
         let mut addresses = network.hosts().skip(1).filter(|address| !used_addresses.contains(address));
@@ -107,9 +109,10 @@ impl Layout {
                     role: if position == 0 { Role::ControlPlane } else { Role::Worker },
                     address: old
                         .filter(|_| !is_bare)
-                        .map(|old| old.address)
+                        .and_then(|old| old.address.assigned())
                         .or(address)
                         .or_else(|| addresses.next())
+                        .map(NodeAddress::Assigned)
                         .with_context(|| full("address"))?,
                     pod_subnet: old
                         .map(|old| old.pod_subnet)

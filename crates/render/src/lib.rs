@@ -3,6 +3,7 @@
 //! `apply`, `plan`, `create manifests` and the trial all start from here, so they cannot disagree.
 
 pub mod addon;
+mod address;
 mod agent;
 mod authentication;
 mod blueprint;
@@ -33,6 +34,7 @@ mod units;
 mod worker;
 mod yaml;
 
+pub use address::NodeAddress;
 pub use agent::{AgentConfig, ApiEndpoints};
 pub use blueprint::Blueprint;
 pub use control_plane::{DEFAULT_ISSUER, etcd_membership};

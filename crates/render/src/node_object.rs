@@ -47,7 +47,7 @@ pub fn node_object(spec: &Spec, node: &Node) -> Value {
     let LabelsAndTaints { labels, taints } = labels_and_taints(spec, node);
     let node_spec = k8s::NodeSpec {
         pod_cidr: Some(node.pod_subnet.to_string()),
-        provider_id: node.placement.as_ref().map(|placement| placement.provider_id.clone()),
+        provider_id: node.placement.as_ref().and_then(|placement| placement.provider_id.clone()),
         taints: Some(taints.iter().map(api_taint).collect()),
         ..Default::default()
     };

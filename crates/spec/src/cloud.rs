@@ -26,7 +26,7 @@ pub struct Cloud {
 
 impl Cloud {
     /// The label or tag that holds the cluster's id.
-    pub const MARK: &str = "seatrial-cluster";
+    pub const TAG: &str = "seatrial-cluster";
     /// The trial and `create manifests` render with this id before a cluster has its own. Stored digests cover it.
     pub const EXAMPLE_ID: &str = "cluster-00000000";
 

@@ -18,8 +18,8 @@ use seatrial_plan::{Completed, Input, KubeletStatus, Observation, Phase, Plan, S
 use seatrial_render::{Blueprint, Keyring, Layout};
 use seatrial_spec::Spec;
 
-use crate::addons::Addons;
-use crate::graph::{Graph, GraphInput};
+use crate::resources::addons::Addons;
+use crate::resources::graph::{Graph, GraphInput};
 
 /// What cannot be asked.
 #[derive(Clone, Copy, Debug, PartialEq)]

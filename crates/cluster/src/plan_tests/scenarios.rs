@@ -4,7 +4,7 @@ use seatrial_engine::{Entry, Field, Found, ResourceId};
 use seatrial_plan::{Completed, RestoreStage, Target, plan_apply, plan_destroy, plan_restore};
 
 use super::fixture::{Outage, Past, Request, describe};
-use crate::addons::ReleaseResource;
+use crate::resources::addons::ReleaseResource;
 
 const OUTAGES: [Outage; 3] = [Outage::None, Outage::Api, Outage::Host("cp1")];
 const GCP: &str =

@@ -189,7 +189,7 @@ impl ProviderSpec {
     }
 
     /// The Secret that says what to install on the instance.
-    pub fn recipe(&self) -> &str {
+    pub fn user_data_secret(&self) -> &str {
         let secret = match self {
             Self::Gcp(machine) => &machine.user_data_secret,
             Self::Ibm(machine) => &machine.user_data_secret,

@@ -84,13 +84,13 @@ sections! {
     #[derive(Default)]
     pub struct MachineTemplate {
         /// The labels and annotations of each Machine.
-        pub metadata: Marks,
+        pub metadata: NodeMetadata,
         /// The rest of each Machine.
         pub spec: MachineSpec,
     }
 
     #[derive(Default)]
-    pub struct Marks {
+    pub struct NodeMetadata {
         /// Labels.
         pub labels: IndexMap<String, String>,
         /// Annotations.
@@ -110,7 +110,7 @@ sections! {
     #[derive(Default)]
     pub struct MachineSpec {
         /// Labels and annotations for the node.
-        pub metadata: Marks,
+        pub metadata: NodeMetadata,
         /// Taints for the node.
         pub taints: Vec<MachineTaint>,
         /// What holds up the Machine's deletion until its owner takes it out.

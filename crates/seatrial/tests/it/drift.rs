@@ -77,8 +77,8 @@ fn a_label_or_taint_that_was_first_set_by_hand_leaves_with_the_file() {
     let cluster = shared::local();
     cluster.kubectl("label node worker-0 team=blue");
     cluster.kubectl("taint node worker-0 team=blue:PreferNoSchedule");
-    let marks = "labels: {team: blue}, taints: [{key: team, value: blue, effect: PreferNoSchedule}]";
-    cluster.edit("install-config.yaml", "replicas: 1", &format!("replicas: 1, {marks}"));
+    let tags = "labels: {team: blue}, taints: [{key: team, value: blue, effect: PreferNoSchedule}]";
+    cluster.edit("install-config.yaml", "replicas: 1", &format!("replicas: 1, {tags}"));
     cluster.ok("apply");
     cluster.revert();
     cluster.ok("apply");

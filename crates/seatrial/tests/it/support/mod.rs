@@ -265,11 +265,11 @@ pub fn assert_findings(project: &Project, args: &str, marked: &str) {
     let split = |line: &'_ str| {
         line.split_once("  # ").map_or((line.to_owned(), None), |(text, mark)| (text.into(), Some(mark.to_owned())))
     };
-    let (lines, marks): (Vec<_>, Vec<_>) = marked.lines().map(split).unzip();
+    let (lines, tags): (Vec<_>, Vec<_>) = marked.lines().map(split).unzip();
     project.configure(&(lines.join("\n") + "\n"));
     let findings = project.findings(args);
     let expected: Vec<_> =
-        marks.iter().enumerate().filter_map(|(at, mark)| Some((at + 1, mark.as_ref()?.split_once(": ")?))).collect();
+        tags.iter().enumerate().filter_map(|(at, mark)| Some((at + 1, mark.as_ref()?.split_once(": ")?))).collect();
     let places: Vec<_> =
         findings.iter().map(|it| (it["line"].as_u64().unwrap() as usize, it["code"].as_str().unwrap())).collect();
     assert_eq!(

@@ -1,0 +1,8 @@
+//! The graph of resources, those of them that live in the API, and how each kind is deleted.
+
+pub(crate) mod addons;
+pub(crate) mod graph;
+pub(crate) mod machine_sets;
+pub(crate) mod node_object;
+pub(crate) mod objects;
+pub(crate) mod removal;
