@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::{Certificate, ClientBuilder, Identity};
 use seatrial_base::process::call;
 use seatrial_base::retry::Retry;
-use seatrial_render::Probe;
+use seatrial_render::HealthCheck;
 
 use crate::cri::{CriError, Runtime};
 use crate::images;
@@ -31,7 +31,7 @@ pub(crate) fn client(authority: Option<&str>, identity: Option<&str>) -> ClientB
 }
 
 pub(crate) struct Expectation<'a> {
-    pub probe: Option<&'a Probe>,
+    pub probe: Option<&'a HealthCheck>,
     pub stands_on: Option<&'a str>,
     pub timeout: Duration,
     /// How long it must then stay up. Some components answer just before they find a fatal mistake.
@@ -56,8 +56,10 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
             ended.is_none()
         };
         let http = match probe {
-            Probe::Get { authority, identity, .. } => client(authority.as_deref(), identity.as_deref()).build()?,
-            Probe::Port(_) | Probe::Runtime => client(None, None).build()?,
+            HealthCheck::Get { authority, identity, .. } => {
+                client(authority.as_deref(), identity.as_deref()).build()?
+            }
+            HealthCheck::Port(_) | HealthCheck::Runtime => client(None, None).build()?,
         };
         let lacks_plugin = |error: &anyhow::Error| error.downcast_ref().is_some_and(CriError::is_plugin_missing);
         let may_recover = |error: &anyhow::Error| all_run() && !lacks_plugin(error);
@@ -67,7 +69,7 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
             bail!("is not healthy after {} s ({error:#})", expectation.timeout.as_secs());
         }
         let steady_from = tokio::time::Instant::now() + expectation.steady_for;
-        if matches!(probe, Probe::Runtime) && images::has_pause_archive() {
+        if matches!(probe, HealthCheck::Runtime) && images::has_pause_archive() {
             // The change may have given containerd another store.
             images::import().await.map_err(|error| anyhow!("cannot import the images ({error:#})"))?;
             let outcome = Runtime::connect().await?.run_sandbox(false).await;
@@ -83,11 +85,11 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
     }
 }
 
-async fn ask(probe: &Probe, http: &reqwest::Client) -> Result<()> {
+async fn ask(probe: &HealthCheck, http: &reqwest::Client) -> Result<()> {
     match probe {
-        Probe::Port(port) => drop(tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await?),
-        Probe::Runtime => drop(Runtime::connect().await?),
-        Probe::Get { url, .. } => {
+        HealthCheck::Port(port) => drop(tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await?),
+        HealthCheck::Runtime => drop(Runtime::connect().await?),
+        HealthCheck::Get { url, .. } => {
             let answer = http.get(url).send().await?;
             if !answer.status().is_success() {
                 let (status, text) = (answer.status(), answer.text().await?);

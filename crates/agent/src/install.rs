@@ -201,7 +201,7 @@ impl ServiceRecord {
         let current = self.read()?.unwrap_or_default();
         mounts::remove_folder(&self.previous)?;
         for unused in previous.files.values().filter(|sha256| !current.files.values().any(|kept| kept == *sha256)) {
-            // The installer's link may point at an agent that is not installed, but never at one that was replaced.
+            // This cannot delete the installer, since its link moves to the new agent before the old one is replaced.
             files::remove(&Path::new(paths::STORE).join(unused))?;
         }
         Ok(())

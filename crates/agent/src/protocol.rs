@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use seatrial_render::{Probe, paths};
+use seatrial_render::{HealthCheck, paths};
 use serde::{Deserialize, Serialize};
 
 /// The folders that only the components fill. A host's `folders` file says how each was before seatrial came.
@@ -31,8 +31,8 @@ pub const EDITS: &str = "/var/lib/seatrial/edits";
 pub struct Install {
     pub name: String,
     pub files: Vec<InstallFile>,
-    pub probe: Option<Probe>,
-    pub first_probe: Option<Probe>,
+    pub probe: Option<HealthCheck>,
+    pub first_probe: Option<HealthCheck>,
     pub stands_on: Option<String>,
     /// The previous files are kept until the change is committed or rolled back.
     pub hold: bool,

@@ -97,7 +97,7 @@ impl Api {
     }
 
     pub async fn for_helm(&self) -> Result<HelmAccess> {
-        let (context, _) = until(RETRY_TIMEOUT, || self.choose()).await?;
+        let (context, _) = until(RETRY_TIMEOUT, || self.find_ready_server()).await?;
         let (path, _file) = match &self.kubeconfig {
             Source::Users(path) => (path.display().to_string(), None),
             Source::Ours(text) => {
@@ -110,12 +110,12 @@ impl Api {
     }
 
     /// Switches to a context whose server is ready. Returns its name, and whether it is the first.
-    pub async fn choose(&self) -> Result<(&str, bool)> {
-        self.choose_by("/readyz").await
+    pub async fn find_ready_server(&self) -> Result<(&str, bool)> {
+        self.find_server_with("/readyz").await
     }
 
     /// Switches to a context whose server has something at `path`.
-    pub async fn choose_by(&self, path: &str) -> Result<(&str, bool)> {
+    pub async fn find_server_with(&self, path: &str) -> Result<(&str, bool)> {
         let probe = async |index: usize| {
             tokio::time::sleep(PROBE_STAGGER * index as u32).await;
             self.probe(index, path).await.map(|()| index)
@@ -190,8 +190,8 @@ impl Api {
         };
         if error.is_retryable() {
             tracing::debug!("a request to the API failed: {error}");
-            let _ = self.choose().await;
-        } else if matches!(error, Error::WrongCa(_)) && self.choose().await.is_ok() {
+            let _ = self.find_ready_server().await;
+        } else if matches!(error, Error::WrongCa(_)) && self.find_ready_server().await.is_ok() {
             // Only this context's address leads to some other server.
             return self.call_once(&request).await;
         }

@@ -58,7 +58,7 @@ impl Store {
     }
 
     /// The lock file, with all that has been resolved so far.
-    pub fn lock(&self) -> Lock {
+    pub fn lockfile(&self) -> Lock {
         locked(&self.lock).clone()
     }
 
@@ -170,7 +170,7 @@ impl Store {
         let is_it = |pin: &Pin| pin.name == package.name && pin.arch == arch;
         let is_version = |version: &String| package.version.as_ref().is_none_or(|wanted| wanted == version);
         if let Some(pin) = self
-            .lock()
+            .lockfile()
             .artifacts
             .into_iter()
             .find(|pin| is_it(pin) && (!package.follows_kubernetes || is_version(&pin.version)))

@@ -62,7 +62,7 @@ impl Unit {
     }
 
     /// Whether a node needs it to run pods.
-    pub fn runs_pods(self) -> bool {
+    pub fn is_node_component(self) -> bool {
         !self.is_control_plane() && self != Self::SshKeys
     }
 }

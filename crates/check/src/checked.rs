@@ -76,11 +76,11 @@ impl Checked {
 
     /// The cluster that the file describes, if the file has no error.
     pub fn spec(&self) -> Option<Spec> {
-        self.sound_part(&[]).filter(|_| !self.document.has_errors())
+        self.valid_part(&[]).filter(|_| !self.document.has_errors())
     }
 
     /// The cluster without the settings that were reported or are `withheld`, so that the rest can be judged.
-    pub fn sound_part(&self, withheld: &[Path]) -> Option<Spec> {
+    pub fn valid_part(&self, withheld: &[Path]) -> Option<Spec> {
         let is_out = |path: &Path| self.document.is_out(path, withheld);
         resolve::resolve(self.input.as_ref()?, &self.document, &is_out)
     }

@@ -5,7 +5,7 @@ use proptest::sample::select;
 use seatrial_check::{Checked, Options, fix};
 use serde_json::Value;
 
-/// Ways to write the value `WORD` in block style. `|` keeps its line end in the value, so no new word can mend it.
+/// Ways to write the value `WORD` in block style. `|` keeps its line end in the value, so no new word can fix it.
 const BLOCK_STYLES: &[&str] = &[
     "WORD",
     "'WORD'",
@@ -103,12 +103,12 @@ proptest! {
         let before = save(file(&taints, &keys, is_merged));
         let after = fixed(&before);
 
-        let mut mended = taints;
-        for taint in mended.iter_mut().filter(|taint| taint.can_be_fixed()) {
+        let mut corrected = taints;
+        for taint in corrected.iter_mut().filter(|taint| taint.can_be_fixed()) {
             taint.word = "NoSchedule";
         }
-        let mended_keys = if keys.len() == 1 { vec!["replicas"] } else { keys };
-        prop_assert_eq!(data(&after), data(&file(&mended, &mended_keys, is_merged)), "{}", after);
+        let fixed_keys = if keys.len() == 1 { vec!["replicas"] } else { keys };
+        prop_assert_eq!(data(&after), data(&file(&corrected, &fixed_keys, is_merged)), "{}", after);
         prop_assert_eq!(comments(&after), comments(&before));
         let layout = |text: &str| text.replace(|c: char| c.is_ascii_alphabetic(), "");
         prop_assert_eq!(layout(&after), layout(&before));

@@ -124,7 +124,7 @@ proptest! {
         let checked = check(&tokens.concat());
         all_reports(&checked);
         fix::fixed_files(&checked.document);
-        checked.sound_part(&[]);
+        checked.valid_part(&[]);
         prop_assert_eq!(checked.spec().is_some(), !checked.document.has_errors());
     }
 

@@ -27,4 +27,4 @@ pub use provider::{Compute, InfrastructureProvider};
 pub use resources::{ExternalResource, instance_meta, route_meta};
 pub use sync::locked;
 pub use tags::{CLUSTER_TAG, InstanceTags, Purpose};
-pub use wait::{poll, retry};
+pub use wait::poll;

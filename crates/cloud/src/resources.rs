@@ -80,7 +80,7 @@ impl Resource for InstanceResource {
 
     async fn observe(&self) -> Result<Found> {
         Ok(match self.listing.instance(&self.request.name) {
-            // What is on it cannot be seen until the way in has been mended.
+            // What is on it cannot be seen until the way in has been fixed.
             Some(instance)
                 if instance.state == State::Running
                     && instance.tags.purpose != Purpose::Bastion

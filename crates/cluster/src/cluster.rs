@@ -12,11 +12,11 @@ use seatrial_render::{Layout, Node, kubeconfig};
 use seatrial_spec::{self as spec, Spec};
 
 use crate::commands::gather::secrets_of;
+use crate::persistence::immutable::ImmutableFields;
+use crate::persistence::issuers;
+use crate::persistence::remote_state::{self, ControlPlaneStatus, RemoteState};
+use crate::persistence::state::{Applied, Metadata, SshMetadata, State};
 use crate::resources::addons::Addons;
-use crate::store::immutable::ImmutableFields;
-use crate::store::issuers;
-use crate::store::remote_state::{self, ControlPlaneStatus, RemoteState};
-use crate::store::state::{Applied, Metadata, SshMetadata, State};
 use crate::{Context, Folder};
 
 /// A file that has passed validation, and all that is known of its cluster.
@@ -43,7 +43,7 @@ pub struct Cluster {
     /// False where the cluster has a default StorageClass of its own.
     pub(crate) makes_class: bool,
     /// Known if the API answered during validation, so that the checks which need it have been made.
-    pub(crate) api_checks: Observed<()>,
+    pub(crate) api_reachable: Observed<()>,
 }
 
 impl Cluster {
@@ -62,8 +62,8 @@ impl Cluster {
     }
 
     /// The Kubernetes version that every node has run, if the cluster has come up.
-    pub(crate) fn reached_version(&self) -> Option<Version> {
-        self.state.reached.filter(|_| self.is_bootstrapped())
+    pub(crate) fn current_version(&self) -> Option<Version> {
+        self.state.current_version.filter(|_| self.is_bootstrapped())
     }
 
     pub(crate) async fn api(&self) -> Result<Arc<Api>> {
@@ -107,20 +107,20 @@ impl Cluster {
     pub(crate) async fn record_intent(&mut self, has_changes: bool) -> Result<()> {
         let admin = self.state.keys.admin()?;
         self.state.layout = self.all_nodes();
-        self.state.reached = self.reached_version().or(Some(self.spec.version));
+        self.state.current_version = self.current_version().or(Some(self.spec.version));
         self.state.secrets = self.state.secrets_used();
         self.state.secrets.extend(&secrets_of(&self.spec));
         if has_changes {
             self.state.generation += 1;
             self.state.applying = true;
-            self.state.unproven = true;
+            self.state.needs_probe = true;
             self.state.applied = self.spec.digest();
             self.state.immutable = ImmutableFields::of(&self.spec);
             remote_state::publish(&*self.platform, &self.control_plane_status.reachable, &self.remote_state()).await?;
         }
         self.metadata.generation = self.state.generation;
         self.save().await?;
-        self.store.lock().write(&self.folder.lock_file())?;
+        self.store.lockfile().write(&self.folder.lock_file())?;
         if !self.is_ours() {
             return Ok(());
         }
@@ -129,9 +129,9 @@ impl Cluster {
     }
 
     pub(crate) fn record_success(&mut self) {
-        self.state.unproven = false;
+        self.state.needs_probe = false;
         self.state.issuers = issuers::used(&self.state);
-        self.state.reached = Some(self.spec.version);
+        self.state.current_version = Some(self.spec.version);
         self.state.last = Some(Applied { spec: self.spec.clone(), config: self.config.clone() });
     }
 
@@ -141,7 +141,7 @@ impl Cluster {
         if self.state.uid.is_none() && self.is_bootstrapped() && !self.state.restoring {
             let api = self.api().await?;
             // After a failure the API may be down, and then the next apply learns the UID.
-            if api.choose().await.is_ok() {
+            if api.find_ready_server().await.is_ok() {
                 self.state.uid = api.cluster_uid().await.ok();
             }
         }

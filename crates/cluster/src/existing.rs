@@ -34,7 +34,7 @@ impl Contact {
     /// `known` is the cluster that the folder was applied to.
     pub async fn make(access: &KubeconfigContext, known: Option<&str>) -> Result<Self> {
         let api = Api::of_user(access).await?;
-        api.choose().await.map_err(|error| {
+        api.find_ready_server().await.map_err(|error| {
             Failure::from_error(error, ExitCode::Infrastructure).help("check that kubectl reaches it with this context")
         })?;
         let uid = api.cluster_uid().await?;

@@ -20,9 +20,9 @@ use seatrial_spec::{self as spec, PlatformKind, Spec};
 use tokio::process::Command;
 
 use crate::existing::Contact;
+use crate::persistence::remote_state::ControlPlaneStatus;
+use crate::persistence::state::{Applied, ExistingMetadata, Metadata, SshMetadata, State};
 use crate::platforms::{Setting, platform};
-use crate::store::remote_state::ControlPlaneStatus;
-use crate::store::state::{Applied, ExistingMetadata, Metadata, SshMetadata, State};
 use crate::{Context, Folder, Validation};
 
 pub struct Installed {
@@ -51,7 +51,7 @@ pub struct Installed {
 
 /// A mistake elsewhere in the file does not hide the name.
 fn name_in(checked: &Checked) -> Option<String> {
-    if let Some(spec) = checked.sound_part(&[]) {
+    if let Some(spec) = checked.valid_part(&[]) {
         return Some(spec.name);
     }
     let mut lines = checked.document.sources.first()?.text.lines().skip_while(|line| !line.starts_with("metadata:"));
@@ -283,7 +283,7 @@ impl Installed {
     /// The kubectl of the cluster's release, set to a server that answers.
     pub async fn kubectl(&self) -> Result<std::process::Command> {
         let (api, store) = (self.api().await?, self.store()?);
-        let (program, chosen) = tokio::join!(store.verified(Artifact::Kubectl, Arch::NATIVE), api.choose());
+        let (program, chosen) = tokio::join!(store.verified(Artifact::Kubectl, Arch::NATIVE), api.find_ready_server());
         let mut command = std::process::Command::new(program?.path);
         let kubeconfig =
             self.existing.as_ref().map_or(self.folder.kubeconfig(), |existing| existing.access.file.clone());
@@ -322,7 +322,7 @@ impl Installed {
         }
         archive.add_file(&self.folder.metadata())?;
         archive.add_file(&self.folder.lock_file())?;
-        archive.add(crate::store::folder::CONFIG, &self.shown_config);
+        archive.add(crate::persistence::folder::CONFIG, &self.shown_config);
         let (api, has_machine_api) = (self.api().await, self.metadata.cloud.is_some());
         archive.add_cluster(&self.machines().0, &*self.platform, api, has_machine_api, &*self.context.progress).await;
         archive.write(path, &self.metadata.cluster_id, &secrets)

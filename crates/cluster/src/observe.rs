@@ -3,18 +3,18 @@
 use anyhow::Result;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1 as k8s;
-use seatrial_api::{Api, ObjectExt, drain};
+use seatrial_api::{Api, NodeExt, ObjectExt, drain};
 use seatrial_base::{Arch, Artifact, ExitCode, Failure, Observed};
 use seatrial_engine::{Entries, Found, ObservedResource, ResourceId};
 use seatrial_node::Power;
-use seatrial_plan::{Completed, Input, KubeletStatus, Observation, Plan, StoredState, Target, membership};
+use seatrial_plan::{Completed, Input, KubeletStatus, Observation, Plan, PlanScope, StoredState, membership};
 use seatrial_render::{Blueprint, Role};
 
 use crate::executor::upgrade::kubelet_version;
+use crate::persistence::issuers;
 use crate::resources::graph::{Graph, GraphInput};
 use crate::resources::node_object::NodeObject;
 use crate::resources::removal::assume_implied_resources;
-use crate::store::issuers;
 use crate::{Approvals, Cluster};
 
 /// A plan, and the resources that it names.
@@ -41,7 +41,7 @@ impl Cluster {
     pub(crate) async fn observe_and_plan(
         &self,
         observe: Observe<'_>,
-        target: &Target,
+        scope: &PlanScope,
         completed: Completed,
         planner: impl Fn(&Input<'_>) -> Plan,
     ) -> Result<Planned> {
@@ -61,7 +61,7 @@ impl Cluster {
         let plan = planner(&Input {
             spec: &self.spec,
             layout: &self.layout,
-            target,
+            scope,
             state,
             observation: &observation,
             completed,
@@ -73,9 +73,9 @@ impl Cluster {
         StoredState {
             ledger,
             layout: &self.state.layout,
-            reached_version: self.reached_version(),
-            begun_version: self.state.immutable.version(),
-            needs_probe: self.state.unproven,
+            current_version: self.current_version(),
+            target_version: self.state.immutable.target_version(),
+            needs_probe: self.state.needs_probe,
         }
     }
 
@@ -107,6 +107,7 @@ impl Cluster {
             artifacts,
             etcd,
             is_bootstrapped: self.is_bootstrapped(),
+            is_upgrade: self.current_version().is_some_and(|version| version != self.spec.version),
             last_spec: self.state.last.as_ref().map(|last| &last.spec),
             makes_class: self.makes_class,
             cluster_id: &self.metadata.cluster_id,
@@ -143,7 +144,8 @@ impl Cluster {
         let status = |node: &k8s::Node| KubeletStatus {
             node: node.name().into(),
             version: kubelet_version(node),
-            is_drained: drain::is_draining(node),
+            is_ready: node.is_ready(),
+            is_cordoned_by_seatrial: drain::is_draining(node),
         };
         let nodes = api.all::<k8s::Node>().list().await.map_err(anyhow::Error::from);
         Observed::from_result(nodes.map(|nodes| nodes.iter().map(status).collect()), ExitCode::NotStable)
@@ -161,7 +163,7 @@ impl Cluster {
             }
         }
         let api = self.api().await?;
-        if absent.is_empty() || api.choose().await.is_err() {
+        if absent.is_empty() || api.find_ready_server().await.is_err() {
             return Ok(());
         }
         for name in absent {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::store::state::State;
+use crate::persistence::state::State;
 use anyhow::Result;
 use seatrial_artifacts::Cache;
 use seatrial_cloud::CloudPlatform;

@@ -19,7 +19,7 @@ pub enum At {
     Span(Span),
 }
 
-/// The change to a key or value that mends a finding.
+/// The change to a key or value that fixes a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fix {
     Replace(String),

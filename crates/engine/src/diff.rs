@@ -15,7 +15,7 @@ pub struct ObservedResource {
     /// `None` if it was not looked at, as when its parent is stopped.
     pub found: Option<Found>,
     /// What users of the cluster would notice of its update.
-    pub effect: Option<String>,
+    pub disruption: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,11 +24,12 @@ pub enum Action {
     Create,
     Start,
     Update,
-    /// Look at it once it can be seen, and mend it if need be.
+    /// Look at it once it can be seen, and fix it if need be.
     Check,
     Delete,
     /// Drop a borrowed resource from the ledger.
-    Release,
+    #[serde(rename = "release")]
+    Orphan,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -40,9 +41,9 @@ pub struct Change {
     pub title: String,
     #[serde(rename = "needsApproval")]
     pub needs_approval: bool,
-    /// What users of the cluster will notice.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub effect: Option<String>,
+    /// What users of the cluster will notice. Such a change runs while no other of its batch does.
+    #[serde(rename = "effect", skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<String>,
     pub differences: Vec<Difference>,
 }
 
@@ -60,7 +61,7 @@ pub struct Difference {
 
 impl Action {
     pub fn removes(self) -> bool {
-        matches!(self, Self::Delete | Self::Release)
+        matches!(self, Self::Delete | Self::Orphan)
     }
 }
 
@@ -75,7 +76,7 @@ impl Change {
     fn new(meta: &ResourceMeta, action: Action, differences: Vec<Difference>) -> Self {
         let ResourceMeta { id, scope, title, .. } = meta.clone();
         let needs_approval = action == Action::Delete && meta.requires_approval;
-        Self { id, action, scope, title, needs_approval, effect: None, differences }
+        Self { id, action, scope, title, needs_approval, disruption: None, differences }
     }
 }
 
@@ -87,7 +88,7 @@ pub fn diff(observed: &[ObservedResource], ledger: &Entries) -> Vec<Change> {
         |id: &ResourceId| !wanted.contains(id) && ledger.get(id).is_some_and(|it| it.meta.ownership == Ownership::Made);
     for meta in ledger.values().map(|entry| &entry.meta).filter(|meta| !wanted.contains(&meta.id)) {
         if !ancestors(meta, ledger).any(is_deleted) {
-            let action = if meta.ownership == Ownership::Made { Action::Delete } else { Action::Release };
+            let action = if meta.ownership == Ownership::Made { Action::Delete } else { Action::Orphan };
             changes.push(Change::new(meta, action, Vec::new()));
         }
     }
@@ -100,7 +101,7 @@ pub(crate) fn ancestors<'l>(meta: &'l ResourceMeta, ledger: &'l Entries) -> impl
 }
 
 pub(crate) fn change(
-    ObservedResource { meta, wanted, found, effect }: &ObservedResource,
+    ObservedResource { meta, wanted, found, disruption }: &ObservedResource,
     ledger: &Entries,
 ) -> Option<Change> {
     let applied = ledger.get(&meta.id).and_then(|entry| entry.applied.as_ref());
@@ -114,7 +115,7 @@ pub(crate) fn change(
             (Action::Update, Some(differences(wanted, found, applied)).filter(|it| !it.is_empty())?)
         }
     };
-    Some(Change { effect: effect.clone(), ..Change::new(meta, action, differences) })
+    Some(Change { disruption: disruption.clone(), ..Change::new(meta, action, differences) })
 }
 
 fn differences(wanted: &Fields, found: &Fields, applied: Option<&Fields>) -> Vec<Difference> {

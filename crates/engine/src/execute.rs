@@ -27,7 +27,7 @@ pub async fn apply(
     let mut graph = DiGraph::new();
     for meta in &metas {
         graph.add_node(match changes.get(&meta.id) {
-            Some(change) if change.effect.is_some() => Concurrency::Exclusive,
+            Some(change) if change.disruption.is_some() => Concurrency::Exclusive,
             Some(change) if change.action != Action::Create => Concurrency::Uncancellable,
             _ => Concurrency::Cancellable,
         });
@@ -43,7 +43,7 @@ pub async fn apply(
         let mut action = changes.get(&meta.id).map(|change| change.action);
         if action == Some(Action::Check) {
             let found = Some(resource.observe().await?);
-            let observed = ObservedResource { meta: meta.clone(), wanted: resource.wanted(), found, effect: None };
+            let observed = ObservedResource { meta: meta.clone(), wanted: resource.wanted(), found, disruption: None };
             action = change(&observed, &Default::default()).map(|change| change.action);
         }
         if action.is_some() {

@@ -24,7 +24,7 @@ pub type Entries = BTreeMap<ResourceId, Entry>;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Event {
-    Set(Entry),
+    Set(Box<Entry>),
     Gone(ResourceId),
 }
 
@@ -101,14 +101,14 @@ impl Ledger {
         let is_ours =
             |id: &ResourceId| self.lock().get(id).is_some_and(|entry| entry.meta.ownership == Ownership::Made);
         let is_covered = meta.parent.as_ref().is_some_and(is_ours);
-        self.append(Event::Set(Entry { meta: meta.clone(), applied: None }), !is_covered)
+        self.append(Event::Set(Box::new(Entry { meta: meta.clone(), applied: None })), !is_covered)
     }
 
     pub(crate) fn confirm(&self, meta: &ResourceMeta, fields: Fields) -> Result<()> {
         let known = self.lock().get(&meta.id).cloned();
         let ownership = known.as_ref().map_or(meta.ownership, |known| known.meta.ownership);
         let entry = Entry { meta: ResourceMeta { ownership, ..meta.clone() }, applied: Some(fields) };
-        if known.as_ref() == Some(&entry) { Ok(()) } else { self.append(Event::Set(entry), false) }
+        if known.as_ref() == Some(&entry) { Ok(()) } else { self.append(Event::Set(Box::new(entry)), false) }
     }
 
     pub fn forget(&self, id: &ResourceId) -> Result<()> {
@@ -141,7 +141,7 @@ impl Ledger {
 
 fn replay(entries: &mut Entries, event: Event) {
     match event {
-        Event::Set(entry) => entries.insert(entry.meta.id.clone(), entry),
+        Event::Set(entry) => entries.insert(entry.meta.id.clone(), *entry),
         Event::Gone(id) => entries.remove(&id),
     };
 }

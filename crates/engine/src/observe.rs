@@ -64,9 +64,9 @@ fn require_complete(metas: &[ResourceMeta]) -> Result<()> {
 
 impl ObservedResource {
     pub fn new(resource: &dyn Resource, found: Option<Found>, ledger: &Entries) -> Self {
-        let mut observed = Self { meta: resource.meta(), wanted: resource.wanted(), found, effect: None };
+        let mut observed = Self { meta: resource.meta(), wanted: resource.wanted(), found, disruption: None };
         if let Some(update) = change(&observed, ledger).filter(|change| change.action == Action::Update) {
-            observed.effect = resource.disruption(&update);
+            observed.disruption = resource.disruption(&update);
         }
         observed
     }

@@ -16,7 +16,7 @@ use seatrial_config::model::{
     ConfidentialCompute, GcpAccount, GcpDiskType, GcpInterface, GcpMachine, GcpMetadata, HostMaintenance, MachineDisk,
     MachineGpu, ProviderSpec, RestartPolicy, SecretName, Shielding, Switch,
 };
-use seatrial_render::machine_api::{API_VERSION, recipe_name};
+use seatrial_render::machine_api::{API_VERSION, user_data_secret_name};
 use seatrial_spec::{Cloud, Pool};
 
 use crate::defaults::pool_settings;
@@ -75,7 +75,7 @@ impl Gcp {
             service_accounts: vec![account],
             tags: settings.tags,
             shielded_instance_config: Shielding { secure_boot: settings.secure_boot, ..Shielding::default() },
-            user_data_secret: Some(SecretName { name: recipe_name(&pool.name) }),
+            user_data_secret: Some(SecretName { name: user_data_secret_name(&pool.name) }),
             ..self.base_machine(zone, &machine_type, &self.subnet(is_control_plane))
         }
     }

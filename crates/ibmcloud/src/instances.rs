@@ -10,7 +10,7 @@ use seatrial_cloud::{
 };
 use seatrial_config::SecretText;
 use seatrial_config::model::{IbmInterface, IbmMachine, MachineVolume, ProviderSpec, SecretName};
-use seatrial_render::machine_api::recipe_name;
+use seatrial_render::machine_api::user_data_secret_name;
 use seatrial_spec::{Cloud, Pool};
 use serde_json::Value;
 
@@ -52,7 +52,7 @@ impl Ibm {
                 encryption_key: settings.boot_volume.and_then(|it| it.encryption_key),
                 ..MachineVolume::default()
             },
-            user_data_secret: Some(SecretName { name: recipe_name(&pool.name) }),
+            user_data_secret: Some(SecretName { name: user_data_secret_name(&pool.name) }),
             ..self.base_machine(zone, &settings.r#type.unwrap_or_default(), is_control_plane)
         }
     }

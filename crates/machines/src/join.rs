@@ -13,7 +13,7 @@ use seatrial_api::Api;
 use seatrial_base::progress::Silent;
 use seatrial_base::{Artifact, files, process};
 use seatrial_engine::Resource;
-use seatrial_node::{Host, Installation, Machine, Session, Shell, UnitResource};
+use seatrial_node::{Host, Installation, NodeHost, Session, Shell, UnitResource};
 use seatrial_render::NodeAddress;
 use seatrial_render::keys::{Ca, Pair, expiry, worker_requests};
 use seatrial_render::{Blueprint, Endpoint, Layout, Node, Role, paths, token_kubeconfig};
@@ -120,7 +120,7 @@ pub async fn join() -> Result<()> {
     let described =
         Arc::new(artifacts.iter().map(|(artifact, stored)| ((*artifact, cloud.arch), stored.clone())).collect());
     let shell = Shell(Arc::new(Here(join_config.login_user)));
-    let machine = Arc::new(Machine::new(node, shell, blueprint, described, Arc::new(Silent)));
+    let machine = Arc::new(NodeHost::new(node, shell, blueprint, described, Arc::new(Silent)));
     Installation { machine: machine.clone(), cluster_id: cloud.cluster_id }.apply().await?;
 
     let is_needed =

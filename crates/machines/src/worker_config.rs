@@ -66,5 +66,5 @@ pub fn user_data_secrets(blueprint: &Blueprint, artifacts: &Artifacts) -> Result
         };
         Ok(seatrial_render::secret(NAMESPACE, &name, &[(KEY, &serde_json::to_string(&config)?)]))
     };
-    machine_api::recipes(&blueprint.spec).into_iter().map(secret).collect()
+    machine_api::user_data_secret_names(&blueprint.spec).into_iter().map(secret).collect()
 }

@@ -13,7 +13,7 @@ use seatrial_engine::Scope;
 use seatrial_engine::{Found, Resource, ResourceMeta};
 use seatrial_render::{UNIT_HEADER, paths};
 
-use crate::{Machine, Shell, staging};
+use crate::{NodeHost, Shell, staging};
 
 /// Linking fails if the owner file exists, so of two clusters that race for a host only one gets it.
 const CLAIM: &str = r#"
@@ -113,7 +113,7 @@ impl Presence {
 }
 
 pub struct Installation {
-    pub machine: Arc<Machine>,
+    pub machine: Arc<NodeHost>,
     pub cluster_id: String,
 }
 

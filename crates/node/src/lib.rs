@@ -3,7 +3,7 @@
 pub mod etcd;
 mod host;
 mod installation;
-mod machine;
+mod node_host;
 mod platform;
 mod staging;
 mod survey;
@@ -12,7 +12,7 @@ pub mod unit_states;
 
 pub use host::{Host, Power, Session, Shell};
 pub use installation::{Installation, Owner, Presence};
-pub use machine::{Artifacts, Machine};
+pub use node_host::{Artifacts, NodeHost};
 pub use platform::{Identities, Inventory, Platform, PlatformResources, Preflight, Prompt, Replace, lay_out_hosts};
 pub use staging::{Staging, preload_images};
 pub use unit::UnitResource;

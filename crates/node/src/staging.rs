@@ -14,7 +14,7 @@ use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_render::{NodeUnit, paths};
 
 use crate::survey::{DIGESTS, file_digest};
-use crate::{Machine, Shell};
+use crate::{NodeHost, Shell};
 
 pub(crate) const ARTIFACT_MODE: u32 = 0o755;
 
@@ -37,7 +37,7 @@ echo "${file##*/}" >"$digests/$stamp"
 [ "$copy" = "$file" ] || mv "$copy" "$file""#;
 
 pub struct Staging {
-    pub machine: Arc<Machine>,
+    pub machine: Arc<NodeHost>,
     pub store: Arc<Store>,
     /// Its position among the machine's units.
     pub index: usize,
@@ -70,7 +70,7 @@ pub(crate) async fn make_installer(shell: &Shell, agent: &Stored) -> Result<()> 
 }
 
 /// Unpacks the staged images on a machine that runs nothing yet, so that its install need not.
-pub async fn preload_images(machine: &Machine) -> Result<()> {
+pub async fn preload_images(machine: &NodeHost) -> Result<()> {
     let staged = |artifact| Some(store_path(&machine.artifacts.get(&(artifact, machine.node.arch))?.sha256));
     let request = Preload {
         containerd: staged(Artifact::Containerd).context("containerd is not staged")?,
@@ -119,7 +119,7 @@ impl Resource for Staging {
     }
 
     async fn apply(&self) -> Result<()> {
-        let Machine { shell, node, .. } = &*self.machine;
+        let NodeHost { shell, node, .. } = &*self.machine;
         for (artifact, _, described) in self.machine.artifacts_of(self.unit()) {
             let path = store_path(&described.sha256);
             if !self.machine.was_seen_with(&path, &file_digest(&described.sha256, ARTIFACT_MODE)) {

@@ -13,7 +13,7 @@ use seatrial_render::NodeUnit;
 
 use crate::staging::ARTIFACT_MODE;
 use crate::survey::file_digest;
-use crate::{Machine, Shell};
+use crate::{NodeHost, Shell};
 
 /// The field that differs for a unit that is down.
 const STATE: &str = "state";
@@ -24,7 +24,7 @@ const ENABLED: &str = "starts";
 const FINISHED: &str = "finished";
 
 pub struct UnitResource {
-    pub machine: Arc<Machine>,
+    pub machine: Arc<NodeHost>,
     /// Its position among the machine's units.
     pub index: usize,
     /// What it needs beyond its own machine's units.
@@ -36,7 +36,7 @@ impl UnitResource {
         &self.machine.units()[self.index]
     }
 
-    /// Whether this update changes something that is in unit.
+    /// Whether this update changes something that is in service.
     pub fn is_disruptive(&self, update: &Change) -> bool {
         // What is down or never came up serves nobody, and may need its peers to start alongside it.
         let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));

@@ -4,7 +4,7 @@ use seatrial_base::{Observed, Unit};
 use seatrial_engine::ResourceId;
 
 use crate::builder::Builder;
-use crate::input::{Input, Target};
+use crate::input::{Input, PlanScope};
 use crate::phase::{Phase, Plan, Readiness, ReplanReason};
 use crate::upgrade;
 
@@ -17,7 +17,7 @@ pub fn plan_apply(input: &Input<'_>) -> Plan {
         create(&mut plan);
     }
     // What is new must work before what is old goes.
-    let keeps_infrastructure = *input.target == Target::Round { has_outdated_machines: true };
+    let keeps_infrastructure = *input.scope == PlanScope::Round { has_outdated_machines: true };
     plan.remove(&input.leaving_nodes(), |_| !keeps_infrastructure);
     plan.finish()
 }
@@ -38,7 +38,7 @@ fn create(plan: &mut Builder<'_>) {
 
 fn change(plan: &mut Builder<'_>) {
     let input = plan.input;
-    if input.state.has_not_begun(input.spec.version) && !input.completed.backup {
+    if input.state.is_new_target(input.spec.version) && !input.completed.backup {
         plan.push(Phase::BackUp { before: input.spec.version });
     }
     plan.provision();
@@ -56,7 +56,7 @@ fn change(plan: &mut Builder<'_>) {
 
 /// Kubernetes cannot skip a minor version, and etcd's quorum survives the replacement of only one member at a time.
 fn split_into_rounds(plan: &mut Builder<'_>) {
-    let Target::File { intermediate_versions, has_rolling_replacement } = plan.input.target else { return };
+    let PlanScope::WholeChange { intermediate_versions, has_rolling_replacement } = plan.input.scope else { return };
     if !intermediate_versions.is_empty() {
         plan.push(Phase::Replan(ReplanReason::IntermediateVersions(intermediate_versions.clone())));
     }

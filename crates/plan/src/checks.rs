@@ -1,4 +1,4 @@
-//! What must hold before a plan may run. Each check takes its observation as [`Observed`], and refuses on unknown.
+//! What must hold before a plan may run. Each check takes its observation as [`Observed`], and so must handle unknown.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -8,7 +8,7 @@ use seatrial_render::Layout;
 use seatrial_spec::Spec;
 
 use crate::input::StoredState;
-use crate::phase::Plan;
+use crate::phase::{Phase, Plan};
 
 pub const RESTORE_HELP: &str =
     "if the disk with /var/lib/etcd is only unmounted, mount it again; otherwise run `seatrial restore` with a backup";
@@ -49,10 +49,11 @@ impl Removals {
     }
 }
 
-/// An upgrade that has not begun cannot be a repair. `preflight` tells whether the API answered the upgrade's checks.
+/// An upgrade begins only if the API has answered its preflight checks. One that has begun may go on without the API,
+/// since it may have been cut short while the only API server restarted.
 pub fn require_api_for_upgrade(spec: &Spec, state: &StoredState<'_>, preflight: &Observed<()>) -> Result<(), Failure> {
     match preflight {
-        Observed::Unknown(_) if state.has_not_begun(spec.version) => {
+        Observed::Unknown(_) if state.is_new_target(spec.version) => {
             let message = "nothing was changed: the API does not answer, so the upgrade cannot be checked and no node can be drained";
             Err(Failure::new(ExitCode::NotStable, message).help(UPGRADE_HELP))
         }
@@ -60,10 +61,20 @@ pub fn require_api_for_upgrade(spec: &Spec, state: &StoredState<'_>, preflight: 
     }
 }
 
+/// A repair of the API has no probes, so it must not be the step that first applies a new version.
+pub fn require_no_repair_before_upgrade(plan: &Plan) -> Result<(), Failure> {
+    let begins_upgrade = plan.phases.iter().any(|phase| matches!(phase, Phase::BackUp { .. }));
+    if begins_upgrade && plan.repairs_api() {
+        let message = "nothing was changed: the API needs a repair, which cannot be part of an upgrade";
+        return Err(Failure::new(ExitCode::NotStable, message).help(UPGRADE_HELP));
+    }
+    Ok(())
+}
+
 /// The control planes on which the plan restarts a running etcd.
 pub fn etcd_restarts(plan: &Plan) -> Vec<&str> {
     let mut nodes = Vec::new();
-    for change in plan.changes().filter(|change| change.effect.is_some()) {
+    for change in plan.changes().filter(|change| change.disruption.is_some()) {
         if let ResourceId::Unit(node, Unit::Etcd) = &change.id {
             nodes.push(node.as_str());
         }
@@ -72,8 +83,8 @@ pub fn etcd_restarts(plan: &Plan) -> Vec<&str> {
 }
 
 /// Refuses a plan that would restart a healthy member while another is not known to be healthy. `health` tells for
-/// each control plane whether its etcd is part of a quorum. Each restart asks again, so this only spares a change that
-/// would stop halfway.
+/// each control plane whether its etcd is part of a quorum. The executor checks again before each restart. This check
+/// comes first, so that a change does not stop halfway. Restarting an unhealthy member is allowed, as it may be the fix.
 pub fn require_quorum(
     plan: &Plan,
     layout: &Layout,
@@ -105,7 +116,7 @@ pub fn require_quorum(
 /// Says why no healthy member may restart now.
 pub fn cut_off_from_quorum(members: &str) -> Failure {
     let message = format!("etcd on {members} is cut off from the others, so none can be restarted");
-    let help = "mend the network between the control planes, or start that etcd; if this change is the cure, stop that \
+    let help = "fix the network between the control planes, or start that etcd; if this change is the fix, stop that \
                 etcd and apply again";
     Failure::new(ExitCode::NotStable, message).help(help)
 }

@@ -9,7 +9,7 @@ pub struct Input<'a> {
     pub spec: &'a Spec,
     /// The nodes that the cluster should have.
     pub layout: &'a Layout,
-    pub target: &'a Target,
+    pub scope: &'a PlanScope,
     pub state: StoredState<'a>,
     pub observation: &'a Observation,
     pub completed: Completed,
@@ -17,9 +17,9 @@ pub struct Input<'a> {
 
 /// How the spec and the layout relate to the file. A large change is made in several rounds, each with its own plan.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Target {
+pub enum PlanScope {
     /// They are the file's, and the plan shows the whole change.
-    File {
+    WholeChange {
         /// The Kubernetes versions that an upgrade must pass through.
         intermediate_versions: Vec<Version>,
         /// More than one instance is outdated, and they are replaced one in each round.
@@ -38,9 +38,9 @@ pub struct StoredState<'a> {
     /// Every node that was added and has not been removed.
     pub layout: &'a Layout,
     /// The Kubernetes version that every node has run. It is `None` unless seatrial has bootstrapped the cluster.
-    pub reached_version: Option<Version>,
+    pub current_version: Option<Version>,
     /// The version that was last applied, perhaps only in part.
-    pub begun_version: Option<Version>,
+    pub target_version: Option<Version>,
     /// Something has changed since a probe last showed that the cluster works.
     pub needs_probe: bool,
 }
@@ -59,8 +59,9 @@ pub struct KubeletStatus {
     pub node: String,
     /// `None` until the kubelet has reported.
     pub version: Option<Version>,
-    /// seatrial has cordoned the node, and has not uncordoned it.
-    pub is_drained: bool,
+    pub is_ready: bool,
+    /// An earlier drain has cordoned the node, and nothing has uncordoned it.
+    pub is_cordoned_by_seatrial: bool,
 }
 
 /// The phases that this round has run already. A new plan does not repeat them, so planning again always ends.
@@ -81,8 +82,8 @@ impl StoredState<'_> {
     }
 
     /// Whether the cluster runs, and no command has begun to apply this version to it.
-    pub fn has_not_begun(&self, version: Version) -> bool {
-        self.reached_version.is_some() && self.begun_version != Some(version)
+    pub fn is_new_target(&self, version: Version) -> bool {
+        self.current_version.is_some() && self.target_version != Some(version)
     }
 }
 
@@ -94,7 +95,7 @@ impl Input<'_> {
 
     /// Whether some node may still run another version than the spec's.
     pub fn is_upgrade(&self) -> bool {
-        self.state.reached_version.is_some_and(|reached| reached != self.spec.version)
+        self.state.current_version.is_some_and(|reached| reached != self.spec.version)
     }
 
     /// The nodes that the cluster has and should not have.

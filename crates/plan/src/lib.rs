@@ -16,6 +16,6 @@ mod upgrade;
 pub use apply::plan_apply;
 pub use destroy::plan_destroy;
 pub use etcd::{Membership, membership};
-pub use input::{Completed, Input, KubeletStatus, Observation, StoredState, Target};
+pub use input::{Completed, Input, KubeletStatus, Observation, PlanScope, StoredState};
 pub use phase::{Batch, NodeUpgrade, Phase, Plan, PoolUpgrade, Readiness, ReplanReason};
 pub use restore::{RestoreStage, plan_restore};

@@ -32,7 +32,7 @@ pub enum Phase {
     Bootstrap(Batch),
     /// Each restart is followed by a probe, and is rolled back if that fails.
     Apply(Batch),
-    UpgradeApiServers(Batch),
+    UpgradeEtcdAndApiServers(Batch),
     /// The pools go side by side.
     UpgradeNodes(Vec<PoolUpgrade>),
     WaitReady(Readiness),
@@ -110,6 +110,10 @@ impl Plan {
         self.phases.iter().any(Phase::has_changes)
     }
 
+    pub fn repairs_api(&self) -> bool {
+        self.phases.iter().any(|phase| matches!(phase, Phase::RepairApi(_)))
+    }
+
     pub fn deletions(&self) -> impl Iterator<Item = &Change> {
         self.changes().filter(|change| change.action == Action::Delete)
     }
@@ -130,7 +134,7 @@ impl Phase {
             | Self::RepairApi(batch)
             | Self::Bootstrap(batch)
             | Self::Apply(batch)
-            | Self::UpgradeApiServers(batch)
+            | Self::UpgradeEtcdAndApiServers(batch)
             | Self::StartApi(batch) => batch.changes.iter().collect(),
             Self::UpgradeNodes(pools) => {
                 pools.iter().flat_map(|pool| &pool.nodes).flat_map(|node| &node.batch.changes).collect()
@@ -163,7 +167,7 @@ impl Phase {
             Self::RepairApi(_) => "Repair the API".into(),
             Self::Bootstrap(_) => "Bootstrap the cluster".into(),
             Self::Apply(_) => "Apply".into(),
-            Self::UpgradeApiServers(_) => "Upgrade etcd and the API servers".into(),
+            Self::UpgradeEtcdAndApiServers(_) => "Upgrade etcd and the API servers".into(),
             Self::UpgradeNodes(pools) => {
                 let describe = |pool: &PoolUpgrade| {
                     let names: Vec<_> = pool.nodes.iter().map(|upgrade| upgrade.node.as_str()).collect();

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::context::Context;
 use crate::keys::{Ca, Request, requests};
 use crate::unit_file::UnitFile;
-use crate::{Blueprint, File, Node, NodeUnit, Probe, Process, Role, paths};
+use crate::{Blueprint, File, HealthCheck, Node, NodeUnit, Process, Role, paths};
 
 /// The agent reads this again whenever it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,7 +106,7 @@ impl Context<'_> {
         let service = NodeUnit {
             files,
             artifacts: vec![(Artifact::Agent, paths::program(Artifact::Agent))],
-            probe: Some(Probe::Port(paths::API_PROXY_PORT)),
+            probe: Some(HealthCheck::Port(paths::API_PROXY_PORT)),
             ..NodeUnit::new(Unit::Agent)
         };
         // The node reaches the API only through the agent, so systemd replaces one that hangs.

@@ -10,7 +10,7 @@ use crate::context::{Context, Defaults, flags};
 use crate::keys::Ca;
 use crate::paths::{self, API_PORT, CA, CONFIG, pki};
 use crate::unit_file::UnitFile;
-use crate::{File, NodeUnit, Probe, yaml};
+use crate::{File, HealthCheck, NodeUnit, yaml};
 
 const SHIELDED: &str = "OOMScoreAdjust=-997";
 /// The issuer of ServiceAccount tokens.
@@ -52,9 +52,13 @@ impl Context<'_> {
         let service = NodeUnit {
             files,
             artifacts: vec![(Artifact::Etcdctl, paths::program(Artifact::Etcdctl))],
-            probe: Some(Probe::Get { url, authority: Some(authority), identity: Some(pki("etcd/healthcheck-client")) }),
+            probe: Some(HealthCheck::Get {
+                url,
+                authority: Some(authority),
+                identity: Some(pki("etcd/healthcheck-client")),
+            }),
             // The API server loads while a lone member elects itself. It would not wait long enough for peers.
-            first_probe: (self.blueprint.layout.control_planes().count() == 1).then_some(Probe::Port(2379)),
+            first_probe: (self.blueprint.layout.control_planes().count() == 1).then_some(HealthCheck::Port(2379)),
             ..NodeUnit::new(Unit::Etcd)
         };
         // Without its data, etcd would bootstrap a new cluster, or come back as a member that has forgotten its votes.
@@ -132,7 +136,7 @@ impl Context<'_> {
 
         let url = format!("https://127.0.0.1:{API_PORT}/readyz");
         let probe =
-            Some(Probe::Get { url, authority: Some(CA.into()), identity: Some(pki("apiserver-kubelet-client")) });
+            Some(HealthCheck::Get { url, authority: Some(CA.into()), identity: Some(pki("apiserver-kubelet-client")) });
         let service = NodeUnit {
             files,
             probe,
@@ -207,7 +211,7 @@ impl Context<'_> {
             files: vec![kubeconfig, own_certificate, own_key, certificate, key],
             after: vec![Unit::ApiServer],
             needs_api: true,
-            probe: Some(Probe::Get {
+            probe: Some(HealthCheck::Get {
                 url: format!("https://127.0.0.1:{port}/healthz"),
                 authority: Some(CA.into()),
                 identity: None,

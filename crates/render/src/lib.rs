@@ -43,7 +43,7 @@ pub use keys::Keyring;
 pub use kubeconfig::{Endpoint, kubeconfig, read_kubeconfig, token_kubeconfig};
 pub use layout::{Identity, Layout, Node, Placement, Role};
 pub use node_object::{LabelsAndTaints, STARTUP_TAINT, api_taint, labels_and_taints, node_object};
-pub use node_unit::{File, NodeUnit, Probe};
+pub use node_unit::{File, HealthCheck, NodeUnit};
 pub use objects::{objects, secret};
 pub use storage::{
     DEFAULT_CLASS, LOCAL_PROVISIONER, NODE_FOLDERS, VOLUME_NODE, VOLUME_PENDING, VOLUME_PREFIX, storage_class,

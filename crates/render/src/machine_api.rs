@@ -13,23 +13,23 @@ pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
 /// A pool's MachineSet has its seal here, and each of its Machines the set's name.
 pub const POOL_SET: &str = "seatrial/pool-set";
 
-/// A digest, which no renaming of a user's copy of the set carries along.
-pub fn seal(set: &str) -> String {
+/// Annotates a pool's MachineSet. A user's copy has another name, so its annotation no longer matches.
+pub fn name_digest(set: &str) -> String {
     seatrial_base::digest::of(set)[..16].into()
 }
 
-pub fn recipe_name(pool: &str) -> String {
+pub fn user_data_secret_name(pool: &str) -> String {
     format!("{pool}-user-data")
 }
 
 /// The names of the Secrets that say what to install, each with its pool, if it has one.
-pub fn recipes(spec: &Spec) -> Vec<(String, Option<usize>)> {
-    let mut recipes: Vec<_> =
-        spec.pools.iter().enumerate().skip(1).map(|(at, it)| (recipe_name(&it.name), Some(at))).collect();
-    if recipes.iter().all(|(name, _)| name != ProviderSpec::DEFAULT_USER_DATA_SECRET) {
-        recipes.push((ProviderSpec::DEFAULT_USER_DATA_SECRET.into(), None));
+pub fn user_data_secret_names(spec: &Spec) -> Vec<(String, Option<usize>)> {
+    let mut user_data_secret_names: Vec<_> =
+        spec.pools.iter().enumerate().skip(1).map(|(at, it)| (user_data_secret_name(&it.name), Some(at))).collect();
+    if user_data_secret_names.iter().all(|(name, _)| name != ProviderSpec::DEFAULT_USER_DATA_SECRET) {
+        user_data_secret_names.push((ProviderSpec::DEFAULT_USER_DATA_SECRET.into(), None));
     }
-    recipes
+    user_data_secret_names
 }
 
 /// A value without what says nothing: `null`, empty text, lists and mappings.

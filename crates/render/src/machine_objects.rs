@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use crate::addon::{cluster_binding, cluster_rights, namespace, namespaced_rights, rule, subject};
 use crate::keys::APPROVER;
-use crate::machine_api::{GROUP, NAMESPACE, recipes};
+use crate::machine_api::{GROUP, NAMESPACE, user_data_secret_names};
 use crate::{machine_crds, machine_policy};
 
 pub(crate) fn objects(spec: &Spec, cloud: &Cloud, definition: &dyn CloudDefinition) -> Vec<Value> {
-    let user_data: Vec<_> = recipes(spec).into_iter().map(|(name, _)| name).collect();
+    let user_data: Vec<_> = user_data_secret_names(spec).into_iter().map(|(name, _)| name).collect();
     let mut objects = vec![namespace(NAMESPACE)];
     for kind in MachineKind::ALL {
         objects.push(machine_crds::definition(kind, cloud.kind()));

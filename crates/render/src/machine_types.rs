@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::machine_api::{API_VERSION, FINALIZER, GROUP, NAMESPACE, POOL_SET, seal};
+use crate::machine_api::{API_VERSION, FINALIZER, GROUP, NAMESPACE, POOL_SET, name_digest};
 
 macro_rules! resource {
     ($kind:ident, $plural:literal, $spec:ty, $status:ty) => {
@@ -243,7 +243,7 @@ impl MachineSet {
             name: Some(name.into()),
             namespace: Some(NAMESPACE.into()),
             labels: Some(labels),
-            annotations: Some([(POOL_SET.into(), seal(name))].into()),
+            annotations: Some([(POOL_SET.into(), name_digest(name))].into()),
             ..ObjectMeta::default()
         };
         Self::with_metadata(metadata, spec)
@@ -252,7 +252,7 @@ impl MachineSet {
     /// It is false for a user's own set, even one that is a renamed copy of a pool's.
     pub fn is_of_a_pool(&self) -> bool {
         let recorded = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(POOL_SET));
-        recorded == Some(&seal(self.metadata.name.as_deref().unwrap_or_default()))
+        recorded == Some(&name_digest(self.metadata.name.as_deref().unwrap_or_default()))
     }
 
     /// A Machine as the template describes it. It has no owner yet, since the set may not be stored yet.

@@ -20,9 +20,9 @@ pub struct NodeUnit {
     pub needs_api: bool,
     /// What its unit runs.
     pub process: Option<Process>,
-    pub probe: Option<Probe>,
+    pub probe: Option<HealthCheck>,
     /// What is enough at its first start, as the next unit then waits for the rest.
-    pub first_probe: Option<Probe>,
+    pub first_probe: Option<HealthCheck>,
     /// A unit whose end is the reason if this one does not come up.
     pub stands_on: Option<Unit>,
 }
@@ -42,7 +42,7 @@ pub struct File {
 
 /// How to tell that a unit is healthy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Probe {
+pub enum HealthCheck {
     /// Something listens on this port of the loopback.
     Port(u16),
     /// containerd serves the CRI and, once the images are on the node, runs a pod sandbox.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::context::{Context, Defaults, flags};
 use crate::unit_file::UnitFile;
-use crate::{File, NodeUnit, Probe, paths};
+use crate::{File, HealthCheck, NodeUnit, paths};
 
 const PLUGINS: &str = "/opt/cni/bin";
 const REGISTRIES: &str = "/etc/seatrial/registries";
@@ -89,7 +89,7 @@ impl Context<'_> {
             files,
             artifacts,
             after: vec![Unit::Cni],
-            probe: Some(Probe::Runtime),
+            probe: Some(HealthCheck::Runtime),
             ..NodeUnit::new(Unit::Containerd)
         };
         let env =

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::context::{Context, Defaults, flags};
 use crate::unit_file::UnitFile;
-use crate::{File, NodeUnit, Probe, STARTUP_TAINT, paths, yaml};
+use crate::{File, HealthCheck, NodeUnit, STARTUP_TAINT, paths, yaml};
 
 /// The default is under `/usr`, which is not ours to write to.
 pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
@@ -104,7 +104,7 @@ fn node_service(unit: Unit, health: &str) -> NodeUnit {
     let url = health.into();
     NodeUnit {
         needs_api: true,
-        probe: Some(Probe::Get { url, authority: None, identity: None }),
+        probe: Some(HealthCheck::Get { url, authority: None, identity: None }),
         ..NodeUnit::new(unit)
     }
 }

@@ -106,8 +106,8 @@ pub fn accepted(validation: Validation) -> Result<Validation> {
     if errors(&findings) > 0 {
         // A host that is away is no mistake in the file.
         let all = validation.checked.document.findings();
-        let is_file_sound = all.iter().all(|it| it.severity != Severity::Error || it.code == Code::HostUnreachable);
-        let stage = if is_file_sound { ExitCode::Infrastructure } else { ExitCode::Configuration };
+        let is_file_valid = all.iter().all(|it| it.severity != Severity::Error || it.code == Code::HostUnreachable);
+        let stage = if is_file_valid { ExitCode::Infrastructure } else { ExitCode::Configuration };
         return Err(Failure::new(stage, format!("nothing was changed: {}", summary(&findings))).into());
     }
     Ok(validation)
@@ -125,6 +125,6 @@ fn summary(findings: &[Reported]) -> String {
     match fixable {
         _ if findings.is_empty() => "no findings".into(),
         0 => counts.join(", "),
-        _ => format!("{}; `seatrial check --fix` mends {fixable}", counts.join(", ")),
+        _ => format!("{}; `seatrial check --fix` fixes {fixable}", counts.join(", ")),
     }
 }

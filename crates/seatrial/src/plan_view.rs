@@ -106,10 +106,10 @@ fn headline(change: &Change) -> (char, String) {
         Action::Create => ('+', String::new()),
         Action::Start => ('~', " (is down, and is started)".into()),
         Action::Update | Action::Check => {
-            ('~', change.effect.as_ref().map(|effect| format!(" ({effect})")).unwrap_or_default())
+            ('~', change.disruption.as_ref().map(|effect| format!(" ({effect})")).unwrap_or_default())
         }
         Action::Delete => ('-', if change.needs_approval { " (needs approval)" } else { "" }.into()),
-        Action::Release => ('-', " (is left to you)".into()),
+        Action::Orphan => ('-', " (is left to you)".into()),
     }
 }
 
@@ -138,7 +138,7 @@ fn lines(difference: &Difference) -> Vec<(char, String)> {
 
 fn summary(plan: &Plan) -> String {
     let number = |actions: &[Action]| plan.changes().filter(|change| actions.contains(&change.action)).count();
-    let restarts = plan.changes().filter(|change| change.effect.is_some()).count();
+    let restarts = plan.changes().filter(|change| change.disruption.is_some()).count();
     let restarts =
         if restarts > 0 { format!(", with {} one at a time", count(restarts, "restart")) } else { String::new() };
     let (made, changed, removed) =

@@ -25,7 +25,7 @@ pub async fn run(folder: &Folder, context: &Context) -> Result<String> {
         let findings = report::findings(&validation.checked.document);
         eprint(&report::text(&findings, console::colors_enabled_stderr()));
         if validation.checked.document.has_errors() {
-            help = "mend the errors above first, since `seatrial apply` does not run until then".into();
+            help = "fix the errors above first, since `seatrial apply` does not run until then".into();
         }
         validation.cluster.context("install-config.yaml has errors")?.plan().await
     };

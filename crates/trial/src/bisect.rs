@@ -74,7 +74,7 @@ impl<'a> Bisector<'a> {
     }
 
     fn spec(&self, also_withheld: &[Path]) -> Result<Spec> {
-        self.checked.sound_part(&[&self.withheld, also_withheld].concat()).map(sample).context("nothing is left to try")
+        self.checked.valid_part(&[&self.withheld, also_withheld].concat()).map(sample).context("nothing is left to try")
     }
 
     async fn run(&self, also_withheld: &[Path], mode: Mode) -> Result<Outcome> {

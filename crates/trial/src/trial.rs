@@ -28,7 +28,7 @@ pub async fn run(
     store: &Store,
     progress: &dyn Progress,
 ) -> Result<bool> {
-    let Some(spec) = checked.sound_part(&[]) else { return Ok(false) };
+    let Some(spec) = checked.valid_part(&[]) else { return Ok(false) };
     let charts = fetch_charts(&spec.releases, &mut checked.document, store, progress).await?;
     let components = if spec.platform.has_nodes() { &Component::ALL[..] } else { &SERVERS };
     let networking = &spec.networking;

@@ -16,7 +16,7 @@ pub(super) fn register(config: &InstallConfig, document: &mut Document) -> Vec<(
                 document.report(refuse(format!("no finding has the code `{}`", allow.code), help));
             }
             Some(code) if !code.can_be_allowed() => {
-                let help = "mend the finding itself: the cluster cannot be built as the file stands";
+                let help = "fix the finding itself: the cluster cannot be built as the file stands";
                 document.report(refuse(format!("`{}` cannot be overruled", allow.code), help.into()));
             }
             Some(code) if !document.has_doubts(&path) => {

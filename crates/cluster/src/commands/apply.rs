@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use seatrial_api::until;
 use seatrial_node::{Identities, Replace};
-use seatrial_plan::checks::require_api_for_upgrade;
-use seatrial_plan::{Completed, Plan, Target, plan_apply};
+use seatrial_plan::checks::{require_api_for_upgrade, require_no_repair_before_upgrade};
+use seatrial_plan::{Completed, Plan, PlanScope, plan_apply};
 use seatrial_render::Layout;
 
 use crate::commands::manifests;
@@ -23,13 +23,13 @@ impl Cluster {
     /// Makes the cluster match the file, and returns whether it did not before. `show` gets the plan first.
     pub async fn apply(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<bool> {
         manifests::warn_of_edits(&self.folder, &*self.context.progress);
-        require_api_for_upgrade(&self.spec, &self.stored_state(&self.ledger.entries()), &self.api_checks)?;
+        require_api_for_upgrade(&self.spec, &self.stored_state(&self.ledger.entries()), &self.api_reachable)?;
         if self.spec.cloud().is_some() {
             // An earlier command may have ended while its instances were booting.
             self.connect_to_machines().await?;
         }
         let was_bootstrapped = self.is_bootstrapped();
-        let needed_probe = self.state.unproven;
+        let needed_probe = self.state.needs_probe;
         let platform = self.platform.clone();
         let (planned, ()) = tokio::try_join!(self.plan_whole_change(approvals), platform.prefetch())?;
         show(&planned.plan);
@@ -54,11 +54,11 @@ impl Cluster {
 
     async fn plan_whole_change(&mut self, approvals: &Approvals) -> Result<Planned> {
         self.forget_deleted_machines().await?;
-        let target = Target::File {
+        let scope = PlanScope::WholeChange {
             intermediate_versions: self.intermediate_versions.iter().map(|(spec, _)| spec.version).collect(),
             has_rolling_replacement: self.next_layout().await?.has_outdated_machines,
         };
-        self.observe_and_plan(Observe::all(approvals), &target, Completed::default(), plan_apply).await
+        self.observe_and_plan(Observe::all(approvals), &scope, Completed::default(), plan_apply).await
     }
 
     /// Most changes take one round. There is one more for each intermediate version and for each further outdated
@@ -75,7 +75,7 @@ impl Cluster {
                 let NextLayout { layout, has_outdated_machines } = self.next_layout().await?;
                 self.layout = layout;
                 run.completed = Completed { has_changed, ..Completed::default() };
-                let outcome = self.run_round(first.take(), &Target::Round { has_outdated_machines }, run).await;
+                let outcome = self.run_round(first.take(), &PlanScope::Round { has_outdated_machines }, run).await;
                 if outcome.is_ok() && !has_outdated_machines {
                     self.record_success();
                 }
@@ -90,12 +90,13 @@ impl Cluster {
     }
 
     /// Runs plans until one gets to its end without asking for a new one.
-    async fn run_round(&mut self, mut first: Option<Planned>, target: &Target, run: &mut Run<'_>) -> Result<()> {
+    async fn run_round(&mut self, mut first: Option<Planned>, scope: &PlanScope, run: &mut Run<'_>) -> Result<()> {
         loop {
             let planned = match first.take() {
                 Some(planned) => planned,
-                None => self.observe_and_plan(Observe::all(run.approvals), target, run.completed, plan_apply).await?,
+                None => self.observe_and_plan(Observe::all(run.approvals), scope, run.completed, plan_apply).await?,
             };
+            require_no_repair_before_upgrade(&planned.plan)?;
             self.approve_removals(&planned, run).await?;
             if self.execute(&planned, run).await?.is_none() {
                 return Ok(());

@@ -13,11 +13,11 @@ use seatrial_render::{Node, etcd_membership, keys};
 use seatrial_spec::Spec;
 use seatrial_trial::Proof;
 
-use crate::store::archive::{self, Backup};
-use crate::store::backup_store;
-use crate::store::folder::LEDGER_HELP;
-use crate::store::remote_state::RemoteState;
-use crate::store::state::{Applied, Metadata};
+use crate::persistence::archive::{self, Backup};
+use crate::persistence::backup_store;
+use crate::persistence::folder::LEDGER_HELP;
+use crate::persistence::remote_state::RemoteState;
+use crate::persistence::state::{Applied, Metadata};
 use crate::validation::validate::new_store;
 use crate::{Cluster, Context, Folder, Installed};
 
@@ -86,7 +86,7 @@ pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()>
     outcome.map_err(|error| Failure::from_error(error, ExitCode::Other).help(UPGRADE_HELP))?;
     context
         .progress
-        .note(&format!("the control planes keep the cluster as it is now: `seatrial restore {name}` leads back"));
+        .note(&format!("the control planes keep the cluster as it is now: `seatrial restore {name}` goes back to it"));
     Ok(())
 }
 
@@ -125,7 +125,7 @@ async fn snapshot(source: &Source<'_>) -> Result<File> {
 async fn take(mut source: Source<'_>) -> Result<(Backup, Proof)> {
     let (state, progress) = (&mut source.remote_state.state, &*source.context.progress);
     // Until an apply has succeeded, only the release is on record.
-    let version = state.immutable.version().context("the cluster has not been created")?;
+    let version = state.immutable.target_version().context("the cluster has not been created")?;
     let stand_in = source.current.clone().map(|it| Applied { spec: Spec { version, ..it.spec }, ..it });
     state.last = state.last.take().or(stand_in);
     let mut spec =

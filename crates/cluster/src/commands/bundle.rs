@@ -12,7 +12,7 @@ use seatrial_render::{Blueprint, objects, yaml};
 use seatrial_spec::{self as spec, Spec, releases_between};
 
 use crate::Validation;
-use crate::store::state::State;
+use crate::persistence::state::State;
 use crate::validation::validate::store_in;
 
 /// What runs on the computer that seatrial does: the trial, `kubectl`, and the tools of a backup.
@@ -42,7 +42,7 @@ impl Validation {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;
         files::require_replaceable(path, "bundle", || is_bundle(path))?;
         let (state, cache) = (State::read(&folder)?, self.store(&spec)?.cache.clone());
-        let current = state.as_ref().and_then(|state| state.reached);
+        let current = state.as_ref().and_then(|state| state.current_version);
         // A bundle is often made from a copy of the folder that has only what is in git.
         let current = current.or(self.lock.as_ref().map(|lock| lock.kubernetes));
         let earlier = current
@@ -67,7 +67,7 @@ impl Validation {
             });
             try_join_all(programs).await?;
             images.extend(self.images(&spec, &store).await?);
-            locks.push(store.lock());
+            locks.push(store.lockfile());
         }
         if matches!(spec.platform, spec::Platform::Local { .. }) {
             seatrial_local::image(&cache, spec.artifacts.mirror.as_deref(), &*self.context.progress).await?;

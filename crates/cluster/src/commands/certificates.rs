@@ -100,7 +100,7 @@ impl Cluster {
     /// Gives every node new keys and certificates. They are read without a restart, unless the old ones have ended.
     pub async fn renew_certificates(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<()> {
         anyhow::ensure!(
-            self.reached_version().is_some(),
+            self.current_version().is_some(),
             "there is no cluster of seatrial's making whose certificates could be renewed"
         );
         if self.state.last.as_ref().is_some_and(|last| last.spec.digest() != self.spec.digest()) {

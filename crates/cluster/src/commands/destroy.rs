@@ -10,9 +10,9 @@ use seatrial_engine::{Action, Change, Ownership, ResourceId};
 use seatrial_plan::{Phase, Plan, plan_destroy};
 use seatrial_render::Node;
 
+use crate::persistence::remote_state::ControlPlaneStatus;
 use crate::resources::addons::Addons;
 use crate::resources::removal::{Removal, assume_implied_resources, check_forgotten};
-use crate::store::remote_state::ControlPlaneStatus;
 use crate::volumes::{Scope, Volumes};
 use crate::{Approvals, Installed};
 
@@ -61,7 +61,7 @@ async fn find_volumes(installed: &Installed, control_plane_status: &ControlPlane
     let find = async |api| Volumes::find(api, &**platform, &metadata.cluster_id, &nodes, Scope::Cluster).await;
     let through_api = async {
         let api = api.as_deref().context("there is no kubeconfig")?;
-        api.choose().await?;
+        api.find_ready_server().await?;
         anyhow::Ok((api.cluster_uid().await?, find(Some(api)).await?))
     };
     // However the API fails, `--delete-volumes` must still be able to answer for it.
@@ -142,7 +142,7 @@ impl Destruction {
 
     pub fn will_keep(&self) -> Vec<String> {
         let cluster = self.addons.iter().map(|_| "the cluster itself, and all in it that seatrial did not make".into());
-        let borrowed = cluster.chain(self.lines(Action::Release, ", which is yours"));
+        let borrowed = cluster.chain(self.lines(Action::Orphan, ", which is yours"));
         borrowed
             .chain(["install-config.yaml, seatrial.lock, the download cache, and the backups on this computer".into()])
             .collect()

@@ -130,7 +130,7 @@ async fn api_objects(api: &Api, has_machine_api: bool) -> Result<Vec<(String, St
     if has_machine_api {
         kinds.push((ApiResource::erase::<Machine>(&()), &["status"]));
     }
-    api.choose().await?;
+    api.find_ready_server().await?;
     let mut files = Vec::new();
     for (resource, kept) in kinds {
         let objects: Value =

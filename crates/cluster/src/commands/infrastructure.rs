@@ -15,7 +15,7 @@ impl Cluster {
             return Err(Failure::new(ExitCode::Usage, message).help("run `seatrial create cluster`").into());
         }
         let adds_nodes = self.layout.0.iter().any(|node| self.state.layout.node(&node.name).is_none());
-        if self.reached_version().is_some() && adds_nodes && !self.leaving_nodes().is_empty() {
+        if self.current_version().is_some() && adds_nodes && !self.leaving_nodes().is_empty() {
             let failure =
                 Failure::new(ExitCode::Usage, "the file replaces machines, which only `apply` does, one at a time");
             return Err(failure.help("run `seatrial apply`, or leave that change out for now").into());

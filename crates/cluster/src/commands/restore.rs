@@ -7,17 +7,17 @@ use seatrial_base::{ExitCode, Failure, count, files};
 use seatrial_config::{Code, Path as Place};
 use seatrial_engine::Ledger;
 use seatrial_engine::ResourceId;
-use seatrial_plan::{Input, ReplanReason, RestoreStage, Target, plan_restore};
+use seatrial_plan::{Input, PlanScope, ReplanReason, RestoreStage, plan_restore};
 use seatrial_render::Role;
 use seatrial_spec::{Platform, Spec};
 
 use crate::executor::phases::Run;
 use crate::observe::Observe;
+use crate::persistence::archive::Backup;
+use crate::persistence::backup_store;
+use crate::persistence::issuers;
+use crate::persistence::state::{Metadata, State};
 use crate::resources::removal::check_forgotten;
-use crate::store::archive::Backup;
-use crate::store::backup_store;
-use crate::store::issuers;
-use crate::store::state::{Metadata, State};
 use crate::{Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Validation, format_time};
 
 /// A backup that is whole.
@@ -92,8 +92,8 @@ impl Restoration {
     /// own settings stand.
     pub async fn validation(&self, folder: &Folder, context: &Context) -> Result<Validation> {
         let applied = self.0.applied()?;
-        let mut validation = Validation::of_release(&folder.config(), applied.spec.version, context)?;
-        let (document, written) = (&validation.checked.document, validation.checked.sound_part(&[]));
+        let mut validation = Validation::of_version(&folder.config(), applied.spec.version, context)?;
+        let (document, written) = (&validation.checked.document, validation.checked.valid_part(&[]));
         let is_unchanged = document.sources[0].text == applied.config;
         let lacks_files = document.findings().iter().any(|finding| finding.code == Code::Unreadable);
         let hosts = written
@@ -135,7 +135,7 @@ impl Restoration {
     pub async fn carry_out(&self, mut cluster: Cluster, approvals: &Approvals) -> Result<String> {
         check_forgotten(&approvals.forget, &cluster.leaving_nodes())?;
         require_consent(&cluster, approvals).await?;
-        cluster.state.reached = Some(cluster.spec.version);
+        cluster.state.current_version = Some(cluster.spec.version);
         // The restored pods may hold tokens of any issuer that the backup knows.
         cluster.state.issuers = issuers::used(&cluster.state);
         for issuer in issuers::used(&self.0.remote_state.state) {
@@ -157,7 +157,7 @@ impl Restoration {
         let recorded = if run.completed.save_state { cluster.record_end().await } else { Ok(()) };
         match outcome.and(recorded) {
             Err(error) if stage == RestoreStage::ApiServes => {
-                let help = "the backup's data is in place, and the API serves it; mend the cause, and go on with `seatrial apply`";
+                let help = "the backup's data is in place, and the API serves it; fix the cause, and go on with `seatrial apply`";
                 return Err(Failure::from_error(error, ExitCode::Install).help(help).into());
             }
             outcome => outcome?,
@@ -171,7 +171,7 @@ impl Restoration {
     }
 
     async fn run_plans(&self, cluster: &mut Cluster, run: &mut Run<'_>, stage: &mut RestoreStage) -> Result<()> {
-        let target = Target::Round { has_outdated_machines: false };
+        let scope = PlanScope::Round { has_outdated_machines: false };
         loop {
             // The control planes all start one new etcd cluster, so none joins the old one.
             cluster.control_plane_status.uninitialized.clear();
@@ -179,7 +179,7 @@ impl Restoration {
             // The snapshot has the Helm releases as they were, and the next `apply` sees to those.
             let observe = Observe { is_chosen: &is_chosen, with_releases: false, approvals: run.approvals };
             let planner = |input: &Input<'_>| plan_restore(input, *stage, &self.0.remote_state.state.layout);
-            let planned = cluster.observe_and_plan(observe, &target, run.completed, planner).await?;
+            let planned = cluster.observe_and_plan(observe, &scope, run.completed, planner).await?;
             match cluster.execute(&planned, run).await? {
                 None => return cluster.warn_of_volumes(&planned.graph.api).await,
                 Some(ReplanReason::DataRestored) => *stage = RestoreStage::DataRestored,

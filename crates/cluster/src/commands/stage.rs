@@ -13,7 +13,7 @@ impl Cluster {
     /// Returns how many machines got the artifacts.
     pub async fn stage(&mut self) -> Result<usize> {
         let (graph, ()) = tokio::try_join!(self.graph(), self.platform.prefetch())?;
-        self.store.lock().write(&self.folder.lock_file())?;
+        self.store.lockfile().write(&self.folder.lock_file())?;
         let mut running = Vec::new();
         for machine in &graph.machines {
             if let Ok(Power::Running) = machine.shell.0.power().await {

@@ -90,7 +90,7 @@ impl Installed {
             // A host that is away is among the problems already.
             if health.problems.is_empty() {
                 health.problems.extend(volumes.unknown);
-                health.problems.extend(self.probe_if_unproven(&api, &nodes).await);
+                health.problems.extend(self.probe_if_needed(&api, &nodes).await);
             }
         }
         Ok(health)
@@ -112,8 +112,8 @@ impl Installed {
     }
 
     /// After an apply that failed or was cut short, units that run do not show that a pod can start.
-    async fn probe_if_unproven(&self, api: &Arc<Api>, nodes: &[Node]) -> Vec<String> {
-        let Some(state) = self.state.as_ref().filter(|state| state.unproven) else { return Vec::new() };
+    async fn probe_if_needed(&self, api: &Arc<Api>, nodes: &[Node]) -> Vec<String> {
+        let Some(state) = self.state.as_ref().filter(|state| state.needs_probe) else { return Vec::new() };
         let Some(applied) = state.last.as_ref().or(self.current.as_ref()) else {
             return vec!["the cluster's first apply has not ended".into()];
         };
@@ -127,7 +127,7 @@ impl Installed {
 
     /// Returns the Nodes.
     async fn ask_api(&self, api: &Api, health: &mut Health) -> Result<Vec<k8s::Node>> {
-        let (chosen, current) = tokio::join!(api.choose(), api.try_current_context());
+        let (chosen, current) = tokio::join!(api.find_ready_server(), api.try_current_context());
         chosen?;
         let endpoints = seatrial_render::read_kubeconfig(&self.kubeconfig()?).map(|(_, endpoints)| endpoints);
         let address = endpoints.into_iter().flatten().next().map(|it| it.address).unwrap_or_default();

@@ -42,7 +42,7 @@ struct Test<'a> {
 pub(crate) async fn verify(api: &Api, passed: impl Fn(&str)) -> Result<()> {
     let test = Test { api, namespace: format!("seatrial-verify-{}", &digest::of(digest::random::<8>())[..6]) };
     let outcome = async {
-        api.choose().await?;
+        api.find_ready_server().await?;
         let outcome = test.run(passed).await;
         outcome.and(test.clean_up().await)
     };

@@ -52,7 +52,7 @@ impl Resource for EarlyKubelet {
 
     async fn apply(&self) -> Result<()> {
         // The API server's own timeout comes first, since its failure shows its log.
-        until(2 * LONG, || self.api.choose_by(LEASE_NAMESPACE)).await?;
+        until(2 * LONG, || self.api.find_server_with(LEASE_NAMESPACE)).await?;
         self.kubelet.apply().await
     }
 }

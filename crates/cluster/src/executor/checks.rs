@@ -3,7 +3,6 @@
 use anyhow::Result;
 use seatrial_api::Api;
 use seatrial_base::{ExitCode, Failure, Observed};
-use seatrial_plan::Phase;
 use seatrial_plan::checks::{self, Removals};
 
 use crate::executor::phases::Run;
@@ -24,7 +23,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Some control planes can be asked only once they have been started, or the way to them has been mended.
+    /// Some control planes can be asked only once they have been started, or the way to them has been fixed.
     pub(crate) fn require_newest_state(&self) -> Result<(), Failure> {
         self.control_plane_status.require_answers(&self.layout)?;
         if self.control_plane_status.newest.as_ref().is_some_and(|copy| copy.state.generation > self.state.generation) {
@@ -50,8 +49,7 @@ impl Cluster {
 
     /// Checks a plan's removals as soon as the API can be asked, and asks about those that the user has not approved.
     pub(crate) async fn approve_removals(&self, planned: &Planned, run: &mut Run<'_>) -> Result<()> {
-        let repairs_api = planned.plan.phases.iter().any(|phase| matches!(phase, Phase::RepairApi(_)));
-        if !run.has_checked_removals && !repairs_api {
+        if !run.has_checked_removals && !planned.plan.repairs_api() {
             self.check_removals(planned, run.approvals).await?;
             run.has_checked_removals = true;
         }
@@ -66,7 +64,7 @@ impl Cluster {
         if self.is_ours() && !self.is_bootstrapped() {
             return Ok(());
         }
-        if let Observed::Unknown(_) = self.api_checks {
+        if let Observed::Unknown(_) = self.api_reachable {
             self.state.require_uid(&graph.api.cluster_uid().await?)?;
             if let Some(finding) = driver_in_use(&graph.addons, &self.spec).await? {
                 return Err(Failure::new(ExitCode::Configuration, finding.message).help(finding.help).into());

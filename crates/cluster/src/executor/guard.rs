@@ -1,7 +1,8 @@
 //! What surrounds each restart on a running cluster: a check of etcd's quorum before it, and a probe after it. A change
-//! after which the probe fails is rolled back, and reaches no second machine.
+//! after which the probe fails is rolled back, and reaches no second machine. A controller manager or a scheduler shows
+//! its faults only once it leads, so all of those change first, and are rolled back together.
 //!
-//! The same probe runs before the first change. What fails even then is not held against a change, which may be its repair.
+//! The same probe runs before the first change. What fails even then is not blamed on a change, which may be its repair.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,57 +16,61 @@ use seatrial_base::Unit;
 use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::{Change, ResourceId};
 use seatrial_engine::{Fields, Found, Resource, ResourceMeta};
-use seatrial_node::etcd::Quorum;
-use seatrial_node::{Machine, UnitResource};
+use seatrial_node::etcd::EtcdMembers;
+use seatrial_node::{NodeHost, UnitResource};
 use tokio::sync::OnceCell;
 
 use crate::executor::probe::Probe;
 use crate::resources::graph::Graph;
 
-const ROLLBACK_HELP: &str = "take the change out of install-config.yaml, or mend it";
+const CHANGE_HELP: &str = "take the change out of install-config.yaml, or fix it";
+/// A minor version cannot be lowered once its upgrade has begun.
+const UPGRADE_HELP: &str =
+    "fix the cause and apply again to go on; to go back, `seatrial restore` the backup from before the upgrade";
 
-const BEFORE: Duration = Duration::from_secs(30);
-const AFTER: Duration = Duration::from_secs(60);
+const TIMEOUT_BEFORE: Duration = Duration::from_secs(30);
+const TIMEOUT_AFTER: Duration = Duration::from_secs(60);
 /// After the API has been away, client-go makes CoreDNS wait for up to a minute before it watches again.
 const DNS_BACKOFF: Duration = Duration::from_secs(60);
 /// A member that has just restarted may still be catching up.
-const QUORUM: Duration = Duration::from_secs(30);
+const QUORUM_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Guard {
-    quorum: Quorum,
+    quorum: EtcdMembers,
     units: HashMap<ResourceId, Arc<UnitResource>>,
     /// `None` while the API is being repaired.
     probe: Option<Arc<Probe>>,
     /// For each node on which a pod started before: whether that pod needed the host's network.
     nodes: HashMap<String, OnceCell<Option<bool>>>,
     control_plane: OnceCell<Baseline>,
-    /// A standby shows its faults only once it leads, so these stay held until all of their kind have changed.
+    is_upgrade: bool,
+    /// A standby shows its faults only once it leads, so these stay uncommitted until all of their kind have changed.
     /// So does a node's unit that was down, since a pod can start only once all of them run again.
-    held: Mutex<Vec<Arc<UnitResource>>>,
+    uncommitted: Mutex<Vec<Arc<UnitResource>>>,
 }
 
 /// How a unit was found before its change.
 #[derive(Clone, Copy, PartialEq)]
-enum Case {
+enum PriorState {
     Running,
-    /// It runs on a change that was cut short and may be a bad one, so a probe now would not tell how it was before.
+    /// An earlier command was cut short after it changed this unit. That change may be the fault, so no baseline is taken.
     Unfinished,
     Down,
 }
 
-/// Held changes that stand or fall together.
+/// The changes in a group are committed or rolled back together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
-    Manager(Unit),
+    LeaderElected(Unit),
     Node(String),
 }
 
 /// What the control plane did before its first change.
 struct Baseline {
     token: Option<String>,
-    schedules: bool,
-    resolves: bool,
-    controls: bool,
+    scheduler_works: bool,
+    dns_works: bool,
+    controller_manager_works: bool,
 }
 
 impl Guard {
@@ -76,9 +81,10 @@ impl Guard {
             quorum,
             units: graph.units.clone(),
             probe,
+            is_upgrade: graph.is_upgrade,
             nodes,
             control_plane: OnceCell::new(),
-            held: Mutex::default(),
+            uncommitted: Mutex::default(),
         })
     }
 
@@ -90,53 +96,61 @@ impl Guard {
             let Some((unit, change)) = self.units.get(&id).zip(changes.get(&id)) else {
                 return resource;
             };
-            let case = if unit.is_disruptive(change) {
-                if UnitResource::was_left_unfinished(change) { Case::Unfinished } else { Case::Running }
-            } else if unit.needs_restart(change) && self.probe.is_some() && unit.unit().name.runs_pods() {
-                Case::Down
+            let prior_state = if unit.is_disruptive(change) {
+                if UnitResource::was_left_unfinished(change) { PriorState::Unfinished } else { PriorState::Running }
+            } else if unit.needs_restart(change) && self.probe.is_some() && unit.unit().name.is_node_component() {
+                PriorState::Down
             } else {
                 return resource;
             };
-            Arc::new(Guarded { guard: self.clone(), unit: unit.clone(), case }) as _
+            Arc::new(Guarded { guard: self.clone(), unit: unit.clone(), prior_state }) as _
         };
         resources.into_iter().map(wrap).collect()
     }
 
-    async fn restart(&self, resource: &Arc<UnitResource>, case: Case) -> Result<()> {
-        if case == Case::Down {
+    async fn restart(&self, resource: &Arc<UnitResource>, prior_state: PriorState) -> Result<()> {
+        if prior_state == PriorState::Down {
             if resource.install(true).await? {
-                self.held().push(resource.clone());
+                self.uncommitted().push(resource.clone());
             }
             return Ok(());
         }
         let (name, machine) = (resource.unit().name, &*resource.machine);
         let is_control_plane = name.is_control_plane();
-        let Some(probe) = self.probe.as_deref().filter(|_| is_control_plane || name.runs_pods()) else {
+        let Some(probe) = self.probe.as_deref().filter(|_| is_control_plane || name.is_node_component()) else {
             self.require_quorum(resource).await?;
             return resource.apply().await;
         };
         let outcome = if is_control_plane {
-            let before = self.control_plane.get_or_try_init(|| Baseline::take(probe, machine, case)).await?;
+            let before = self.control_plane.get_or_try_init(|| Baseline::take(probe, machine, prior_state)).await?;
             self.require_quorum(resource).await?;
             if !resource.install(true).await? {
                 return Ok(());
             }
-            before.holds(probe, machine).await
+            if name == Unit::Etcd && self.is_upgrade {
+                // Once all members run a new minor version, etcd's old binary no longer starts on the data.
+                resource.commit().await?;
+                let outcome = before.verify(probe, machine).await;
+                return Ok(outcome.map_err(|error| Failure::from_error(error, ExitCode::Install).help(UPGRADE_HELP))?);
+            }
+            before.verify(probe, machine).await
         } else {
-            let before =
-                self.nodes[&machine.node.name].get_or_try_init(|| pod_started_before(probe, machine, case)).await?;
+            let before = self.nodes[&machine.node.name]
+                .get_or_try_init(|| pod_started_before(probe, machine, prior_state))
+                .await?;
             let Some(host_network) = *before else { return resource.apply().await };
             if !resource.install(true).await? {
                 return Ok(());
             }
-            probe.pod_starts(&machine.node.name, &machine.shell, host_network, AFTER).await
+            probe.pod_starts(&machine.node.name, &machine.shell, host_network, TIMEOUT_AFTER).await
         };
         match outcome {
-            Ok(()) if name.elects_leader() => self.held().push(resource.clone()),
+            Ok(()) if name.elects_leader() => self.uncommitted().push(resource.clone()),
             Ok(()) => resource.commit().await?,
             Err(error) => {
-                let peers: Vec<_> = self.held().extract_if(.., |held| held.unit().name == name).collect();
-                return Err(roll_back(error, [resource.clone()].into_iter().chain(peers)).await);
+                let peers: Vec<_> =
+                    self.uncommitted().extract_if(.., |uncommitted| uncommitted.unit().name == name).collect();
+                return Err(self.roll_back(error, [resource.clone()].into_iter().chain(peers)).await);
             }
         }
         Ok(())
@@ -146,57 +160,75 @@ impl Guard {
         if resource.unit().name != Unit::Etcd {
             return Ok(());
         }
-        until(QUORUM, || self.quorum.require_safe_restart(&resource.machine.node)).await
+        until(QUORUM_TIMEOUT, || self.quorum.require_safe_restart(&resource.machine.node)).await
     }
 
-    /// Settles the changes that are still held.
-    pub async fn finish(&self) -> Result<()> {
+    /// Probes the changes that are still uncommitted, and commits or rolls back each.
+    pub async fn verify_and_commit(&self) -> Result<()> {
+        self.verify_and_commit_units(|_| true).await
+    }
+
+    /// Does the same for the controller managers and schedulers alone. A drain needs them to replace the evicted pods.
+    pub async fn verify_and_commit_leader_elected(&self) -> Result<()> {
+        self.verify_and_commit_units(Unit::elects_leader).await
+    }
+
+    async fn verify_and_commit_units(&self, is_chosen: impl Fn(Unit) -> bool) -> Result<()> {
         let Some(probe) = &self.probe else { return Ok(()) };
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for resource in std::mem::take(&mut *self.held()) {
+        for resource in self.uncommitted().extract_if(.., |resource| is_chosen(resource.unit().name)) {
             let name = resource.unit().name;
-            let group =
-                if name.runs_pods() { Group::Node(resource.machine.node.name.clone()) } else { Group::Manager(name) };
+            let group = if name.is_node_component() {
+                Group::Node(resource.machine.node.name.clone())
+            } else {
+                Group::LeaderElected(name)
+            };
             groups.entry(group).or_default().push(resource);
         }
-        let controls = self.control_plane.get().is_some_and(|before| before.controls);
-        let settle = async |(group, resources): (Group, Vec<Arc<UnitResource>>)| {
+        let controller_manager_works = self.control_plane.get().is_some_and(|before| before.controller_manager_works);
+        let verify_group = async |(group, resources): (Group, Vec<Arc<UnitResource>>)| {
             let outcome = match group {
-                Group::Node(node) => probe.any_pod_starts(&node, &resources[0].machine.shell, AFTER).await,
-                Group::Manager(Unit::ControllerManager) if controls => probe.controllers_work(AFTER).await,
-                Group::Manager(_) => Ok(()),
+                Group::Node(node) => probe.any_pod_starts(&node, &resources[0].machine.shell, TIMEOUT_AFTER).await,
+                Group::LeaderElected(Unit::ControllerManager) if controller_manager_works => {
+                    probe.controllers_work(TIMEOUT_AFTER).await
+                }
+                Group::LeaderElected(_) => Ok(()),
             };
             match outcome {
                 Ok(()) => try_join_all(resources.iter().map(|resource| resource.commit())).await.map(drop),
-                Err(error) => Err(roll_back(error, resources).await),
+                Err(error) => Err(self.roll_back(error, resources).await),
             }
         };
-        join_all(groups.into_iter().map(settle)).await.into_iter().collect()
+        join_all(groups.into_iter().map(verify_group)).await.into_iter().collect()
     }
 
-    fn held(&self) -> std::sync::MutexGuard<'_, Vec<Arc<UnitResource>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn uncommitted(&self) -> std::sync::MutexGuard<'_, Vec<Arc<UnitResource>>> {
+        self.uncommitted.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-async fn roll_back(cause: anyhow::Error, resources: impl IntoIterator<Item = Arc<UnitResource>>) -> anyhow::Error {
-    let mut failure = Failure::from_error(cause, ExitCode::Install);
-    let mut message = failure.message();
-    for resource in resources {
-        message += &format!("\n{}: {}", resource.machine.node.name, resource.roll_back().await);
+    async fn roll_back(
+        &self,
+        cause: anyhow::Error,
+        resources: impl IntoIterator<Item = Arc<UnitResource>>,
+    ) -> anyhow::Error {
+        let failure = Failure::from_error(cause, ExitCode::Install);
+        let mut message = failure.message();
+        for resource in resources {
+            message += &format!("\n{}: {}", resource.machine.node.name, resource.roll_back().await);
+        }
+        let default_help = if self.is_upgrade { UPGRADE_HELP } else { CHANGE_HELP };
+        Failure::new(failure.exit_code, message).help(failure.help.as_deref().unwrap_or(default_help)).into()
     }
-    failure = Failure::new(failure.exit_code, message).help(failure.help.unwrap_or(ROLLBACK_HELP.into()));
-    failure.into()
 }
 
 /// An API that does not answer says nothing about the node, so that is waited for.
-async fn pod_started_before(probe: &Probe, machine: &Machine, case: Case) -> Result<Option<bool>> {
-    until(SHORT, || probe.api.choose()).await?;
+async fn pod_started_before(probe: &Probe, machine: &NodeHost, prior_state: PriorState) -> Result<Option<bool>> {
+    until(SHORT, || probe.api.find_ready_server()).await?;
     let host_network = probe.lacks_network(&machine.node.name).await?;
-    if case == Case::Unfinished {
+    if prior_state == PriorState::Unfinished {
         return Ok(Some(host_network));
     }
-    let outcome = probe.pod_starts(&machine.node.name, &machine.shell, host_network, BEFORE).await;
+    let outcome = probe.pod_starts(&machine.node.name, &machine.shell, host_network, TIMEOUT_BEFORE).await;
     Ok(worked(probe, outcome).map(|()| host_network))
 }
 
@@ -206,29 +238,34 @@ fn worked<T>(probe: &Probe, outcome: Result<T>) -> Option<T> {
 }
 
 impl Baseline {
-    async fn take(probe: &Probe, machine: &Machine, case: Case) -> Result<Self> {
-        until(SHORT, || probe.api.choose()).await?;
+    async fn take(probe: &Probe, machine: &NodeHost, prior_state: PriorState) -> Result<Self> {
+        until(SHORT, || probe.api.find_ready_server()).await?;
         let token = async { probe.token().await.context("no token is issued") };
-        if case == Case::Unfinished {
-            return Ok(Self { token: worked(probe, token.await), schedules: true, resolves: true, controls: true });
+        if prior_state == PriorState::Unfinished {
+            return Ok(Self {
+                token: worked(probe, token.await),
+                scheduler_works: true,
+                dns_works: true,
+                controller_manager_works: true,
+            });
         }
-        let (token, schedules, resolves, controls) = tokio::join!(
+        let (token, scheduler_works, dns_works, controller_manager_works) = tokio::join!(
             token,
-            probe.pod_is_scheduled(BEFORE),
-            probe.service_resolves(machine, BEFORE + DNS_BACKOFF),
-            probe.controllers_work(BEFORE)
+            probe.pod_is_scheduled(TIMEOUT_BEFORE),
+            probe.service_resolves(machine, TIMEOUT_BEFORE + DNS_BACKOFF),
+            probe.controllers_work(TIMEOUT_BEFORE)
         );
         Ok(Self {
             token: worked(probe, token),
-            schedules: worked(probe, schedules).is_some(),
-            resolves: worked(probe, resolves).is_some(),
-            controls: worked(probe, controls).is_some(),
+            scheduler_works: worked(probe, scheduler_works).is_some(),
+            dns_works: worked(probe, dns_works).is_some(),
+            controller_manager_works: worked(probe, controller_manager_works).is_some(),
         })
     }
 
     /// `machine` is the control plane that has changed.
-    async fn holds(&self, probe: &Probe, machine: &Machine) -> Result<()> {
-        until(AFTER, || probe.api.choose()).await?;
+    async fn verify(&self, probe: &Probe, machine: &NodeHost) -> Result<()> {
+        until(TIMEOUT_AFTER, || probe.api.find_ready_server()).await?;
         if let Some(token) = &self.token {
             let check = || machine.shell.agent(&["check-token"], token.as_bytes());
             let outcome =
@@ -237,18 +274,20 @@ impl Baseline {
                 "keep the issuer and the audience of those tokens among `service-account-issuer` and `api-audiences`";
             outcome.map_err(|error| Failure::from_error(error, ExitCode::Install).help(help))?;
         }
-        let schedules = async { if self.schedules { probe.pod_is_scheduled(AFTER).await } else { Ok(()) } };
-        let resolves =
-            async { if self.resolves { probe.service_resolves(machine, AFTER + DNS_BACKOFF).await } else { Ok(()) } };
-        let (schedules, resolves) = tokio::join!(schedules, resolves);
-        schedules.and(resolves)
+        let scheduler_works =
+            async { if self.scheduler_works { probe.pod_is_scheduled(TIMEOUT_AFTER).await } else { Ok(()) } };
+        let dns_works = async {
+            if self.dns_works { probe.service_resolves(machine, TIMEOUT_AFTER + DNS_BACKOFF).await } else { Ok(()) }
+        };
+        let (scheduler_works, dns_works) = tokio::join!(scheduler_works, dns_works);
+        scheduler_works.and(dns_works)
     }
 }
 
 struct Guarded {
     guard: Arc<Guard>,
     unit: Arc<UnitResource>,
-    case: Case,
+    prior_state: PriorState,
 }
 
 #[async_trait]
@@ -266,6 +305,6 @@ impl Resource for Guarded {
     }
 
     async fn apply(&self) -> Result<()> {
-        self.guard.restart(&self.unit, self.case).await
+        self.guard.restart(&self.unit, self.prior_state).await
     }
 }

@@ -18,9 +18,9 @@ use crate::executor::ready;
 use crate::executor::restore_etcd;
 use crate::executor::upgrade::NodeUpgrader;
 use crate::observe::Planned;
+use crate::persistence::archive::Backup;
 use crate::resources::graph::Graph;
 use crate::resources::removal::Removal;
-use crate::store::archive::Backup;
 use crate::{Approvals, Cluster};
 
 /// What one command carries from one plan to the next.
@@ -58,9 +58,10 @@ impl Cluster {
                 return Ok(Some(reason.clone()));
             }
             let outcome = self.run_phase(phase, graph, &guard, &probe, run).await;
-            if outcome.is_err() {
-                // The units that still hold their old files must be committed or rolled back.
-                outcome.and(guard.finish().await)?;
+            if let Err(error) = outcome {
+                // The units that still keep their old files must be committed or rolled back.
+                let rollback = guard.verify_and_commit().await.err();
+                seatrial_engine::combine([error].into_iter().chain(rollback).collect())?;
             }
         }
         Ok(None)
@@ -105,17 +106,18 @@ impl Cluster {
             Phase::Bootstrap(batch) => {
                 self.apply_changes(&with_early_kubelets(resources(batch), graph), &batch.changes).await
             }
-            Phase::Apply(batch) | Phase::UpgradeApiServers(batch) => {
+            Phase::Apply(batch) | Phase::UpgradeEtcdAndApiServers(batch) => {
                 self.apply_changes(&guard.around(resources(batch), &batch.changes), &batch.changes).await
             }
             Phase::UpgradeNodes(pools) => {
+                guard.verify_and_commit_leader_elected().await?;
                 let progress = &*self.context.progress;
                 NodeUpgrader { graph, guard, ledger: &self.ledger, version: self.spec.version, progress }
                     .upgrade(pools)
                     .await
             }
             Phase::WaitReady(readiness) => {
-                guard.finish().await?;
+                guard.verify_and_commit().await?;
                 // Every control plane that had to join etcd is a member now.
                 self.control_plane_status.uninitialized.clear();
                 ready::wait(&graph.machines, &self.spec, probe, *readiness).await

@@ -22,7 +22,7 @@ use seatrial_api::{Api, ListParams, NodeExt, ObjectExt, PodExt, cluster_ip, unti
 use seatrial_base::progress::Progress;
 use seatrial_base::{Artifact, digest};
 use seatrial_config::model::NetworkType;
-use seatrial_node::{Machine, Shell};
+use seatrial_node::{NodeHost, Shell};
 use seatrial_spec::Spec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -148,7 +148,7 @@ impl Probe {
     }
 
     /// Where no pod network is installed yet, there is no DNS to try.
-    pub async fn service_resolves(&self, from: &Machine, timeout: Duration) -> Result<()> {
+    pub async fn service_resolves(&self, from: &NodeHost, timeout: Duration) -> Result<()> {
         if self.lacks_network(&from.node.name).await? {
             return Ok(());
         }
@@ -221,7 +221,7 @@ impl Probe {
             Err(error) if error.is_denied() => Ok(Err(Refused(error))),
             Err(error) => {
                 // The next attempt may go to another server.
-                let _ = self.api.choose().await;
+                let _ = self.api.find_ready_server().await;
                 Err(error.into())
             }
         }

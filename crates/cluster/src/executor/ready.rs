@@ -12,7 +12,7 @@ use seatrial_base::progress::Task;
 use seatrial_base::{ExitCode, Failure};
 use seatrial_config::model::NetworkType;
 use seatrial_engine::Scope;
-use seatrial_node::Machine;
+use seatrial_node::NodeHost;
 use seatrial_plan::Readiness;
 use seatrial_spec::Spec;
 
@@ -22,7 +22,7 @@ use crate::parallel::on_each;
 const NOT_READY_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(crate) async fn wait(machines: &[Arc<Machine>], spec: &Spec, probe: &Probe, readiness: Readiness) -> Result<()> {
+pub(crate) async fn wait(machines: &[Arc<NodeHost>], spec: &Spec, probe: &Probe, readiness: Readiness) -> Result<()> {
     let has_network = spec.networking.network_type != NetworkType::None;
     let stages = async {
         let task = begin(probe, if has_network { "nodes take pods" } else { "nodes have joined" });
@@ -44,7 +44,7 @@ pub(crate) async fn wait(machines: &[Arc<Machine>], spec: &Spec, probe: &Probe, 
         }
         probe.clean_up().await
     };
-    let crash = a_unit_keeps_dying(|| on_each(machines, Machine::watch_units));
+    let crash = a_unit_keeps_dying(|| on_each(machines, NodeHost::watch_units));
     tokio::select! {
         outcome = stages => outcome.map_err(|error| Failure::from_error(error, ExitCode::NotStable))?,
         error = crash => Err(Failure::from_error(error, ExitCode::Install))?,
@@ -60,7 +60,7 @@ fn begin(probe: &Probe, title: &str) -> Box<dyn Task> {
     probe.progress.begin(Scope::Cluster.as_str(), title, None)
 }
 
-async fn node_answers(machine: &Machine, spec: &Spec, api: &Api, has_network: bool) -> Result<()> {
+async fn node_answers(machine: &NodeHost, spec: &Spec, api: &Api, has_network: bool) -> Result<()> {
     let nodes = api.all::<Node>().once();
     let help = "the agent on a control plane approves its certificate: see `journalctl -u seatrial-agent` there";
     let answer = until(LONG, async || Ok(nodes.get_subresource(&machine.node.name, "proxy/healthz").await?)).await;
@@ -69,14 +69,14 @@ async fn node_answers(machine: &Machine, spec: &Spec, api: &Api, has_network: bo
     if has_network { dns_answers(machine, spec, api).await } else { Ok(()) }
 }
 
-async fn pods_start(machines: &[Arc<Machine>], probe: &Probe) -> Result<()> {
+async fn pods_start(machines: &[Arc<NodeHost>], probe: &Probe) -> Result<()> {
     let task = begin(probe, "a new pod starts on each node");
     on_each(machines, |machine| probe.any_pod_starts(&machine.node.name, &machine.shell, PROBE_TIMEOUT)).await?;
     task.finish();
     Ok(())
 }
 
-async fn control_plane_works(from: &Machine, probe: &Probe) -> Result<()> {
+async fn control_plane_works(from: &NodeHost, probe: &Probe) -> Result<()> {
     let task = begin(probe, "a new pod is scheduled, and a new Service resolves");
     let outcomes = tokio::join!(
         probe.pod_is_scheduled(PROBE_TIMEOUT),
@@ -113,7 +113,7 @@ async fn await_dns_replicas(probe: &Probe, has_network: bool) -> Result<()> {
     Ok(())
 }
 
-async fn nodes_take_pods(api: &Api, machines: &[Arc<Machine>], has_network: bool) -> Result<()> {
+async fn nodes_take_pods(api: &Api, machines: &[Arc<NodeHost>], has_network: bool) -> Result<()> {
     let nodes = api.all::<Node>().list().await?;
     for name in machines.iter().map(|machine| &machine.node.name) {
         let node =
@@ -135,7 +135,7 @@ async fn nodes_take_pods(api: &Api, machines: &[Arc<Machine>], has_network: bool
     Ok(())
 }
 
-async fn dns_answers(machine: &Machine, spec: &Spec, api: &Api) -> Result<()> {
+async fn dns_answers(machine: &NodeHost, spec: &Spec, api: &Api) -> Result<()> {
     let server = spec.dns_address().to_string();
     let expected = spec.api_service_address().to_string();
     let query = ["resolve", &server, "kubernetes.default.svc.cluster.local", &expected];

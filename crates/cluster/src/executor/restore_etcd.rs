@@ -9,7 +9,7 @@ use seatrial_render::{Node, Role, paths};
 
 use crate::Cluster;
 use crate::commands::backup::{Epoch, unpack_snapshot};
-use crate::store::archive::Backup;
+use crate::persistence::archive::Backup;
 
 /// An API server without its etcd is slow to stop, and has nothing to lose.
 const STOP: &str = r#"

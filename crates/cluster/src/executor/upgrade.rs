@@ -62,7 +62,7 @@ impl NodeUpgrader<'_> {
     }
 
     async fn step(&self, node: &str, title: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
-        let help = "the node stays cordoned, and the cluster works as it is; mend the cause and apply again to go on";
+        let help = "the node stays cordoned, and the cluster works as it is; fix the cause and apply again to go on";
         let task = self.progress.begin(node, title, None);
         work.await.map_err(|error| {
             Failure::from_error(error, ExitCode::Install).help(help).context(format!("{node}: {title}"))

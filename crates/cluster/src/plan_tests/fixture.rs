@@ -14,7 +14,7 @@ use seatrial_check::{Checked, Options};
 use seatrial_engine::{Action, Change, Entries, Entry, Fields, Found, Resource, ResourceId, ResourceMeta};
 use seatrial_node::{Identities, Prompt, lay_out_hosts};
 use seatrial_plan::checks::{self, Removals};
-use seatrial_plan::{Completed, Input, KubeletStatus, Observation, Phase, Plan, StoredState, Target, membership};
+use seatrial_plan::{Completed, Input, KubeletStatus, Observation, Phase, Plan, PlanScope, StoredState, membership};
 use seatrial_render::{Blueprint, Keyring, Layout};
 use seatrial_spec::Spec;
 
@@ -36,13 +36,14 @@ pub struct Past {
     pub ledger: Entries,
     /// What is found, where that is not what the ledger has.
     pub found: HashMap<ResourceId, Found>,
+    pub not_ready: Vec<&'static str>,
     keys: Keyring,
 }
 
 pub struct Request<'a> {
     pub config: &'a str,
     pub outage: Outage,
-    pub target: Target,
+    pub scope: PlanScope,
     pub completed: Completed,
     /// A restore starts a new etcd cluster, so no control plane joins.
     pub is_restore: bool,
@@ -50,15 +51,22 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(config: &'a str, outage: Outage) -> Self {
-        let target = Target::File { intermediate_versions: Vec::new(), has_rolling_replacement: false };
-        Self { config, outage, target, completed: Completed::default(), is_restore: false }
+        let scope = PlanScope::WholeChange { intermediate_versions: Vec::new(), has_rolling_replacement: false };
+        Self { config, outage, scope, completed: Completed::default(), is_restore: false }
     }
 }
 
 impl Past {
     pub fn nothing() -> Self {
         let keys = Keyring::generate().unwrap();
-        Self { spec: None, layout: Layout::default(), ledger: Entries::new(), found: HashMap::new(), keys }
+        Self {
+            spec: None,
+            layout: Layout::default(),
+            ledger: Entries::new(),
+            found: HashMap::new(),
+            not_ready: Vec::new(),
+            keys,
+        }
     }
 
     pub async fn after_applying(config: &str) -> Self {
@@ -80,8 +88,8 @@ impl Past {
         StoredState {
             ledger: &self.ledger,
             layout: &self.layout,
-            reached_version: version,
-            begun_version: version,
+            current_version: version,
+            target_version: version,
             needs_probe: false,
         }
     }
@@ -107,6 +115,7 @@ impl Past {
             artifacts,
             etcd: Some(membership(layout, &self.state(), uninitialized)?),
             is_bootstrapped: self.state().was_applied(&ResourceId::Api),
+            is_upgrade: self.spec.as_ref().is_some_and(|last| last.version != spec.version),
             last_spec: self.spec.as_ref(),
             makes_class: true,
             cluster_id: "test",
@@ -150,8 +159,9 @@ impl Past {
         let resources: Vec<_> = graph.resources.iter().map(canned).collect();
         let kubelet = |node: &seatrial_render::Node| KubeletStatus {
             node: node.name.clone(),
-            version: self.state().reached_version,
-            is_drained: false,
+            version: self.state().current_version,
+            is_ready: !self.not_ready.contains(&node.name.as_str()),
+            is_cordoned_by_seatrial: false,
         };
         let answers = |is_away: bool| if is_away { unknown() } else { Observed::Known(()) };
         let is_stopped = |name: &String| self.found.get(&ResourceId::Machine(name.clone())) == Some(&Found::Stopped);
@@ -163,11 +173,11 @@ impl Past {
             },
             stopped_machines: layout.0.iter().map(|node| node.name.clone()).filter(is_stopped).collect(),
         };
-        let Request { target, completed, .. } = request;
+        let Request { scope, completed, .. } = request;
         let plan = planner(&Input {
             spec: &spec,
             layout: &layout,
-            target,
+            scope,
             state: self.state(),
             observation: &observation,
             completed: *completed,
@@ -183,6 +193,7 @@ impl Past {
             (node.name.clone(), answers(is_away || uninitialized.contains(&node.name)))
         };
         let verdicts = [
+            checks::require_no_repair_before_upgrade(&plan),
             checks::require_api_for_upgrade(&spec, &self.state(), &answers(outage == Outage::Api)),
             checks::require_quorum(
                 &plan,
@@ -242,8 +253,11 @@ pub fn describe(plan: &Plan) -> String {
         writeln!(text, "{}", phase.title()).unwrap();
         let mut lines: BTreeMap<_, Vec<&Change>> = BTreeMap::new();
         for change in phase.changes() {
-            let action =
-                if change.effect.is_some() { "restart".into() } else { format!("{:?}", change.action).to_lowercase() };
+            let action = if change.disruption.is_some() {
+                "restart".into()
+            } else {
+                format!("{:?}", change.action).to_lowercase()
+            };
             lines.entry((change.scope.as_str(), action)).or_default().push(change);
         }
         for ((scope, action), changes) in lines {

@@ -1,7 +1,7 @@
 //! Each scenario is planned three times: with everything answering, with the API down, and with a host away.
 
 use seatrial_engine::{Entry, Field, Found, ResourceId};
-use seatrial_plan::{Completed, RestoreStage, Target, plan_apply, plan_destroy, plan_restore};
+use seatrial_plan::{Completed, PlanScope, RestoreStage, plan_apply, plan_destroy, plan_restore};
 
 use super::fixture::{Outage, Past, Request, describe};
 use crate::resources::addons::ReleaseResource;
@@ -134,6 +134,14 @@ async fn upgrade() {
 }
 
 #[tokio::test]
+async fn a_node_that_is_down_is_upgraded_before_the_others_of_its_pool() {
+    let mut past = Past::after_applying(&config(&[1], &[1, 2, 3], "")).await;
+    past.not_ready.push("w2");
+    let plan = past.plan(&Request::new(&config(&[1], &[1, 2, 3], "version: 1.33.4"), Outage::None), plan_apply).await;
+    assert!(plan.contains("uncordon w2, w1, w3 (1 at a time)"), "{plan}");
+}
+
+#[tokio::test]
 async fn upgrade_of_a_lone_node_drains_nothing() {
     let lone = |kubernetes| {
         config(&[1], &[], kubernetes).lines().filter(|line| !line.starts_with("compute")).collect::<Vec<_>>().join("\n")
@@ -144,9 +152,12 @@ async fn upgrade_of_a_lone_node_drains_nothing() {
 #[tokio::test]
 async fn a_change_in_several_rounds_says_so_first() {
     let past = Past::after_applying(&config(&[1], &[1], "")).await;
-    let target = Target::File { intermediate_versions: vec!["1.33.4".parse().unwrap()], has_rolling_replacement: true };
+    let scope = PlanScope::WholeChange {
+        intermediate_versions: vec!["1.33.4".parse().unwrap()],
+        has_rolling_replacement: true,
+    };
     let newer = config(&[1], &[1], "version: 1.34.3");
-    insta::assert_snapshot!(past.plan(&Request { target, ..Request::new(&newer, Outage::None) }, plan_apply).await);
+    insta::assert_snapshot!(past.plan(&Request { scope, ..Request::new(&newer, Outage::None) }, plan_apply).await);
 }
 
 #[tokio::test]
@@ -156,7 +167,7 @@ async fn a_round_that_is_not_the_last_removes_only_nodes() {
     past.ledger.insert(meta.id.clone(), Entry { meta, applied: None });
     let replaced = config(&[1], &[2], "");
     let request =
-        Request { target: Target::Round { has_outdated_machines: true }, ..Request::new(&replaced, Outage::None) };
+        Request { scope: PlanScope::Round { has_outdated_machines: true }, ..Request::new(&replaced, Outage::None) };
     let plan = past.plan(&request, plan_apply).await;
     assert!(plan.contains("asks: Remove 1 node?") && !plan.contains("web/shop"), "{plan}");
 }

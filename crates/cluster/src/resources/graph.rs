@@ -10,8 +10,8 @@ use seatrial_artifacts::Store;
 use seatrial_base::Unit;
 use seatrial_base::progress::Progress;
 use seatrial_engine::{Resource, ResourceId};
-use seatrial_node::etcd::{Alarms, EtcdMember, EtcdPromotion, JoinMode, Quorum};
-use seatrial_node::{Artifacts, Installation, Machine, Platform, Staging, UnitResource};
+use seatrial_node::etcd::{Alarms, EtcdMember, EtcdMembers, EtcdPromotion, JoinMode};
+use seatrial_node::{Artifacts, Installation, NodeHost, Platform, Staging, UnitResource};
 use seatrial_plan::Membership;
 use seatrial_render::{Blueprint, Node, Role, objects, storage_class};
 use seatrial_spec::Spec;
@@ -30,6 +30,7 @@ pub(crate) struct GraphInput<'a> {
     /// `None` on the `existing` platform, which has no nodes.
     pub etcd: Option<Membership>,
     pub is_bootstrapped: bool,
+    pub is_upgrade: bool,
     /// The spec that was last applied with success.
     pub last_spec: Option<&'a Spec>,
     pub makes_class: bool,
@@ -42,10 +43,11 @@ pub(crate) struct GraphInput<'a> {
 
 pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
-    pub machines: Vec<Arc<Machine>>,
+    pub machines: Vec<Arc<NodeHost>>,
     pub units: HashMap<ResourceId, Arc<UnitResource>>,
     /// Every control plane, with those that join and leave.
-    pub quorum: Quorum,
+    pub quorum: EtcdMembers,
+    pub is_upgrade: bool,
     pub api: Arc<Api>,
     pub addons: Arc<Addons>,
 }
@@ -59,7 +61,7 @@ impl Graph {
         let Blueprint { spec, layout, leaving, .. } = &*blueprint;
         let machine = |node: &Node| {
             let shell = platform.shell(node);
-            Arc::new(Machine::new(node.clone(), shell, blueprint.clone(), artifacts.clone(), input.progress.clone()))
+            Arc::new(NodeHost::new(node.clone(), shell, blueprint.clone(), artifacts.clone(), input.progress.clone()))
         };
         let control_planes = layout.0.iter().chain(leaving).filter(|node| node.role == Role::ControlPlane);
         let api = addons.api.clone();
@@ -67,6 +69,7 @@ impl Graph {
             resources: of_platform.infrastructure,
             machines: layout.0.iter().map(machine).collect(),
             units: HashMap::new(),
+            is_upgrade: input.is_upgrade,
             quorum: quorum_of(*platform, control_planes),
             api: api.clone(),
             addons: addons.clone(),
@@ -154,7 +157,7 @@ impl Graph {
         });
     }
 
-    fn add_node(&mut self, input: &GraphInput<'_>, machine: &Arc<Machine>, joins_etcd: bool) {
+    fn add_node(&mut self, input: &GraphInput<'_>, machine: &Arc<NodeHost>, joins_etcd: bool) {
         let name = &machine.node.name;
         let first_control_plane = self.machines[0].node.name.clone();
         self.add(Installation { machine: machine.clone(), cluster_id: input.cluster_id.into() });
@@ -181,8 +184,13 @@ impl Graph {
             self.units.insert(ResourceId::Unit(name.clone(), unit.name), resource.clone());
             self.resources.push(resource);
         }
-        let kubelet = Some(ResourceId::Unit(name.clone(), Unit::Kubelet));
-        self.add(NodeObject::new(self.api.clone(), machine.clone(), &input.blueprint.spec, input.last_spec, kubelet));
+        self.add(NodeObject::new(
+            self.api.clone(),
+            machine.clone(),
+            &input.blueprint.spec,
+            input.last_spec,
+            input.is_upgrade,
+        ));
     }
 
     pub fn select(&self, is_chosen: impl Fn(&ResourceId) -> bool) -> Vec<Arc<dyn Resource>> {
@@ -190,6 +198,6 @@ impl Graph {
     }
 }
 
-fn quorum_of<'n>(platform: &dyn Platform, nodes: impl IntoIterator<Item = &'n Node>) -> Quorum {
-    Quorum(nodes.into_iter().map(|node| (node.clone(), platform.shell(node))).collect())
+fn quorum_of<'n>(platform: &dyn Platform, nodes: impl IntoIterator<Item = &'n Node>) -> EtcdMembers {
+    EtcdMembers(nodes.into_iter().map(|node| (node.clone(), platform.shell(node))).collect())
 }

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use seatrial_api::{Api, Collection, ListParams, ObjectExt, SHORT, until};
 use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
-use seatrial_render::machine_api::{NAMESPACE, SET_LABEL, recipes, without_blanks};
+use seatrial_render::machine_api::{NAMESPACE, SET_LABEL, user_data_secret_names, without_blanks};
 use seatrial_render::machine_types::{self, Machine};
 use seatrial_render::{Node, yaml};
 use seatrial_spec::Spec;
@@ -73,7 +73,7 @@ pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[Node
     for set in unless_unserved(sets(api).list().await)? {
         if let Some(secret) = set.spec.template.spec.provider_spec.value["userDataSecret"]["name"].as_str()
             && !set.is_of_a_pool()
-            && recipes(spec).iter().all(|(name, _)| name != secret)
+            && user_data_secret_names(spec).iter().all(|(name, _)| name != secret)
         {
             let message =
                 format!("your MachineSet {} names the Secret {secret}, which would go with its pool", set.name());

@@ -9,10 +9,11 @@ use k8s_openapi::api::core::v1 as k8s;
 use seatrial_api::drain::{DRAINING, is_draining};
 use seatrial_api::{Api, LONG, NodeExt, ObjectExt, SHORT, until};
 use seatrial_base::ExitCode;
+use seatrial_base::Unit;
 use seatrial_base::retry::Retry;
 use seatrial_config::model::{Taint, TaintEffect};
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
-use seatrial_node::Machine;
+use seatrial_node::NodeHost;
 use seatrial_node::etcd::EtcdPromotion;
 use seatrial_render::{LabelsAndTaints, Node, Role, STARTUP_TAINT, api_taint, labels_and_taints};
 use seatrial_spec::Spec;
@@ -25,26 +26,20 @@ const MANAGED: &str = "managed labels and taints";
 
 pub(crate) struct NodeObject {
     api: Arc<Api>,
-    machine: Arc<Machine>,
+    machine: Arc<NodeHost>,
     wanted: LabelsAndTaints,
     /// Those of the last apply, for a Node that the Machine controller has set up since.
     former: LabelsAndTaints,
-    kubelet: Option<ResourceId>,
+    /// An upgrade uncordons each node itself, once it is Ready. Any other apply undoes a drain that was given up.
+    is_upgrade: bool,
 }
 
 impl NodeObject {
-    /// `kubelet` is the unit to wait for, unless that waits for this Node's drain.
-    pub fn new(
-        api: Arc<Api>,
-        machine: Arc<Machine>,
-        spec: &Spec,
-        last: Option<&Spec>,
-        kubelet: Option<ResourceId>,
-    ) -> Self {
+    pub fn new(api: Arc<Api>, machine: Arc<NodeHost>, spec: &Spec, last: Option<&Spec>, is_upgrade: bool) -> Self {
         let node = &machine.node;
         let last = last.filter(|last| last.pools.iter().any(|pool| pool.name == node.pool));
         let former = last.map(|last| labels_and_taints(last, node)).unwrap_or_default();
-        Self { api, wanted: labels_and_taints(spec, node), former, machine, kubelet }
+        Self { api, wanted: labels_and_taints(spec, node), former, machine, is_upgrade }
     }
 
     pub fn id(name: &str) -> ResourceId {
@@ -85,6 +80,10 @@ impl NodeObject {
     }
 
     /// A merge patch, in which `null` removes a label.
+    fn must_uncordon(&self, live: &k8s::Node) -> bool {
+        is_draining(live) && !self.is_upgrade
+    }
+
     fn patch(&self, live: &k8s::Node) -> Value {
         let ours = self.ours(live);
         let labels: BTreeMap<_, _> = ours.labels.keys().map(|key| (key, self.wanted.labels.get(key))).collect();
@@ -95,14 +94,15 @@ impl NodeObject {
             "metadata": {
                 "resourceVersion": live.metadata.resource_version,
                 "labels": labels,
-                "annotations": {LAST_APPLIED: record, DRAINING: null},
+                "annotations": {LAST_APPLIED: record},
             },
             "spec": {"taints": taints, "podCIDR": self.machine.node.pod_subnet},
         });
         if let Some(id) = self.machine.node.placement.as_ref().and_then(|placement| placement.provider_id.as_deref()) {
             patch["spec"]["providerID"] = id.into();
         }
-        if is_draining(live) {
+        if self.must_uncordon(live) {
+            patch["metadata"]["annotations"][DRAINING] = Value::Null;
             patch["spec"]["unschedulable"] = Value::Null;
         }
         patch
@@ -146,7 +146,7 @@ fn fields(set: &LabelsAndTaints, pod_subnet: &str, is_draining: bool) -> Fields 
 #[async_trait]
 impl Resource for NodeObject {
     fn meta(&self) -> ResourceMeta {
-        Self::meta_of(&self.machine.node).needs(self.kubelet.clone())
+        Self::meta_of(&self.machine.node).needs([ResourceId::Unit(self.machine.node.name.clone(), Unit::Kubelet)])
     }
 
     fn wanted(&self) -> Fields {
@@ -166,7 +166,7 @@ impl Resource for NodeObject {
             labels: ours.labels.keys().filter_map(label).collect(),
             taints: live.taints().iter().filter_map(taint).collect(),
         };
-        let mut fields = fields(&found, live.pod_cidr().unwrap_or_default(), is_draining(&live));
+        let mut fields = fields(&found, live.pod_cidr().unwrap_or_default(), self.must_uncordon(&live));
         fields.insert(REGISTRATION.into(), Field::text(if is_registered(&live) { "done" } else { "missing" }));
         fields.insert(MANAGED.into(), managed(last_applied(&live).as_ref().unwrap_or(&self.wanted)));
         Ok(Found::Present(fields))

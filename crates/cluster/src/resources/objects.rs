@@ -39,13 +39,13 @@ impl Resource for ApiGate {
         if !self.is_bootstrapped {
             return Ok(Found::Absent);
         }
-        Ok(if self.api.choose().await.is_ok() { Found::present_if(true) } else { Found::Stopped })
+        Ok(if self.api.find_ready_server().await.is_ok() { Found::present_if(true) } else { Found::Stopped })
     }
 
     async fn apply(&self) -> Result<()> {
         // Objects can be made once the server has made the namespace that they go into.
         let has_namespace = async || {
-            self.api.choose().await?;
+            self.api.find_ready_server().await?;
             self.api.all::<Namespace>().once().get("kube-system").await?.map(drop).context("kube-system is missing")
         };
         seatrial_api::until(seatrial_api::SHORT, has_namespace).await

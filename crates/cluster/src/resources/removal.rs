@@ -11,7 +11,7 @@ use seatrial_base::progress::Progress;
 use seatrial_base::{Arch, ExitCode, Failure};
 use seatrial_engine::ResourceId;
 use seatrial_engine::{Ledger, Remover, ResourceMeta};
-use seatrial_node::etcd::Quorum;
+use seatrial_node::etcd::EtcdMembers;
 use seatrial_node::{Installation, Platform, UnitResource};
 use seatrial_render::{Layout, Node};
 use tokio::sync::OnceCell;
@@ -125,7 +125,7 @@ impl Remover for Removal<'_> {
                     return Ok(());
                 }
                 let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
-                Quorum(members.collect()).remove(node).await
+                EtcdMembers(members.collect()).remove(node).await
             }
             // These go with the control planes' data.
             ResourceId::Api | ResourceId::EtcdMember(_) | ResourceId::EtcdAlarms => Ok(()),

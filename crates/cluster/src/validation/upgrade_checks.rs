@@ -22,7 +22,7 @@ const SKEW: u32 = 3;
 impl Cluster {
     /// The releases to pass through on the way to the file's: one that was begun, and one of each minor between.
     pub(crate) fn intermediate_version_numbers(&self) -> Vec<Version> {
-        let Some((reached, begun)) = self.reached_version().zip(self.state.immutable.version()) else {
+        let Some((reached, begun)) = self.current_version().zip(self.state.immutable.target_version()) else {
             return Vec::new();
         };
         let unfinished = (reached != begun && begun.minor < self.spec.version.minor).then_some(begun);
@@ -32,7 +32,7 @@ impl Cluster {
     /// What the running cluster has against the file's release.
     pub(crate) async fn upgrade_findings(&self, api: &Api) -> Result<Vec<Finding>> {
         let (target, path) = (self.spec.version, Path::of("kubernetes.version"));
-        if self.reached_version().is_none_or(|reached| reached.minor >= target.minor) {
+        if self.current_version().is_none_or(|reached| reached.minor >= target.minor) {
             return Ok(Vec::new());
         }
         // Each API server counts only the calls that it has served.
@@ -54,14 +54,14 @@ impl Cluster {
             }
         }
         // An upgrade that was cut short may have left a server down, and has been through this check.
-        if self.state.immutable.version() == Some(target) {
+        if self.state.immutable.target_version() == Some(target) {
             findings.clear();
         }
         metrics += &api.metrics().await?;
         let called = |(resource, minor): (String, u32)| {
             let message = format!("clients still call {resource}, which Kubernetes 1.{minor} no longer serves");
             let help = "find them in the audit log by `k8s.io/removed-release`, and update them; a call counts until the API \
-                server restarts, so allow this finding once they are mended";
+                server restarts, so allow this finding once they are fixed";
             Finding::error(Code::RemovedApi, &path, message, help)
         };
         findings.extend(removed_apis(&metrics, target).into_iter().map(called));

@@ -20,9 +20,9 @@ use seatrial_spec::{self as spec, Spec};
 
 use crate::commands::manifests;
 use crate::existing::Contact;
+use crate::persistence::state::{Metadata, State};
 use crate::platforms::{Setting, platform};
 use crate::resources::addons::preflight;
-use crate::store::state::{Metadata, State};
 use crate::{Cluster, Context, Folder};
 
 pub struct Validation {
@@ -48,7 +48,7 @@ impl Validation {
     }
 
     /// The file as it would be with another `kubernetes.version`.
-    pub(crate) fn of_release(file: &FilePath, release: Version, context: &Context) -> Result<Self> {
+    pub(crate) fn of_version(file: &FilePath, release: Version, context: &Context) -> Result<Self> {
         Self::with(file, Options { release: Some(release), ..Options::default() }, context)
     }
 
@@ -74,7 +74,8 @@ impl Validation {
     /// Opens the cluster for a restore, with settings that were judged when they were applied.
     pub(crate) async fn take_as_read(&mut self, spec: Spec, config: &str) -> Result<()> {
         self.checked = Checked::unread(&self.checked.document.sources[0].name, config);
-        self.cluster = self.open(spec, None, Purpose::Restore).await?.filter(|_| !self.checked.document.has_errors());
+        self.cluster =
+            self.load_cluster(spec, None, Purpose::Restore).await?.filter(|_| !self.checked.document.has_errors());
         Ok(())
     }
 
@@ -105,7 +106,7 @@ impl Validation {
 
     /// Someone else's cluster has a say in what the file means: its release, and its cloud.
     async fn contact(&mut self) -> Result<Option<Contact>> {
-        let Some(spec::Platform::Existing(access)) = self.sound_platform().map(|spec| spec.platform) else {
+        let Some(spec::Platform::Existing(access)) = self.spec_with_valid_platform().map(|spec| spec.platform) else {
             return Ok(None);
         };
         let saved = self.folder.as_ref().map(Metadata::read).transpose()?.flatten().and_then(|saved| saved.existing);
@@ -124,8 +125,8 @@ impl Validation {
         Ok(Some(contact))
     }
 
-    fn sound_platform(&self) -> Option<Spec> {
-        self.checked.sound_part(&[]).filter(|_| !self.checked.document.has_doubts(&Path::of("platform")))
+    fn spec_with_valid_platform(&self) -> Option<Spec> {
+        self.checked.valid_part(&[]).filter(|_| !self.checked.document.has_doubts(&Path::of("platform")))
     }
 
     pub async fn validate(&mut self, depth: Depth, purpose: Purpose) -> Result<()> {
@@ -134,12 +135,12 @@ impl Validation {
             Some(contact) => contact.api.api_versions().await?,
             None => Default::default(),
         };
-        let is_file_sound = !self.checked.document.has_errors();
-        let (mut asked, mut tried, mut against_release) = (false, false, Vec::new());
+        let is_file_valid = !self.checked.document.has_errors();
+        let (mut asked, mut tried, mut upgrade_findings) = (false, false, Vec::new());
         if depth == Depth::Live
-            && let Some(spec) = self.sound_platform()
+            && let Some(spec) = self.spec_with_valid_platform()
         {
-            self.cluster = self.open(spec, contact, purpose).await?;
+            self.cluster = self.load_cluster(spec, contact, purpose).await?;
             let has_api = |it: &&mut Cluster| {
                 purpose != Purpose::Restore && (!it.is_ours() || it.ledger.was_applied(&ResourceId::Api))
             };
@@ -147,17 +148,18 @@ impl Validation {
                 let addons = cluster.addons().await?;
                 // The only API server may be restarting, which must not turn an upgrade away.
                 let is_upgrade =
-                    cluster.state.immutable.version().is_some_and(|version| version != cluster.spec.version);
+                    cluster.state.immutable.target_version().is_some_and(|version| version != cluster.spec.version);
                 let timeout = Duration::from_secs(if is_upgrade && purpose.changes() { 10 } else { 0 });
-                let answer = until(timeout, || addons.api.choose()).await.map(drop);
-                cluster.api_checks = Observed::from_result(answer, ExitCode::NotStable);
-                if let Observed::Known(()) = cluster.api_checks {
+                let answer = until(timeout, || addons.api.find_ready_server()).await.map(drop);
+                cluster.api_reachable = Observed::from_result(answer, ExitCode::NotStable);
+                if let Observed::Known(()) = cluster.api_reachable {
                     cluster.state.require_uid(&addons.api.cluster_uid().await?)?;
                     cluster.makes_class = preflight(&addons, &cluster.spec, &mut self.checked.document).await?;
-                    against_release = cluster.upgrade_findings(&addons.api).await?;
+                    upgrade_findings = cluster.upgrade_findings(&addons.api).await?;
                 } else {
-                    let message = "the API does not answer, so the file is not held against what runs in the cluster";
-                    let help = "`seatrial apply` mends the API first, and then makes those checks";
+                    let message =
+                        "the API does not answer, so the file is not checked against what runs in the cluster";
+                    let help = "`seatrial apply` fixes the API first, and then makes those checks";
                     let path = Path::of("platform").key(cluster.spec.platform.name());
                     self.checked.document.report(Finding::warning(Code::Unjudged, &path, message, help).at_key());
                 }
@@ -166,7 +168,7 @@ impl Validation {
         }
         if depth > Depth::File
             && !matches!(purpose, Purpose::Inspect | Purpose::Stage)
-            && let Some(spec) = self.checked.sound_part(&[])
+            && let Some(spec) = self.checked.valid_part(&[])
         {
             let store = self.store(&spec)?;
             tried = seatrial_trial::run(&mut self.checked, served, &store, &*self.context.progress).await?;
@@ -174,9 +176,9 @@ impl Validation {
                 self.try_intermediate_versions().await?;
             }
         }
-        // Only now, as the trial leaves out a setting that has an error, and would try the old release.
-        self.checked.document.report_all(against_release);
-        // A finding that an error has kept from coming up may still be what an `allow` entry is for.
+        // These come after the trial. It leaves out each setting that has an error, and would then try the old version.
+        self.checked.document.report_all(upgrade_findings);
+        // An error can hide the finding that an `allow` entry is for, so no entry counts as unused while there is one.
         let is_whole = !self.checked.document.has_errors();
         self.checked.report_unused_allowances(|code| match code {
             Code::HostUnfit | Code::CloudPermission => is_whole && asked,
@@ -186,7 +188,7 @@ impl Validation {
             Code::MissingKind | Code::UnsupportedPairing => is_whole && tried && asked,
             _ => is_whole,
         });
-        if self.checked.document.has_errors() && !(purpose == Purpose::Inspect && is_file_sound) {
+        if self.checked.document.has_errors() && !(purpose == Purpose::Inspect && is_file_valid) {
             self.cluster = None;
         }
         Ok(())
@@ -196,8 +198,8 @@ impl Validation {
     async fn try_intermediate_versions(&mut self) -> Result<()> {
         let Some(cluster) = &mut self.cluster else { return Ok(()) };
         for release in cluster.intermediate_version_numbers() {
-            let mut step = Self::of_release(&self.file, release, &self.context)?;
-            if let Some(spec) = step.checked.sound_part(&[]) {
+            let mut step = Self::of_version(&self.file, release, &self.context)?;
+            if let Some(spec) = step.checked.valid_part(&[]) {
                 let store = step.store(&spec)?;
                 seatrial_trial::run(&mut step.checked, Default::default(), &store, &*self.context.progress).await?;
                 cluster.intermediate_versions.push((spec, store));

@@ -5,12 +5,12 @@ use seatrial_base::{ExitCode, Failure, Unit};
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
 
 use super::client::{PROBE_KEY, RETRY, SLOW, Status, etcdctl, status};
-use super::quorum::Quorum;
+use super::quorum::EtcdMembers;
 
 /// etcd's alarms. After NOSPACE it refuses every write until the alarm is disarmed, even if there is room again.
 pub struct Alarms {
     /// It must not be empty.
-    pub quorum: Quorum,
+    pub quorum: EtcdMembers,
 }
 
 impl Alarms {

@@ -9,7 +9,7 @@ use seatrial_engine::{Found, Resource, ResourceId, ResourceMeta, Scope};
 use seatrial_render::{Node, etcd_membership, paths};
 
 use super::client::{RETRY, has_quorum};
-use super::quorum::Quorum;
+use super::quorum::EtcdMembers;
 use crate::Shell;
 
 /// At bootstrap, a member asks its peers whether it has been a member before, and waits a second for each that is asking too.
@@ -58,7 +58,7 @@ pub enum JoinMode {
     /// It is one of these members of a cluster that exists, and has the data.
     Existing(Vec<Node>),
     Joining {
-        quorum: Quorum,
+        quorum: EtcdMembers,
         /// Members on their way out. A dead one goes first, since etcd admits nobody while one is missing.
         leaving: Vec<(Node, Shell)>,
         /// etcd takes one learner at a time.
@@ -78,7 +78,7 @@ impl EtcdMember {
         ResourceId::EtcdMember(node.into())
     }
 
-    async fn join(&self, quorum: &Quorum, leaving: &[(Node, Shell)]) -> Result<Vec<(String, String)>> {
+    async fn join(&self, quorum: &EtcdMembers, leaving: &[(Node, Shell)]) -> Result<Vec<(String, String)>> {
         self.shell.run(START_OVER, &[paths::ETCD_DATA, paths::REPLACED]).await?;
         for (node, shell) in leaving {
             if !has_quorum(shell).await {
@@ -158,7 +158,7 @@ pub struct EtcdPromotion {
     pub node: Node,
     pub shell: Shell,
     /// `None` for a member that has its vote already.
-    pub quorum: Option<Quorum>,
+    pub quorum: Option<EtcdMembers>,
 }
 
 impl EtcdPromotion {

@@ -8,4 +8,4 @@ mod quorum;
 pub use alarms::Alarms;
 pub use client::{Status, snapshot, status};
 pub use member::{Disk, EtcdMember, EtcdPromotion, JoinMode};
-pub use quorum::Quorum;
+pub use quorum::EtcdMembers;

@@ -1,7 +1,10 @@
 //! Reads and changes etcd's list of members.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
+use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Observed};
 use seatrial_plan::checks::cut_off_from_quorum;
 use seatrial_render::Node;
@@ -9,6 +12,9 @@ use serde::Deserialize;
 
 use super::client::{RETRY, etcdctl, linearizable_read};
 use crate::Shell;
+
+/// etcd elects a leader within a second or two. This leaves room for a loaded machine.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub(super) struct Member {
@@ -25,9 +31,9 @@ pub(super) struct Member {
 
 /// The control planes that are members, through which the membership is read and changed.
 #[derive(Clone)]
-pub struct Quorum(pub Vec<(Node, Shell)>);
+pub struct EtcdMembers(pub Vec<(Node, Shell)>);
 
-impl Quorum {
+impl EtcdMembers {
     /// Tells for each control plane whether its etcd is part of a quorum.
     pub async fn health(&self) -> Vec<(String, Observed<()>)> {
         let ask = async |(node, shell): &(Node, Shell)| {
@@ -36,24 +42,30 @@ impl Quorum {
         join_all(self.0.iter().map(ask)).await
     }
 
-    /// Fails unless every other member is healthy. A member that is not healthy itself may always restart.
+    /// Fails unless every other member is healthy. A member that stays unhealthy itself may always restart.
     pub async fn require_safe_restart(&self, node: &Node) -> Result<()> {
         let health = self.health().await;
         let is_healthy = |node: &Node| {
             health.iter().any(|(name, health)| *name == node.name && matches!(health, Observed::Known(())))
         };
-        if self.0.len() == 1 || !is_healthy(node) {
+        if self.0.len() == 1 || !is_healthy(node) && self.stays_unhealthy(node).await {
             return Ok(());
         }
         let mut missing = Vec::new();
         for member in self.members(None).await?.iter().filter(|member| !member.is_learner) {
             match self.0.iter().find(|(known, _)| member.peer_urls.contains(&known.etcd_peer_url())) {
-                Some((known, _)) if is_healthy(known) => {}
+                Some((known, _)) if is_healthy(known) || known.name == node.name => {}
                 Some((known, _)) => missing.push(known.name.clone()),
                 None => missing.push(member.peer_urls.concat()),
             }
         }
         if missing.is_empty() { Ok(()) } else { Err(cut_off_from_quorum(&missing.join(" and ")).into()) }
+    }
+
+    /// A healthy member fails a read during a leader election, which is just when it must not restart.
+    async fn stays_unhealthy(&self, node: &Node) -> bool {
+        let Some((_, shell)) = self.0.iter().find(|(member, _)| member.name == node.name) else { return false };
+        Retry::slow_polling(ELECTION_TIMEOUT).run(|| linearizable_read(shell)).await.is_err()
     }
 
     /// Asks each member but `except` until one answers.

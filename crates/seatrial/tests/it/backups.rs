@@ -126,7 +126,7 @@ fn metadata_holds_no_secret_and_the_file_is_then_enough_to_destroy() {
 }
 
 #[test]
-fn a_full_etcd_is_named_backed_up_and_mended() {
+fn a_full_etcd_is_named_backed_up_and_fixed() {
     let _turn = isolate();
     let project = Project::new(&format!("{LOCAL}kubernetes: {{etcd: {{args: {{quota-backend-bytes: 8000000}}}}}}\n"));
     project.ok("create cluster");

@@ -182,7 +182,7 @@ fn allow_overrules_one_finding_and_is_reported_when_it_matches_none() {
 }
 
 #[test]
-fn fix_mends_what_has_one_answer_and_keeps_the_rest_byte_for_byte() {
+fn fix_fixes_what_has_one_answer_and_keeps_the_rest_byte_for_byte() {
     let file = |keys: [&str; 5]| {
         let [compute, replicas, label, effect, flag] = keys;
         let text = format!(
@@ -322,7 +322,7 @@ fn reports_name_the_place_in_every_format() {
   |
   = help: did you mean `replicas`?
 
-1 error; `seatrial check --fix` mends 1
+1 error; `seatrial check --fix` fixes 1
 ";
     assert_eq!(project.run("check --depth file").stdout, text);
     let finding = &project.findings("--depth file")[0];
@@ -384,7 +384,7 @@ status: {replicas: 0}
 ";
 
 #[test]
-fn machine_sets_are_checked_as_oc_prints_them_and_their_gpus_are_mended() {
+fn machine_sets_are_checked_as_oc_prints_them_and_their_gpus_are_fixed() {
     let project = Project::new("");
     let item = MACHINE_SET.trim_end().replace('\n', "\n  ");
     for (text, sets) in [

@@ -424,7 +424,7 @@ fn after_a_kill_at_any_stage_destroy_cleans_up() {
 }
 
 #[test]
-fn a_unit_that_fails_stops_the_command_with_its_log_and_a_mended_file_goes_on() {
+fn a_unit_that_fails_stops_the_command_with_its_log_and_a_fixed_file_goes_on() {
     let _turn = isolate();
     // Only a real machine can tell that it has less memory than this.
     let pool = "{replicas: 1, kubelet: {config: {systemReserved: {memory: 900Ti}}}}";

@@ -8,7 +8,7 @@ use crate::support::*;
 
 const ETCD_UNIT: &str = "/etc/systemd/system/etcd.service";
 
-/// `verb` is `-I` to cut a host's etcd off from its peers, and `-D` to mend that.
+/// `verb` is `-I` to cut a host's etcd off from its peers, and `-D` to fix that.
 fn partition(hosts: &Hosts, host: u8, verb: &str) {
     hosts.run(
         host,

@@ -168,7 +168,7 @@ fn a_frozen_agent_is_named_and_replaced_by_itself() {
 }
 
 #[test]
-fn a_frozen_kubelet_is_mended_by_apply() {
+fn a_frozen_kubelet_is_fixed_by_apply() {
     let cluster = shared::local();
     cluster.on("worker-0", "systemctl kill --signal=STOP kubelet");
     assert_has(&cluster.ok("plan"), &["worker-0\n  ~ kubelet"]);

@@ -58,8 +58,8 @@ impl ImmutableFields {
         );
     }
 
-    /// The release that was last begun.
-    pub fn version(&self) -> Option<Version> {
+    /// The Kubernetes version that was last applied, perhaps only in part. It is stored here because it cannot be lowered.
+    pub fn target_version(&self) -> Option<Version> {
         self.0.get(VERSION)?.parse().ok()
     }
 
@@ -67,7 +67,7 @@ impl ImmutableFields {
         let now = Self::of(spec);
         let changed =
             self.0.iter().filter(|(path, was)| *path != VERSION && now.0.get(*path).is_some_and(|is| is != *was));
-        let newer = self.version().filter(|was| was.minor > spec.version.minor && purpose != Purpose::Restore);
+        let newer = self.target_version().filter(|was| was.minor > spec.version.minor && purpose != Purpose::Restore);
         let downgrade = newer.map(|was| {
             let message = format!("the cluster has run {was}, and Kubernetes cannot go back to an earlier minor");
             let help = "change it back; to undo an upgrade, `seatrial restore` the backup that was taken before it";
@@ -100,7 +100,7 @@ pub(crate) fn cannot_change(path: &Path, was: &str) -> Finding {
     Finding::error(Code::CannotChange, path, message, help).given(&section)
 }
 
-/// Changes of the layout that no sequence of steps can make. `is_established` says whether etcd has had a quorum.
+/// Changes of the layout that no sequence of steps can make. `is_bootstrapped` says whether etcd has had a quorum.
 pub(crate) fn layout_violations(
     spec: &Spec,
     before: &Layout,

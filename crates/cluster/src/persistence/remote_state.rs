@@ -13,7 +13,7 @@ use seatrial_render::{Layout, Node, paths};
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
-use crate::store::state::{FORMAT, State, parse};
+use crate::persistence::state::{FORMAT, State, parse};
 
 const FILE: &str = "/var/lib/seatrial/cluster.json";
 
@@ -45,7 +45,7 @@ pub(crate) struct ControlPlaneStatus {
     pub unreachable: Vec<(String, Failure)>,
     /// Those that are this cluster's, and answered.
     pub reachable: Vec<Node>,
-    /// Whether any holds a part of the cluster that its keys went into.
+    /// Whether any has etcd's membership or data. New keys would not fit such a cluster.
     pub is_alive: bool,
     /// The cluster is ours to change for as long as these are kept.
     locks: HashMap<String, Child>,

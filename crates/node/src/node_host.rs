@@ -14,8 +14,8 @@ use crate::survey::{self, Survey};
 /// What each artifact that the cluster needs must be.
 pub type Artifacts = HashMap<(Artifact, Arch), Stored>;
 
-/// One node, as its resources share it: it is asked for its facts and its files once in a run.
-pub struct Machine {
+/// The machine under one node. The node's resources share it, so it is asked for its facts and its files only once.
+pub struct NodeHost {
     pub node: Node,
     pub shell: Shell,
     pub(crate) blueprint: Arc<Blueprint>,
@@ -26,7 +26,7 @@ pub struct Machine {
     survey: OnceCell<Survey>,
 }
 
-impl Machine {
+impl NodeHost {
     pub fn new(
         node: Node,
         shell: Shell,

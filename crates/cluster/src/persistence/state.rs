@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::store::folder::{PRIVATE_METADATA, STATE};
+use crate::persistence::folder::{PRIVATE_METADATA, STATE};
 use anyhow::Result;
 use seatrial_api::Api;
 use seatrial_base::{ExitCode, Failure, Version, digest, files};
@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Folder;
-use crate::store::immutable::ImmutableFields;
+use crate::persistence::immutable::ImmutableFields;
 
 /// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Format 2 lacks the fields with defaults.
 pub(crate) const FORMAT: u32 = 3;
@@ -98,20 +98,21 @@ pub(crate) struct State {
     pub api_port: Option<u16>,
     pub destroying: bool,
     pub restoring: bool,
-    /// The release that every node has had. During an upgrade, `immutable` has the next.
-    pub reached: Option<Version>,
+    /// The Kubernetes version that every node has run. During an upgrade, `immutable` has the next.
+    #[serde(rename = "reached")]
+    pub current_version: Option<Version>,
     /// The last configuration that was applied with success.
     pub last: Option<Applied>,
     /// The apply of this generation has not ended.
     #[serde(default)]
     pub applying: bool,
     /// Something has changed since a probe last showed that the whole cluster works.
-    #[serde(default)]
-    pub unproven: bool,
+    #[serde(default, rename = "unproven")]
+    pub needs_probe: bool,
     /// That of the namespace `kube-system`. Data with another is not this cluster's.
     #[serde(default)]
     pub uid: Option<String>,
-    /// Those that signed ServiceAccount tokens before `last`.
+    /// The `service-account-issuer` values of earlier configurations. Running pods may still hold their tokens.
     #[serde(default)]
     pub issuers: Vec<String>,
     /// Those of every configuration that has reached a machine, since its logs may still quote them.
@@ -189,10 +190,10 @@ impl State {
         Ok(Self {
             format: Current,
             restoring: false,
-            reached: None,
+            current_version: None,
             last: None,
             applying: false,
-            unproven: false,
+            needs_probe: false,
             uid: None,
             issuers: Vec::new(),
             secrets: Secrets::default(),

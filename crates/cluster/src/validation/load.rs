@@ -12,15 +12,16 @@ use seatrial_render::Layout;
 use seatrial_spec::{self as spec, Spec};
 
 use crate::existing::Contact;
+use crate::persistence::folder::LEDGER_HELP;
+use crate::persistence::immutable::{cannot_change, layout_violations};
+use crate::persistence::remote_state::{self, RemoteState};
+use crate::persistence::state::{ExistingMetadata, Metadata, State};
 use crate::platforms::{Setting, platform};
-use crate::store::folder::LEDGER_HELP;
-use crate::store::immutable::{cannot_change, layout_violations};
-use crate::store::remote_state::{self, RemoteState};
-use crate::store::state::{ExistingMetadata, Metadata, State};
 use crate::{Cluster, Folder, Purpose, Validation};
 
 impl Validation {
-    pub(crate) async fn open(
+    /// Runs preflight, locks the control planes if the command changes the cluster, and takes the newest state.
+    pub(crate) async fn load_cluster(
         &mut self,
         spec: Spec,
         contact: Option<Contact>,
@@ -162,7 +163,7 @@ impl Validation {
             user_managed: inventory.user_managed,
             existing_api: contact.map(|contact| contact.api),
             makes_class: true,
-            api_checks: Observed::Unknown(Failure::new(ExitCode::NotStable, "the API has not been asked")),
+            api_reachable: Observed::Unknown(Failure::new(ExitCode::NotStable, "the API has not been asked")),
         }))
     }
 

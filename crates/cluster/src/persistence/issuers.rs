@@ -3,7 +3,7 @@
 use seatrial_render::DEFAULT_ISSUER;
 use seatrial_spec::{Component, Spec};
 
-use crate::store::state::State;
+use crate::persistence::state::State;
 
 const FLAG: &str = "service-account-issuer";
 

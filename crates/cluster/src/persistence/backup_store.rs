@@ -10,8 +10,8 @@ use seatrial_node::Platform;
 use seatrial_render::{Node, paths};
 
 use crate::Installed;
-use crate::store::archive::Backup;
-use crate::store::remote_state::on_majority;
+use crate::persistence::archive::Backup;
+use crate::persistence::remote_state::on_majority;
 
 /// All but the newest five go.
 const PRUNE: &str = r#"cd "$1"; ls -t | tail -n +6 | xargs -r rm -f --"#;

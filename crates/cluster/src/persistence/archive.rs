@@ -14,9 +14,9 @@ use seatrial_base::digest::{self, Hashing};
 use seatrial_base::{ExitCode, Failure, files, process};
 use serde::{Deserialize, Serialize};
 
-use crate::store::folder::CONFIG;
-use crate::store::remote_state::RemoteState;
-use crate::store::state::{Applied, Metadata, parse};
+use crate::persistence::folder::CONFIG;
+use crate::persistence::remote_state::RemoteState;
+use crate::persistence::state::{Applied, Metadata, parse};
 
 const FORMAT: u32 = 1;
 const CONTENTS: &str = "backup.json";
