@@ -79,7 +79,7 @@ fn start_machines(plan: &mut Builder<'_>) {
 /// Probes, drains and the volume check need an API that answers and can write.
 fn repair_api(plan: &mut Builder<'_>) {
     let is_broken = match plan.input.observation.kubelets {
-        Observed::Known(_) => plan.will_change(|id| *id == ResourceId::EtcdAlarms),
+        Observed::Known(_) => plan.will_update(&ResourceId::EtcdAlarms),
         Observed::Unknown(_) => true,
     };
     if is_broken && !plan.input.completed.repair_api {

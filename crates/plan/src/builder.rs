@@ -48,6 +48,11 @@ impl<'a> Builder<'a> {
         self.changes.iter().any(|change| !change.action.removes() && is_chosen(&change.id))
     }
 
+    /// Whether this resource was seen, and differs from what is wanted.
+    pub fn will_update(&self, id: &ResourceId) -> bool {
+        self.changes.iter().any(|change| change.id == *id && change.action == Action::Update)
+    }
+
     /// Takes the chosen resources, and nothing that they need.
     pub fn take(&mut self, is_chosen: impl Fn(&ResourceId) -> bool) -> Batch {
         let resources: BTreeSet<_> = self.remaining.keys().copied().filter(|id| is_chosen(id)).cloned().collect();
