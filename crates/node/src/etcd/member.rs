@@ -1,7 +1,5 @@
 //! A control plane's membership in etcd, and its promotion from learner to voting member.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use seatrial_base::{ExitCode, Failure, Unit};
@@ -11,9 +9,6 @@ use seatrial_render::{Node, etcd_membership, paths};
 use super::client::{RETRY, has_quorum};
 use super::quorum::EtcdMembers;
 use crate::Shell;
-
-/// At bootstrap, a member asks its peers whether it has been a member before, and waits a second for each that is asking too.
-const BOOTSTRAP_STAGGER: Duration = Duration::from_millis(200);
 
 /// Prints which of the membership, the joining marker and the data a control plane has.
 const INSPECT: &str = r#"
@@ -128,11 +123,7 @@ impl Resource for EtcdMember {
     async fn apply(&self) -> Result<()> {
         let peers = |nodes: &[Node]| nodes.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect::<Vec<_>>();
         let variables = match &self.join_mode {
-            JoinMode::Bootstrap(nodes) => {
-                let earlier = nodes.iter().take_while(|node| node.name != self.node.name);
-                tokio::time::sleep(earlier.map(|_| BOOTSTRAP_STAGGER).sum()).await;
-                etcd_membership(&peers(nodes), true)
-            }
+            JoinMode::Bootstrap(nodes) => etcd_membership(&peers(nodes), true),
             JoinMode::Existing(nodes) => {
                 let lost =
                     Failure::new(ExitCode::Bootstrap, "etcd has lost its data here").help("run this command again");

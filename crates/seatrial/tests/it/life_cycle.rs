@@ -68,6 +68,8 @@ fn five_nodes_are_upgraded_under_load_and_restored_from_the_file_alone() {
         project.edit("install-config.yaml", "1.33.4", "1.34.3");
         assert_eq!(signal_at(project.spawn("apply"), "worker-0: drain", Signal::KILL), None);
         assert!(versions(&project).ends_with("v1.33.4"));
+        // Only the end of its own upgrade may uncordon the node.
+        assert!(project.changes().iter().all(|change| change["id"] != "node/worker-0"));
         project.ok("apply");
     });
     writer.finish(&project, "an upgrade");
