@@ -1,7 +1,7 @@
-//! Approves kubelets' serving certificates, which Kubernetes leaves to the installer, and signs workers' own.
+//! Approves kubelet serving CSRs, which Kubernetes leaves to the installer, and signs workers' client certificates.
 //!
-//! A request is checked against seatrial's own list of nodes, not against the addresses that a node reports of itself:
-//! a node that could choose its names could pose as the API server.
+//! A CSR is checked against seatrial's own list of nodes, not against the addresses that a node reports. A node that
+//! could choose its names could impersonate the API server.
 
 use std::net::Ipv4Addr;
 
@@ -26,7 +26,7 @@ use crate::renewal::{WANTED, signer};
 const SERVING: &str = "kubernetes.io/kubelet-serving";
 const USAGES: [&str; 3] = ["server auth", "digital signature", "key encipherment"];
 
-/// `address_of` knows the nodes that seatrial has made. `validity` is in seconds.
+/// `address_of` returns an address only for nodes that seatrial created. `validity` is in seconds.
 pub(crate) async fn run(
     api: &Api,
     validity: i64,
@@ -42,7 +42,7 @@ pub(crate) async fn run(
         };
         match verdict {
             Ok(certificate) => match approve(api, &request, certificate).await {
-                // Each control plane does this, and a conflict means that another was first.
+                // Every control plane runs an approver, so a conflict means that another one was first.
                 Err(error) if error.is_conflict() => Ok(()),
                 outcome => Ok(outcome?),
             },
@@ -77,7 +77,7 @@ async fn approve(
     certificate: Option<String>,
 ) -> Result<(), seatrial_api::Error> {
     let requests = api.all::<CertificateSigningRequest>().once();
-    // The version ties the approval to the request that was validated, should it be replaced meanwhile.
+    // The resource version makes the patch fail if the CSR was replaced after it was validated.
     let patch = |version: Option<String>, status: CertificateSigningRequestStatus| json!({"metadata": {"resourceVersion": version}, "status": status});
     let mut version = request.resource_version();
     if conditions(request).is_empty() {
@@ -100,7 +100,7 @@ async fn approve(
     Ok(())
 }
 
-/// The node that asks: by its kubelet's certificate, by its agent's, or by the token that it joins with.
+/// Returns the requesting node, as identified by its kubelet's certificate, its agent's, or its bootstrap token.
 fn requester(spec: &CertificateSigningRequestSpec) -> Option<&str> {
     let user = spec.username.as_deref()?;
     let joining = || spec.groups.iter().flatten().find_map(|group| group.strip_prefix(JOINING_GROUP));
@@ -110,7 +110,7 @@ fn requester(spec: &CertificateSigningRequestSpec) -> Option<&str> {
     }
 }
 
-/// Only the key is taken from the request. All that the certificate says follows from who asks.
+/// Only the public key is taken from the CSR. The certificate's content is derived from the requester's identity.
 fn issue(request: &CertificateSigningRequest, node: Option<&str>, validity: i64) -> Result<String> {
     let mut possible = worker_requests(node.context("seatrial did not make this node")?).into_iter();
     let wanted = request.annotation(WANTED);
@@ -136,7 +136,7 @@ fn validate_serving_request(
     let (_, request) = X509CertificationRequest::from_der(&pem.contents).ok().context("it does not parse")?;
     let subject = request.certification_request_info.subject.iter_common_name();
     ensure!(subject.map(|name| name.as_str().ok()).eq([Some(user)]), "its subject is not the requester");
-    // Another reader might take a second list of extensions, which this one would not see.
+    // The signer might honour a second list of extensions, which this parser would not see.
     ensure!(request.certification_request_info.attributes().len() == 1, "it has unexpected attributes");
     for extension in request.requested_extensions().into_iter().flatten() {
         let ParsedExtension::SubjectAlternativeName(names) = extension else { bail!("it has unexpected extensions") };

@@ -82,7 +82,7 @@ impl std::fmt::Display for CriError {
 impl std::error::Error for CriError {}
 
 impl CriError {
-    /// containerd runs on without a plugin that fails to load.
+    /// containerd keeps running when a plugin fails to load, and then answers its calls with `Unimplemented`.
     pub fn is_plugin_missing(&self) -> bool {
         self.0.code() == Code::Unimplemented
     }
@@ -99,7 +99,7 @@ impl Runtime {
         Ok(runtime)
     }
 
-    /// Runs a pod sandbox and removes it again. That takes the sandbox image, the shim, runc and, with `pod_network`, CNI.
+    /// Runs a pod sandbox and removes it. This tests the pause image, the shim, runc and, with `pod_network`, CNI.
     pub async fn run_sandbox(&mut self, pod_network: bool) -> Result<()> {
         let metadata = PodSandboxMetadata {
             name: "seatrial-probe".into(),
@@ -113,7 +113,7 @@ impl Runtime {
         };
         let request = RunPodSandboxRequest { config: PodSandboxConfig { metadata, linux } };
         let id: PodSandboxId = self.call("/runtime.v1.RuntimeService/RunPodSandbox", request).await?;
-        // The kubelet removes a sandbox that it does not know, so it may be first here, and it cleans up after a failure.
+        // Errors are ignored: the kubelet removes unknown sandboxes, so it may be first, or will clean up later.
         for method in ["/runtime.v1.RuntimeService/StopPodSandbox", "/runtime.v1.RuntimeService/RemovePodSandbox"] {
             let _ = self.call::<_, ()>(method, id.clone()).await;
         }

@@ -1,4 +1,4 @@
-//! Which iptables rules go with the cluster. A chain counts by its whole name or by its pod, never by how it starts.
+//! Selects the iptables rules to delete with the cluster. Chains are matched by full name or by pod, never by prefix.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -15,7 +15,7 @@ static OWN_CHAIN: LazyLock<Regex> = LazyLock::new(|| {
          |KUBE-(SVC|SVL|EXT|FW|SEP)-[A-Z2-7]{16})$",
     )
 });
-/// The portmap plugin shares these among all runtimes on the host.
+/// The portmap plugin shares these chains among all container runtimes on the host.
 const PORTMAP_DNAT: &str = "CNI-HOSTPORT-DNAT";
 const PORTMAP_CHAINS: [&str; 3] = [PORTMAP_DNAT, "CNI-HOSTPORT-SETMARK", "CNI-HOSTPORT-MASQ"];
 
@@ -39,8 +39,8 @@ impl<'a> Rule<'a> {
     }
 }
 
-/// Input for `iptables-restore --noflush` that deletes our chains and the jumps to them, and no other rule.
-/// `was_there` is given a table and a chain. A chain stays for as long as someone else's chain jumps to it.
+/// Returns input for `iptables-restore --noflush` that deletes our chains and the jumps to them, and no other rule.
+/// `was_there` says whether a table had a chain before the install. A chain stays if someone else's chain jumps to it.
 pub(crate) fn script(saved: &str, was_there: &dyn Fn(&str, &str) -> bool, is_our_pod: &dyn Fn(&str) -> bool) -> String {
     let mut script = String::from("#\n");
     for section in saved.split_inclusive("\nCOMMIT\n") {

@@ -1,4 +1,4 @@
-//! Whether a unit is up and answers, and the end of its log if not.
+//! Starts systemd units and checks their health. A failure includes the end of the unit's log.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::images;
 const LOG_LINES: &str = "--lines=25";
 const LONGEST_LOG_LINE: usize = 400;
 
-/// A client that trusts only the PEM file `authority`, and shows the `.crt` and `.key` at `identity`.
+/// Builds a client that trusts only the CA file `authority`, and presents the `.crt` and `.key` at `identity`.
 pub(crate) fn client(authority: Option<&str>, identity: Option<&str>) -> ClientBuilder {
     let authority = authority.and_then(|path| Certificate::from_pem(&std::fs::read(path).ok()?).ok());
     let builder = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).tls_certs_only(authority);
@@ -34,15 +34,15 @@ pub(crate) struct Expectation<'a> {
     pub probe: Option<&'a HealthCheck>,
     pub stands_on: Option<&'a str>,
     pub timeout: Duration,
-    /// How long it must then stay up. Some components answer just before they find a fatal mistake.
+    /// How long the unit must stay up once healthy. Some components answer just before they hit a fatal error.
     pub steady_for: Duration,
 }
 
-/// Starts or restarts a unit and waits for it. If its process ends, so does the wait.
+/// Starts or restarts a unit, and waits until it is healthy. The wait fails early if its process exits.
 pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'_>) -> Result<()> {
     let mut culprit = unit;
     let outcome = async {
-        // A process that was stopped by a signal is active to systemd, and would never answer.
+        // systemd reports a process that got SIGSTOP as active, but it would never answer.
         let _ = call("systemctl", &["kill", "--kill-who=main", "--signal=CONT", unit]).await;
         let started = tokio::time::timeout(expectation.timeout, call("systemctl", &[verb, unit])).await;
         ensure!(started.is_ok_and(|started| started.is_ok()), "did not start");
@@ -70,7 +70,7 @@ pub(crate) async fn bring_up(unit: &str, verb: &str, expectation: &Expectation<'
         }
         let steady_from = tokio::time::Instant::now() + expectation.steady_for;
         if matches!(probe, HealthCheck::Runtime) && images::has_pause_archive() {
-            // The change may have given containerd another store.
+            // The new configuration may point containerd at another image store.
             images::import().await.map_err(|error| anyhow!("cannot import the images ({error:#})"))?;
             let outcome = Runtime::connect().await?.run_sandbox(false).await;
             outcome.map_err(|error| anyhow!("cannot start a pod ({error:#})"))?;
@@ -103,7 +103,7 @@ async fn ask(probe: &HealthCheck, http: &reqwest::Client) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a unit has ended badly and is waiting to be started again.
+/// Fails if a unit has failed, or is waiting for systemd to restart it.
 pub(crate) async fn none_is_failing(units: &[String]) -> Result<()> {
     let args: Vec<_> = ["show", "-p", "Id,SubState"].into_iter().chain(units.iter().map(String::as_str)).collect();
     for unit in call("systemctl", &args).await?.split("\n\n") {

@@ -1,4 +1,4 @@
-//! Brings the bundled images into containerd's store.
+//! Imports the bundled images into containerd's store.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,15 +14,15 @@ use seatrial_render::paths;
 
 use crate::protocol::Preload;
 
-/// On an image: the size and time of the archive that it came from.
+/// This image label holds the size and modification time of the archive that the image came from.
 const SOURCE: &str = "seatrial/archive";
-/// No registry could give an image back, so the kubelet must never collect it.
+/// No registry has the bundled images, so the kubelet must never garbage-collect them.
 const PINNED: &str = "io.cri-containerd.pinned=pinned";
 
 const RECHECK: Duration = Duration::from_secs(20);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Only the store: without CRI or NRI, and with nothing made under `/opt`.
+/// This configuration runs containerd only as an image store: it has no CRI or NRI, and creates nothing under `/opt`.
 const STORE_ONLY: &str = r#"version = 2
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.nri.v1.nri", "io.containerd.internal.v1.opt"]"#;
 
@@ -38,7 +38,7 @@ impl Ctr {
         run(ctr.args(["--namespace", "k8s.io", "images"]).args(args)).await
     }
 
-    /// Imports each archive, by its image's name, unless the store has it whole.
+    /// Imports each archive unless the store has its image complete. `archives` pairs each image name with a file.
     async fn import(&self, archives: &[(String, String)]) -> Result<()> {
         let stamp =
             |file: &String| fs::metadata(file).map(|it| format!("{}-{}.{}", it.size(), it.mtime(), it.mtime_nsec()));
@@ -64,7 +64,7 @@ pub(crate) fn has_pause_archive() -> bool {
     Path::new(&archive_path(Artifact::PauseImage)).exists()
 }
 
-/// Brings back an image that someone has removed, since no pod starts without the pause image.
+/// Imports an image again if someone has removed it, since no pod starts without the pause image.
 pub(crate) async fn keep_imported() -> Result<()> {
     loop {
         tokio::time::sleep(RECHECK).await;
@@ -85,7 +85,7 @@ pub(crate) async fn import() -> Result<()> {
     Ctr { program: paths::program(Artifact::Ctr).into(), socket: None }.import(&Vec::from_iter(archives)).await
 }
 
-/// Fills the store of a host that has no containerd yet, through one that runs for as long as that takes.
+/// Fills the image store of a host that has no containerd unit yet, using a temporary containerd.
 pub(crate) async fn preload(request: Preload) -> Result<()> {
     if Path::new(&paths::unit("containerd")).exists() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Puts one service in place. It runs on the node, so a rollback finishes even if the operator's connection does not.
+//! Installs one systemd unit and its files. This runs on the node, so a rollback finishes even if SSH disconnects.
 
 use std::fs::{self, Permissions};
 use std::io::Write;
@@ -23,7 +23,7 @@ const FIRST_START: Duration = Duration::from_secs(300);
 const RESTART: Duration = Duration::from_secs(120);
 const STEADY: Duration = Duration::from_secs(2);
 
-/// A service's record, and the files that it last ran well on.
+/// The paths of a unit's record, and of the backup of the files that it was last healthy with.
 pub(crate) struct ServiceRecord {
     record: PathBuf,
     previous: PathBuf,
@@ -86,7 +86,7 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
     changed.iter().try_for_each(|file| put(file).with_context(|| format!("cannot install {}", file.path)))?;
     stale.iter().try_for_each(|path| files::remove(Path::new(path)))?;
     let _ = fs::remove_dir(drop_in_folder(name));
-    // systemd loads a unit that it has never seen by itself.
+    // A new unit needs no reload, since systemd loads it on first use.
     if old.files.contains_key(&unit) && needs_restart {
         call("systemctl", &["daemon-reload"]).await?;
     }
@@ -120,7 +120,7 @@ pub(crate) async fn install(mut request: Install) -> Result<Installed> {
     Ok(Installed { kept_edits, is_held })
 }
 
-/// Makes a held change final.
+/// Commits a held change by deleting the backup of the previous files.
 pub(crate) fn commit(name: &str) -> Result<()> {
     let stored = ServiceRecord::of(name);
     let lock = stored.lock_file()?;
@@ -130,7 +130,7 @@ pub(crate) fn commit(name: &str) -> Result<()> {
     stored.forget_previous(&previous)
 }
 
-/// Undoes a held change, and says how that went. Only the request's name and probe count.
+/// Rolls back a held change, and describes the outcome. Only the request's name, `probe` and `stands_on` are used.
 pub(crate) async fn roll_back(request: &Install) -> Result<String> {
     let stored = ServiceRecord::of(&request.name);
     let lock = stored.lock_file()?;
@@ -138,7 +138,7 @@ pub(crate) async fn roll_back(request: &Install) -> Result<String> {
     Ok(stored.roll_back(request).await)
 }
 
-/// Leaves a service's certificates as the node has renewed them, unless one is damaged or no longer the right one.
+/// Keeps the certificates that the node has renewed, unless one is damaged or its identity has changed.
 fn keep_certificates(request: &mut Install, old: &Record) {
     let pairs = || request.files.iter().filter(|file| file.identity.is_some());
     let is_good = |file: &InstallFile| {
@@ -207,7 +207,7 @@ impl ServiceRecord {
         Ok(())
     }
 
-    /// Returns a sentence on how it went.
+    /// Restores the previous files, and returns a sentence that describes the outcome.
     async fn roll_back(&self, request: &Install) -> String {
         match self.restore_previous(request).await {
             Ok(()) => format!("the change was rolled back, and {} runs as before", request.name),
@@ -217,7 +217,7 @@ impl ServiceRecord {
 
     async fn restore_previous(&self, request: &Install) -> Result<()> {
         let (failed, previous) = (self.read()?.context("its record is missing")?, self.previous_record()?);
-        // Each path is on record before it is written, as in an installation.
+        // Each path is recorded before it is written, as in `install`.
         let both = previous.files.clone().into_iter().chain(failed.files.clone()).collect();
         let failed = Record { files: both, ..failed };
         self.write(&failed)?;
@@ -256,13 +256,13 @@ fn is_in_place(file: &InstallFile) -> bool {
         && (is_stored_one || digest::of_file(Path::new(&file.path)).is_ok_and(|it| it == file.sha256))
 }
 
-/// What `systemctl edit` leaves behind.
+/// Lists the unit's drop-in files, such as those that `systemctl edit` creates.
 fn drop_ins(name: &str) -> Result<Vec<String>> {
     let entries = files::unless_missing(fs::read_dir(drop_in_folder(name)))?.into_iter().flatten().flatten();
     Ok(entries.map(|entry| entry.path().display().to_string()).filter(|path| path.ends_with(".conf")).collect())
 }
 
-/// Copies those of `paths` that are not as seatrial wrote them.
+/// Backs up each file in `paths` that was edited by hand, and returns its path with that of its copy.
 fn keep_edits<'p>(paths: impl Iterator<Item = &'p String>, record: &Record) -> Result<Vec<(String, String)>> {
     let folder = format!("{EDITS}/{}", time::OffsetDateTime::now_utc().unix_timestamp());
     let mut kept = Vec::new();
@@ -291,7 +291,7 @@ fn put(file: &InstallFile) -> Result<()> {
     }
 }
 
-/// Notes each folder that it makes, so that removing the cluster can take it away again.
+/// Records each folder that it creates, so that `wipe` can remove it again.
 fn make_parents(path: &Path) -> Result<()> {
     let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
     let Some(parent) = missing.first() else { return Ok(()) };
@@ -300,7 +300,7 @@ fn make_parents(path: &Path) -> Result<()> {
     files::make_folder(parent, 0o755)
 }
 
-/// Replaces `to` in one step. A link costs no space, but cannot leave its file system.
+/// Replaces `to` atomically. A hard link saves space but cannot cross file systems, so a copy is the fallback.
 fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     let beside = to.with_file_name(format!(".seatrial-{}", std::process::id()));
     fs::hard_link(from, &beside).or_else(|_| fs::copy(from, &beside).map(drop))?;

@@ -1,4 +1,4 @@
-//! A node's share of the pod network: forwarding, a route to each other node's pods, and the way out.
+//! Sets up a node's part of the pod network: IP forwarding, a route to each other node's pods, and masquerading.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,15 +15,15 @@ use tokio::sync::watch;
 use crate::firewall_cleanup;
 use crate::protocol::NETWORK_BEFORE;
 
-/// This tells seatrial's routes from all others.
+/// This protocol number distinguishes seatrial's routes from all others.
 const ROUTE_PROTOCOL: &str = "83";
 const ORIGINAL_SYSCTLS: &str = "/var/lib/seatrial/sysctls.json";
 const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 const SYSCTLS: [&str; 2] = ["/proc/sys/net/ipv4/ip_forward", BRIDGE_FILTER];
-/// kube-proxy sets this one.
+/// kube-proxy sets this sysctl. The agent only records its original value, to restore it later.
 const ROUTE_LOCALNET: &str = "/proc/sys/net/ipv4/conf/all/route_localnet";
 
-/// A network manager or a firewall that reloads throws out what it does not know.
+/// The setup is repeated, because a network manager or a firewall drops unknown routes and rules when it reloads.
 const RECHECK: Duration = Duration::from_secs(15);
 
 pub(crate) async fn keep_up(mut config: watch::Receiver<AgentConfig>) -> Result<()> {
@@ -89,7 +89,7 @@ async fn firewall(config: &AgentConfig) -> Result<()> {
     hook("filter", "FORWARD").await
 }
 
-/// Keeps pods from the instance's credentials and metadata. On GCP the same address is the DNS server.
+/// Blocks pods from the instance's metadata and credentials. Port 53 stays open, as GCP serves DNS on that address.
 async fn hide_metadata() -> Result<()> {
     let rule = format!("-A SEATRIAL-PREROUTING -d {METADATA_ADDRESS} -p tcp ! --dport 53 -j DROP");
     restore("iptables", &format!("*mangle\n:SEATRIAL-PREROUTING - [0:0]\n{rule}\nCOMMIT\n")).await?;

@@ -1,4 +1,4 @@
-//! The small clients and the server with which `create cluster` and `verify` try the network.
+//! The small clients and the server with which `create cluster` and `verify` test the network.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub(crate) async fn resolve(server: Ipv4Addr, name: &str, address: Ipv4Addr) -> 
     let ask = async |id| {
         let mut query = Packet::new_query(id);
         query.questions.push(Question::new(Name::new(name)?, TYPE::A.into(), CLASS::IN.into(), false));
-        // A new port each time, or connection tracking would repeat the fate of the first query.
+        // Each query uses a new port, or conntrack would send it the same way as the first, failed one.
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         socket.connect((server, 53)).await?;
         socket.send(&query.build_bytes_vec()?).await?;
@@ -50,7 +50,7 @@ pub(crate) async fn api_metrics() -> Result<()> {
     Ok(())
 }
 
-/// Every user who is logged in may read `/api`, so only a token that is not accepted gets 401.
+/// Checks that the API server authenticates `token`. A 403 passes too, since only a rejected token gets 401.
 pub(crate) async fn check_token(token: &str) -> Result<()> {
     let client = crate::health::client(Some(paths::CA), None).build()?;
     let answer = client.get(format!("https://127.0.0.1:{}/api", paths::API_PORT)).bearer_auth(token).send().await?;

@@ -1,11 +1,11 @@
-//! What the CLI and the agent on a node tell each other, and what the agent keeps there.
+//! The messages between the CLI and the agent on a node, and the state that the agent stores there.
 
 use std::collections::BTreeMap;
 
 use seatrial_render::{HealthCheck, paths};
 use serde::{Deserialize, Serialize};
 
-/// The folders that only the components fill. A host's `folders` file says how each was before seatrial came.
+/// Only the components write to these folders. [`FOLDERS`] records the state of each before the install.
 pub const DATA_FOLDERS: [&str; 7] = [
     "/var/lib/etcd",
     "/var/lib/kubelet",
@@ -18,11 +18,11 @@ pub const DATA_FOLDERS: [&str; 7] = [
 /// The folders in which others keep files too.
 pub const SHARED_FOLDERS: [&str; 4] = ["/var/lib/cni", "/run/cni", "/etc/cni", "/opt/cni"];
 
-/// Lines of `absent PATH`, `empty PATH` or `made PATH`.
+/// This file has lines of `absent PATH`, `empty PATH` or `made PATH`.
 pub const FOLDERS: &str = "/var/lib/seatrial/folders";
-/// The chains and links that the host had before seatrial came: lines of `PROGRAM TABLE CHAIN` or `link NAME`.
+/// This file lists the host's chains and links from before the install, as `PROGRAM TABLE CHAIN` or `link NAME`.
 pub const NETWORK_BEFORE: &str = "/var/lib/seatrial/network-before";
-/// A [`Record`] per service.
+/// This folder holds one [`Record`] per unit.
 pub const RECORDS: &str = "/var/lib/seatrial/services";
 /// Copies of files that were edited by hand.
 pub const EDITS: &str = "/var/lib/seatrial/edits";
@@ -40,7 +40,7 @@ pub struct Install {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Wipe {
-    /// The volumes whose folders go too.
+    /// The volumes whose folders are deleted too.
     pub volumes: Vec<String>,
 }
 
@@ -51,13 +51,13 @@ pub struct InstallFile {
     pub sha256: String,
     /// `None` for an artifact, which is in the store.
     pub content: Option<Vec<u8>>,
-    /// A change needs no restart.
+    /// A change to this file needs no restart of the unit.
     pub live: bool,
-    /// Of a certificate or its key. The node keeps what it has for as long as this stays the same.
+    /// A certificate and its key have an identity. The node keeps its own copy for as long as that stays the same.
     pub identity: Option<String>,
 }
 
-/// Paths in the node's store.
+/// The programs and image archives to preload with, as paths in the node's store.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Preload {
     pub containerd: String,
@@ -74,16 +74,16 @@ pub struct Installed {
     pub is_held: bool,
 }
 
-/// What a service consists of on this node.
+/// The files that make up one unit on this node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub name: String,
-    /// Each path that is ours, with the SHA-256 that it was given.
+    /// Each path that seatrial owns, with the SHA-256 of the content that it wrote there.
     pub files: BTreeMap<String, String>,
     /// The [`InstallFile::identity`] of each path that has one.
     #[serde(default)]
     pub identities: BTreeMap<String, String>,
-    /// The service came up healthy on exactly these files.
+    /// The unit came up healthy with exactly these files.
     pub settled: bool,
 }
 

@@ -15,7 +15,7 @@ use seatrial_render::{LOCAL_PROVISIONER, VOLUME_NODE, VOLUME_PENDING, VOLUME_PRE
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
-/// Each control plane does this. They agree on a volume's name, so it does not matter which comes first.
+/// Every control plane runs this. All derive the same name for a volume, so it does not matter which one is first.
 pub(crate) async fn run(api: &Api) -> Result<()> {
     follow(kube::Api::all(api.client()), watcher::Config::default(), async |claim| provision(api, &claim).await).await
 }

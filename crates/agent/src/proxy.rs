@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::health;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// A host that died sends no reset, so the kernel is told to give up on it after this long.
+/// A host that died sends no TCP reset, so the kernel drops the connection after this long without a reply.
 const SILENCE_MILLISECONDS: u32 = 4000;
 
 /// The server that last took a connection is tried first, so that a dead one delays only one client.
@@ -58,7 +58,7 @@ async fn connect(ApiEndpoints { mut servers, authority }: ApiEndpoints, last_goo
     anyhow::bail!("no API server answers")
 }
 
-/// A server listens well before it is ready. One that wants credentials even for `/readyz` counts as ready.
+/// Returns the first ready server, as one listens well before it is ready. A 401 or 403 on `/readyz` counts as ready.
 async fn first_ready(servers: &[SocketAddrV4], authority: &str) -> Option<SocketAddrV4> {
     let client = (servers.len() > 1).then(|| health::client(Some(authority), None).build())?.ok()?;
     for server in servers {

@@ -6,7 +6,7 @@ use seatrial_base::files;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-/// The content of a JSON file, kept up to date. While the file is unreadable, the last good content stands.
+/// Watches a JSON file for changes. While the file is unreadable, the receiver keeps the last valid content.
 pub fn follow<T: DeserializeOwned + PartialEq + Send + Sync + 'static>(path: &Path) -> Result<watch::Receiver<T>> {
     let path = path.to_owned();
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();

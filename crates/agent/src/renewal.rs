@@ -1,6 +1,6 @@
 //! Renews the node's certificates. A control plane signs its own; a worker asks for them through the API.
 //!
-//! The keys stay, so that each renewal is one file replaced in one step.
+//! The private keys are reused, so a renewal replaces just one file, atomically.
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use crate::certificate_reload::needs_restart;
 use crate::install::{ServiceRecord, records};
 
-/// The annotation of a request that says which of a worker's certificates is meant.
+/// This annotation on a CSR names which of a worker's certificates it asks for.
 pub(crate) const WANTED: &str = "seatrial/certificate";
 const SIGNING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -75,7 +75,7 @@ pub(crate) fn signer(authority: Ca) -> Result<Signer> {
     Signer::new(&read("crt")?, &read("key")?)
 }
 
-/// Has a control plane issue one of this node's certificates for `key`.
+/// Submits a CSR for `key`, and waits until a control plane has issued the certificate `name`.
 pub async fn ask(api: &Api, name: &str, key: &KeyPair) -> Result<String> {
     let metadata = ObjectMeta {
         generate_name: Some("seatrial-".into()),

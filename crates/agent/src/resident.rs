@@ -1,4 +1,4 @@
-//! What must go on while seatrial is not running.
+//! The agent's long-running tasks, which continue while the CLI is not running.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -19,7 +19,7 @@ use crate::{approver, health, images, network, provisioner, proxy, renewal, serv
 /// The controllers that the agent also runs on a cloud's control plane.
 #[async_trait(?Send)]
 pub trait CloudControllers {
-    /// Runs the Machine controller, for ever.
+    /// Runs the Machine controller, and returns only on an error.
     async fn run(&self, cloud: &Cloud, api: &Arc<Api>) -> Result<()>;
 
     /// The address of the instance of this name, if it was made for this cluster.
@@ -33,7 +33,7 @@ pub(crate) async fn run(controllers: &dyn CloudControllers) -> Result<()> {
 async fn serve(controllers: &dyn CloudControllers) -> Result<()> {
     let config = follow::<AgentConfig>(Path::new(paths::AGENT_CONFIG))?;
     let first = config.borrow().clone();
-    // The port opens last, so whoever waits for it learns of a network that cannot be set up.
+    // The proxy port opens last, so the unit's health check fails if the network cannot be set up.
     network::set_up(&first).await?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, paths::API_PROXY_PORT));
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
@@ -47,7 +47,7 @@ async fn serve(controllers: &dyn CloudControllers) -> Result<()> {
     Ok(())
 }
 
-/// A client keeps the certificate that it began with, so all of this starts over with a new one, or a new configuration.
+/// Restarts the API tasks when a certificate or the configuration changes, since a client never reloads either.
 async fn serve_api(mut config: watch::Receiver<AgentConfig>, controllers: &dyn CloudControllers) -> Result<()> {
     let certificates =
         || ["volumes", "agent"].map(|name| std::fs::read(paths::pki(&format!("seatrial/{name}.crt"))).ok());

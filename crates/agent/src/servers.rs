@@ -1,4 +1,4 @@
-//! The API servers as the cluster itself lists them, for a node that no `apply` tells of new control planes.
+//! Learns the API servers from the `kubernetes` EndpointSlice, for nodes that `apply` does not tell of new ones.
 
 use std::net::SocketAddrV4;
 use std::path::Path;
@@ -15,7 +15,7 @@ pub(crate) async fn learn(api: &Api) -> Result<()> {
         let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
         let servers: Vec<_> =
             addresses.filter_map(|it| Some(SocketAddrV4::new(it.parse().ok()?, paths::API_PORT))).collect();
-        // While the only server restarts, the list is empty.
+        // The list is empty while the only API server restarts, so an empty list is not stored.
         if servers.is_empty() { Ok(()) } else { files::write_json(Path::new(paths::LEARNT_SERVERS), &servers, 0o644) }
     };
     let selection = watcher::Config::default().fields("metadata.name=kubernetes");

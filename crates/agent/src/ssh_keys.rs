@@ -3,7 +3,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use seatrial_base::files;
 
-/// Ends each line that seatrial added, where OpenSSH takes it for part of the key's comment.
+/// This suffix marks each line that seatrial added. OpenSSH reads it as part of the key's comment.
 const COMMENT_SUFFIX: &str = " (added by seatrial)";
 
 pub(crate) fn authorize(keys: &Path) -> Result<()> {

@@ -16,14 +16,15 @@ use serde_json::json;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A folder goes only when its volume is released and asks for that. One whose volume has simply vanished stays.
+/// Creates and deletes the volumes' folders. A folder is deleted only when its volume is `Released` with the reclaim
+/// policy `Delete`, so it stays if the PersistentVolume just disappears.
 pub(crate) async fn keep_folders(api: &Api, node: &str) -> Result<()> {
     let owner = std::fs::read_to_string(paths::OWNER).with_context(|| format!("cannot read {}", paths::OWNER))?;
     let cluster_id = owner.split(' ').next().unwrap_or_default();
     let volumes = api.all::<PersistentVolume>().once();
     let on_this_node = watcher::Config::default().labels(&format!("{VOLUME_NODE}={node}"));
     follow(kube::Api::all(api.client()), on_this_node, async |volume: PersistentVolume| {
-        // The name holds no slash and starts with no dot, which the path in the object might.
+        // The folder is derived from the name, which unlike the object's path cannot hold a slash or start with a dot.
         let name = volume.name_any();
         let folder = Path::new(paths::VOLUMES).join(&name);
         let record = Path::new(paths::VOLUME_OWNERS).join(&name);
@@ -40,18 +41,18 @@ pub(crate) async fn keep_folders(api: &Api, node: &str) -> Result<()> {
         }
         let is_pending = volume.annotations().contains_key(VOLUME_PENDING);
         if !is_pending && !folder.exists() {
-            // An empty folder would pass for the volume. Without one, the kubelet refuses to start its pods.
+            // The folder is not recreated, as an empty one would hide the loss. The kubelet then starts no pod on it.
             tracing::warn!("the volume {name} has lost its data: {} is gone", folder.display());
             return Ok(());
         }
         if recorded.is_none() {
-            // No user of the host can reach what is inside.
+            // The parent folders are private, so the host's other users cannot reach the volumes.
             files::make_folder(Path::new(paths::VOLUMES), 0o700)?;
             files::make_folder(Path::new(paths::VOLUME_OWNERS), 0o700)?;
             files::write(&record, format!("{cluster_id}\n"), 0o600)?;
         }
         if is_pending {
-            // Any user of the pod may write to it.
+            // The pod may run as any user, so the folder is world-writable.
             files::make_folder(&folder, 0o777)?;
             std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777))?;
             volumes.patch(&name, &json!({"metadata": {"annotations": {VOLUME_PENDING: null}}})).await?;
@@ -67,12 +68,12 @@ pub(crate) fn remove_folder(name: &str) -> Result<()> {
     files::remove(&Path::new(paths::VOLUME_OWNERS).join(name))
 }
 
-/// Lists on the Node which folders hold data, since the Machine controller cannot look at a machine's disk.
+/// Annotates the Node with the folders that hold data, since the Machine controller cannot read a machine's disk.
 pub(crate) async fn report_folders(node: &str) -> Result<()> {
     let mut has_reported = false;
     loop {
         let folders = folders_with_data()?.join(" ");
-        // A restore brings back an older Node, so a list is compared again for as long as it is not empty.
+        // An etcd restore can bring back an older Node, so the annotation is rechecked while the list is not empty.
         if !folders.is_empty() || !has_reported {
             let outcome = annotate(node, &folders).await.inspect_err(|error| tracing::debug!("{error:#}"));
             has_reported = outcome.is_ok() && folders.is_empty();

@@ -1,4 +1,4 @@
-//! Takes from a host what seatrial and its components put there, and nothing else.
+//! Removes from a host what seatrial and its components put there, and nothing else.
 
 use std::collections::HashSet;
 use std::fs;
@@ -15,32 +15,32 @@ use crate::protocol::{DATA_FOLDERS, FOLDERS, SHARED_FOLDERS, Wipe};
 use crate::{network, volumes};
 
 const CONTAINERD_DATABASE: &str = "/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db";
-/// Holds a file for each attachment of a pod, named `NETWORK-SANDBOX-INTERFACE`.
+/// This folder holds one file per pod network attachment, named `NETWORK-SANDBOX-INTERFACE`.
 const CNI_RESULTS: &str = "/var/lib/cni/results";
 /// The addresses that host-local has given out in the `Routed` network.
 const CNI_ADDRESSES: &str = "/run/cni/networks/seatrial";
 /// The folders that containerd and the CNI plugins make inside the shared ones.
 const CNI_FOLDERS: [&str; 4] = [CNI_RESULTS, "/run/cni/networks", "/etc/cni/net.d", "/opt/cni/bin"];
 
-/// Prints each path that stays in a folder which the host did not have before.
+/// Uninstalls the node, and prints each file that remains in a shared folder which the host did not have before.
 pub(crate) async fn wipe(request: &Wipe) -> Result<()> {
     let records = records()?;
     let has = |name: &str| records.iter().any(|record| record.name == name);
 
     if has("kubelet") {
         retire("kubelet").await?;
-        // These fail only where no pod has ever run.
+        // These calls fail only on a host where no pod has ever run.
         let _ = call("systemctl", &["kill", "--signal=KILL", "kubepods.slice"]).await;
         let _ = call("systemctl", &["stop", "kubepods.slice"]).await;
     }
-    // Stopping containerd spares its shims, and an API server without its peers is slow to stop.
+    // These units are killed: a stop leaves containerd's shims running, and is slow for an API server without peers.
     for name in ["containerd", "kube-apiserver"].into_iter().filter(|name| has(name)) {
         let _ = call("systemctl", &["kill", "--signal=KILL", name]).await;
         retire(name).await?;
     }
     futures::future::try_join_all(records.iter().map(|record| retire(&record.name))).await?;
     if has("kube-proxy") {
-        // This knows the rules of its nftables and IPVS modes, and complains of each mode that the host lacks.
+        // kube-proxy removes its own nftables and IPVS rules. It reports an error for each mode that the host lacks.
         let _ = call(&paths::program(Artifact::KubeProxy), &["--cleanup"]).await;
     }
     let pods = if has("containerd") { known_pods()? } else { HashSet::new() };

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use crate::error::Error;
 use crate::wait::until;
 
-/// This is long enough to ride out the restart of the only API server.
+/// Retries last long enough to cover a restart of the only API server.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -52,7 +52,7 @@ impl HelmAccess {
 
 impl Api {
     pub async fn new(kubeconfig: &str) -> Result<Self> {
-        // The parser's own message would quote the key.
+        // The parser's error is dropped, because it could quote the private key.
         let file = Kubeconfig::from_yaml(kubeconfig)
             .ok()
             .context("the kubeconfig is damaged; `seatrial apply` writes it again")?;
@@ -66,7 +66,7 @@ impl Api {
         Ok(Self { contexts, current: AtomicUsize::new(0), kubeconfig: Source::Ours(kubeconfig.into()) })
     }
 
-    /// Every request fails. It serves a plan that is made before the cloud has given the API an address.
+    /// Returns a client whose requests all fail, for a plan that is made before the cloud has given the API an address.
     pub fn without_server() -> Self {
         let refuse = tower::service_fn(async |_| {
             Err::<http::Response<kube::client::Body>, _>(anyhow::anyhow!("the API has no address"))
@@ -114,7 +114,7 @@ impl Api {
         self.find_server_with("/readyz").await
     }
 
-    /// Switches to a context whose server has something at `path`.
+    /// Switches to a context whose server answers a GET of `path` successfully.
     pub async fn find_server_with(&self, path: &str) -> Result<(&str, bool)> {
         let probe = async |index: usize| {
             tokio::time::sleep(PROBE_STAGGER * index as u32).await;
@@ -131,7 +131,7 @@ impl Api {
                 Err(error) => errors.push(error),
             }
         }
-        // Waiting is worthwhile as long as one of the servers may still come up.
+        // A retryable error is preferred, so that the caller keeps waiting while any server may still come up.
         let error = errors.into_iter().max_by_key(Error::is_retryable).context("the kubeconfig has no context")?;
         Err(error).context("the API does not answer")
     }
@@ -168,7 +168,7 @@ impl Api {
         Ok(timeout(REQUEST_TIMEOUT, request(self.client())).await??)
     }
 
-    /// Repeats a request after a retryable error, on another server if one is ready.
+    /// Retries a request after a retryable error, on another server if one is ready.
     pub(crate) async fn call<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Error>
     where
         F: Future<Output = kube::Result<T>>,
@@ -192,7 +192,7 @@ impl Api {
             tracing::debug!("a request to the API failed: {error}");
             let _ = self.find_ready_server().await;
         } else if matches!(error, Error::WrongCa(_)) && self.find_ready_server().await.is_ok() {
-            // Only this context's address leads to some other server.
+            // This context's address leads to a server with another CA, but a different context works.
             return self.call_once(&request).await;
         }
         Err(error)

@@ -25,7 +25,7 @@ type HttpRequest = http::Request<Vec<u8>>;
 
 const FIELD_MANAGER: &str = "seatrial";
 
-/// The objects of one kind, in one namespace or in all. Requests are retried and fail over, unless [`Self::once`] is set.
+/// The objects of one kind, in one namespace or in all. Requests retry and fail over, except after [`Self::once`].
 ///
 /// `K` is [`Value`] where the kind is known only at run time, as for a chart's objects.
 pub struct Collection<'a, K> {
@@ -76,7 +76,7 @@ pub fn path_of(manifest: &Value) -> String {
     format!("{}/{}", collection_path(manifest), name_of(manifest))
 }
 
-/// The plural is derived from the kind, which is right for all that seatrial ships but not for every chart's.
+/// The plural is guessed from the kind. That works for seatrial's own manifests, but not for every chart's.
 fn collection_path(manifest: &Value) -> String {
     let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
@@ -101,7 +101,7 @@ impl<'a, K> Collection<'a, K> {
         }
     }
 
-    /// Sends each request once, to the current server, for a caller that has a loop of its own.
+    /// Sends each request once, to the current server, for a caller that has its own retry loop.
     #[must_use]
     pub fn once(self) -> Self {
         Self { is_retried: false, ..self }
@@ -147,7 +147,7 @@ impl<'a, K> Collection<'a, K> {
         self.delete_with(name, &DeleteParams::default()).await
     }
 
-    /// Fails with a conflict if the name has passed to another object.
+    /// Fails with a conflict if the object of that name has another UID.
     pub async fn delete_exactly(&self, name: &str, uid: Option<String>) -> Result<()> {
         let preconditions = Preconditions { uid, resource_version: None };
         self.delete_with(name, &DeleteParams::default().preconditions(preconditions)).await
@@ -236,7 +236,7 @@ impl Collection<'_, Pod> {
 
     /// Returns false if a disruption budget forbids the eviction for now.
     pub async fn evict(&self, pod: &Pod) -> Result<bool> {
-        // A budget answers 429, which must not be retried as overload is.
+        // A disruption budget refuses with 429, which would otherwise be retried as overload.
         match self.clone().once().text(self.requests.evict(pod.name(), &EvictParams::default())?).await {
             Err(error) if error.status() == Some(StatusCode::TOO_MANY_REQUESTS) => Ok(false),
             outcome => unless_missing(outcome).map(|_| true),

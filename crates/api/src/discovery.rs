@@ -28,7 +28,7 @@ impl Api {
         Ok(served_kinds(self.call(async |client| client.list_api_groups_aggregated().await).await?))
     }
 
-    /// What a chart finds in `.Capabilities.APIVersions`, beyond Kubernetes' core group.
+    /// Returns a chart's `.Capabilities.APIVersions`, without Kubernetes' core group.
     pub async fn api_versions(&self) -> Result<BTreeSet<String>, Error> {
         let mut versions = BTreeSet::new();
         for ServedKind { resource, .. } in self.kinds_in_groups().await? {
@@ -38,7 +38,7 @@ impl Api {
         Ok(versions)
     }
 
-    /// The kinds whose objects are deleted with their namespace. Each group is asked, so one that is down is an error.
+    /// Returns the kinds that are deleted with their namespace. It queries each API group, and fails if one is down.
     pub async fn namespaced_kinds(&self) -> Result<Vec<ApiResource>, Error> {
         let core = self.call(async |client| client.list_core_api_resources("v1").await).await?;
         let mut kinds = deletable_kinds("", "v1", core);

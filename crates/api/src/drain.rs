@@ -20,7 +20,7 @@ pub const DRAINING: &str = "seatrial/draining";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Removal,
-    /// The node comes back, so a pod that no controller would replace stays on it.
+    /// The node will return, so a pod that no controller would recreate stays on it.
     Upgrade,
 }
 
@@ -33,7 +33,7 @@ pub enum Blocker {
     Terminating(String),
 }
 
-/// Waits for up to five minutes.
+/// Evicts the node's pods, and waits up to five minutes for them to terminate.
 pub async fn drain(api: &Api, name: &str, cause: Cause, progress: &dyn Progress) -> Result<()> {
     let reported = Mutex::new(HashSet::new());
     let is_new = |blocker: &Blocker| reported.lock().unwrap_or_else(PoisonError::into_inner).insert(blocker.clone());
@@ -47,11 +47,11 @@ pub async fn drain(api: &Api, name: &str, cause: Cause, progress: &dyn Progress)
     until(LONG, is_drained).await
 }
 
-/// Cordons the node and evicts the pods that may go, without waiting for them.
+/// Cordons the node and evicts the pods that budgets allow, without waiting for them to terminate.
 pub async fn evict_pods(api: &Api, name: &str, cause: Cause) -> Result<Option<Blocker>> {
     let nodes = api.all::<Node>();
     let Some(node) = nodes.get(name).await? else { return Ok(None) };
-    // A node that the user has cordoned stays so afterwards.
+    // A node that the user has cordoned gets no annotation, so it stays cordoned after the drain.
     if !node.is_cordoned() {
         let cordon = json!({"metadata": {"annotations": {DRAINING: "true"}}, "spec": {"unschedulable": true}});
         nodes.patch(name, &cordon).await?;

@@ -10,12 +10,12 @@ use crate::collection::Collection;
 use crate::error::Error;
 use crate::object::name_of;
 
-/// What the name of a controller's field manager tends to hold.
+/// A field manager whose name contains one of these words is assumed to be a controller.
 const CONTROLLER_WORDS: [&str; 8] =
     ["controller", "operator", "manager", "autoscaler", "injector", "reloader", "webhook", "certgen"];
 const MAX_CONFLICTS: usize = 10;
 
-/// Who installed the object. It is also the field manager's name.
+/// The program that installed the object, which is also its field manager.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Installer {
     /// Only an autoscaler may own a part of the object.
@@ -33,14 +33,14 @@ impl Installer {
     }
 }
 
-/// The fields in which `live` has been edited away from `wanted`.
+/// Returns the paths of the fields in which `live` has drifted from `wanted`.
 pub async fn find(
     objects: Collection<'_, Value>,
     wanted: &Value,
     live: Value,
     by: Installer,
 ) -> Result<Vec<String>, Error> {
-    // A dry run is not repeated, since `plan` must work while a webhook is down.
+    // The dry run is not retried, since `plan` must work while a webhook is down.
     correct(&objects, &objects.clone().dry_run().once(), wanted, live, by).await
 }
 
@@ -48,7 +48,7 @@ pub async fn undo(objects: Collection<'_, Value>, wanted: &Value, live: Value, b
     correct(&objects, &objects, wanted, live, by).await.map(drop)
 }
 
-/// Whether a server-side apply of `wanted` would leave `live` as it is. It is false if the server will not say.
+/// Whether a server-side apply of `wanted` would leave `live` unchanged. It is false if the server refuses the dry run.
 pub async fn is_applied(objects: Collection<'_, Value>, wanted: &Value, live: &Value) -> Result<bool, Error> {
     match objects.dry_run().once().apply(name_of(wanted), wanted).await {
         Ok(result) => Ok(differing_fields(live, &result).is_empty()),
@@ -75,7 +75,7 @@ async fn correct(
         match writer.replace(name, &corrected).await {
             Ok(stored) => return Ok(differing_fields(&live, &stored)),
             Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => conflicts += 1,
-            // The server cannot read our copy, which says nothing about the object. Its message may quote a secret.
+            // A 400 means that the server cannot parse our copy, which shows no drift. Its message may quote a secret.
             Err(error) if error.status() == Some(StatusCode::BAD_REQUEST) && by == Installer::Helm => {
                 tracing::warn!("{} cannot be compared with what was installed", reader.path_of(name));
                 return Ok(Vec::new());
@@ -88,13 +88,13 @@ async fn correct(
     }
 }
 
-/// The parts of `managedFields` that speak of one place in an object, by the kind of their manager.
+/// The subtrees of `managedFields` that cover one path in an object, grouped by the kind of manager.
 #[derive(Default)]
 struct Owners<'a> {
     controllers: Vec<&'a Value>,
-    /// All that are neither a controller nor the installer.
+    /// The managers that are neither a controller nor the installer.
     editors: Vec<&'a Value>,
-    /// Those editors that are surely people.
+    /// The editors that used kubectl, and so are certainly people.
     kubectl: Vec<&'a Value>,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Owners<'a> {
     }
 
     fn narrow(&self, pick: impl Fn(&'a Value) -> Option<&'a Value>) -> Self {
-        // A leaf stands for all that is beneath it.
+        // A manager that owns a leaf owns everything beneath it.
         let narrow = |trees: &[&'a Value]| {
             trees.iter().filter_map(|tree| if is_empty(tree) { Some(*tree) } else { pick(tree) }).collect()
         };
@@ -128,7 +128,7 @@ impl<'a> Owners<'a> {
         self.narrow(|tree| tree.get(format!("f:{key}")))
     }
 
-    /// An item is named by its keys, as `k:{"name":"web"}`, or by its value, as `v:"web"`.
+    /// `managedFields` names a list item by its keys, as `k:{"name":"web"}`, or by its value, as `v:"web"`.
     fn item(&self, item: &Value) -> Self {
         let names_it =
             |name: &str| match (name.get(..2), serde_json::from_str::<Value>(name.get(2..).unwrap_or_default())) {
@@ -159,7 +159,7 @@ fn corrected(live: &Value, wanted: &Value, by: Installer) -> Value {
     result
 }
 
-/// `drops_additions` is false where people and programs are expected to add entries.
+/// Restores the wanted values in `live`. `drops_additions` is false where others are expected to add entries.
 fn put_back(live: &mut Value, wanted: &Value, owners: &Owners<'_>, by: Installer, drops_additions: bool) {
     if owners.controllers.iter().any(|tree| is_empty(tree)) {
         return;
@@ -186,7 +186,8 @@ fn put_back(live: &mut Value, wanted: &Value, owners: &Owners<'_>, by: Installer
     }
 }
 
-/// For a list that nobody has rewritten whole. It keeps its order, and the items that webhooks and controllers added.
+/// Corrects a list that no editor has replaced whole. The order is kept, and so are the items that webhooks and
+/// controllers added to a chart's object.
 fn put_back_items(live: &mut Vec<Value>, wanted: &[Value], owners: &Owners<'_>, by: Installer) {
     let corrected = |item: &Value, wanted: &Value| {
         let mut corrected = item.clone();
@@ -195,7 +196,7 @@ fn put_back_items(live: &mut Vec<Value>, wanted: &[Value], owners: &Owners<'_>, 
     };
     let mut matches: Vec<Option<&Value>> = vec![None; live.len()];
     let mut unmatched: Vec<_> = wanted.iter().enumerate().collect();
-    // An item is known by being unedited, or else by its name, or else by its place.
+    // A wanted item is matched to a live one that is unedited, then by name, and last by position.
     for round in 0..3 {
         unmatched.retain(|(place, wanted)| {
             let is_match = |at: usize| match round {
@@ -221,7 +222,7 @@ fn put_back_items(live: &mut Vec<Value>, wanted: &[Value], owners: &Owners<'_>, 
     *live = result;
 }
 
-/// The paths of the fields that differ, down to the first list. No value is in them, as it may be a secret.
+/// Returns the paths of the fields that differ, down to the first list. Values are left out, as they may be secret.
 fn differing_fields(before: &Value, after: &Value) -> Vec<String> {
     fn walk(before: &Value, after: &Value, path: &str, found: &mut Vec<String>) {
         let is_bookkeeping =

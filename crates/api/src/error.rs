@@ -63,7 +63,7 @@ impl Error {
     }
 }
 
-/// An earlier attempt that timed out may still hold a Service's address.
+/// An earlier attempt that timed out may still hold a Service's cluster IP.
 fn is_about_cluster_ip(status: &Status) -> bool {
     status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.field == "spec.clusterIPs")
 }
@@ -81,7 +81,7 @@ impl From<kube::Error> for Error {
     }
 }
 
-/// Other faults of a certificate, such as a missing name, end when the server loads its new one.
+/// Only a wrong CA is permanent. Other certificate errors, such as a missing SAN, end when the server reloads.
 fn is_unknown_issuer(cause: &(dyn StdError + 'static)) -> bool {
     use rustls::CertificateError::{BadSignature, UnknownIssuer};
     matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature)))

@@ -34,7 +34,7 @@ pub trait NodeExt {
 
     fn provider_id(&self) -> Option<&str>;
 
-    /// It is `None` until the kubelet has reported.
+    /// The version is `None` until the kubelet has posted its status.
     fn kubelet_version(&self) -> Option<&str>;
 
     fn is_ready(&self) -> bool {

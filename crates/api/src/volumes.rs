@@ -1,9 +1,9 @@
-//! Where a PersistentVolume keeps its data, as far as its object tells.
+//! Infers from a PersistentVolume's spec where its data is kept.
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
 use kube::api::ObjectMeta;
 
-/// Drivers that are known to keep their data in a cloud's or a hypervisor's storage. Any other may use the nodes' disks.
+/// These drivers keep their data in a cloud's or a hypervisor's storage. Any other driver may use the nodes' disks.
 const EXTERNAL_DRIVERS: [&str; 11] = [
     "cinder.csi.openstack.org",
     "csi.vsphere.vmware.com",
@@ -20,9 +20,9 @@ const EXTERNAL_DRIVERS: [&str; 11] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
-    /// This path on a node's own disk.
+    /// The data is at this path on a node's own disk.
     Path(String),
-    /// Perhaps on the nodes. It holds the CSI driver's name, if there is one.
+    /// The data may be on the nodes. The field is the CSI driver's name, if there is one.
     Unknown(Option<String>),
     External,
 }

@@ -1,4 +1,4 @@
-//! Waits for the cluster to reach a state, and gives up early on an error that waiting cannot cure.
+//! Waits for the cluster to reach a state, and gives up early on a permanent error.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ pub const LONG: Duration = Duration::from_secs(300);
 /// after a moment. A denial that lasts longer than this is final.
 const DENIAL_GRACE: Duration = Duration::from_secs(20);
 
-/// Repeats `check` until it passes. An error that is not the API's means "not yet".
+/// Retries `check` until it passes. Any error that does not come from the API means "not yet".
 pub async fn until<T, F: Future<Output = Result<T>>>(timeout: Duration, check: impl Fn() -> F) -> Result<T> {
     let began = Instant::now();
     let mut denied_since = None;

@@ -1,4 +1,4 @@
-//! SSH to an instance: with the cluster's own key, through the bastion, and only to a host key that is known.
+//! SSH access to an instance. It uses the cluster's own key and the bastion, and accepts only known host keys.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -21,14 +21,14 @@ use tokio::sync::OnceCell;
 use crate::listing::{LazyListing, bastion_name};
 use crate::{Instance, Purpose, SshKeys, State, locked};
 
-/// sshd may take this long to let seatrial in, once the cloud says that the instance runs.
+/// sshd may take this long to accept a login after the cloud reports the instance as running.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(420);
 
 /// Keeps one tunnel for each instance.
 pub(crate) struct Tunnels {
     listing: Arc<LazyListing>,
     prompt: Arc<dyn Prompt>,
-    /// A new cluster has none until its first instance is launched with them.
+    /// A new cluster has no keys here until its first instance is launched.
     keys: Arc<OnceLock<SshKeys>>,
     by_instance: Mutex<HashMap<String, Arc<SshTunnel>>>,
     /// The instances that this command has started, and has not waited for.
@@ -46,7 +46,7 @@ pub(crate) struct SshTunnel {
 
 struct Opened {
     connection: Arc<Connection>,
-    /// These files have no names, so no kill can leave the key behind.
+    /// The private key and `known_hosts` are unnamed files, so a killed process cannot leave the key behind.
     _files: [File; 2],
 }
 
@@ -69,7 +69,7 @@ impl Tunnels {
         locked(&self.by_instance).entry(name.into()).or_insert(Arc::new(tunnel)).clone()
     }
 
-    /// Drops the connections that the start of this instance has broken.
+    /// Marks the instance as booting, and drops the connections that its start has broken.
     pub fn note_start(&self, instance: &Instance, keys: &SshKeys) {
         self.keys.get_or_init(|| keys.clone());
         let is_bastion = instance.tags.purpose == Purpose::Bastion;

@@ -1,4 +1,4 @@
-//! What others own in a cloud, and would clash with the cluster.
+//! Errors and findings for cloud resources that others own and that conflict with the cluster.
 
 use ipnet::Ipv4Net;
 use seatrial_base::{ExitCode, Failure};
@@ -10,7 +10,7 @@ pub fn in_the_way(what: &str) -> anyhow::Error {
     failure.help("seatrial takes nothing over: rename or remove it").into()
 }
 
-/// A borrowed subnet that pods or Services would shadow, or that is not where the file has the machines.
+/// Reports a borrowed subnet that overlaps the pod or Service network, or lies outside the machine network.
 pub fn overlap(spec: &Spec, subnet: &str, range: &str, path: &Path) -> Option<Finding> {
     let range: Ipv4Net = range.parse().ok()?;
     let mut inner = spec.pod_networks().into_iter().chain([spec.service_network()]);
@@ -28,7 +28,7 @@ pub fn overlap(spec: &Spec, subnet: &str, range: &str, path: &Path) -> Option<Fi
     Some(Finding::error(Code::NetworkOverlap, path, message, "choose other ranges under `networking`"))
 }
 
-/// Someone else's route into the pods' range, as another cluster in the same network would have.
+/// Reports someone else's route into the pod network, such as one of another cluster in the same network.
 pub fn shadowing_route(spec: &Spec, name: &str, destination: &str) -> Option<Finding> {
     let destination: Ipv4Net = destination.parse().ok()?;
     let message = format!("the network has a route `{name}` to {destination} already, which is in the pods' range");

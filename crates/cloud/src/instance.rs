@@ -23,7 +23,7 @@ pub struct Instance {
     pub public_address: Option<Ipv4Addr>,
     pub tags: InstanceTags,
     pub provider_id: String,
-    /// What the cloud's storage driver looks for on a node.
+    /// The node labels that the cloud's CSI driver needs.
     pub driver_labels: BTreeMap<String, String>,
 }
 
@@ -32,7 +32,7 @@ pub enum State {
     Starting,
     Running,
     Stopped,
-    /// It is being deleted, or has never run and never will.
+    /// The instance is being deleted, or has never run and never will.
     Gone,
 }
 
@@ -43,7 +43,7 @@ pub struct LaunchRequest {
     pub tags: InstanceTags,
     /// Public keys that may log in besides seatrial's own.
     pub guest_keys: Vec<String>,
-    /// What it runs as root when it first starts.
+    /// The script that the instance runs as root on its first boot.
     pub script: Option<String>,
 }
 
@@ -52,17 +52,17 @@ pub struct QuotaRequest<'a> {
     /// `None` for the bastion.
     pub pool: Option<&'a Pool>,
     pub spec: ProviderSpec,
-    /// An instance that is gone by the time that the last is added.
+    /// A replaced instance that is deleted before the last one is added, which frees its quota.
     pub frees: Option<&'a Instance>,
 }
 
-/// The cloud has refused an instance, and asking again would not change that.
+/// The cloud has rejected an instance, and a retry would not help.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Rejected(pub String);
 
 impl Instance {
-    /// The tags do not tell its pool.
+    /// The node's `pool` is left empty, because the tags do not name it.
     pub(crate) fn node(&self, cloud: &Cloud) -> Node {
         Node {
             name: self.name.clone(),

@@ -1,12 +1,12 @@
 use serde_json::Value;
 
-/// A cloud's JSON, where what is absent is empty.
+/// Reads a cloud's JSON, and treats a missing value as an empty one.
 pub trait Json {
     fn text(&self, pointer: &str) -> &str;
 
     fn each(&self, pointer: &str) -> impl Iterator<Item = &Value>;
 
-    /// Every text inside it.
+    /// Returns every string value, at any depth.
     fn texts(&self) -> Vec<&str>;
 }
 

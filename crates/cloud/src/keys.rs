@@ -1,4 +1,4 @@
-//! SSH keys that follow from the cluster's own secret, so that the folder and the controller agree without storing any.
+//! SSH keys are derived from a cluster secret, so the CLI and the Machine controller agree without storing any.
 
 use anyhow::{Result, anyhow};
 use aws_lc_rs::hmac;
@@ -10,24 +10,24 @@ use ssh_key::{LineEnding, PrivateKey};
 #[derive(Clone)]
 pub struct SshKeys(hmac::Key);
 
-/// In OpenSSH's formats.
+/// A key pair in OpenSSH's formats.
 pub struct SshKey {
     pub public: String,
     pub private: String,
 }
 
 impl SshKeys {
-    /// From the key that signs service accounts' tokens, which only the folder and the control planes have.
+    /// The seed is the service account signing key, which only the cluster folder and the control planes have.
     pub fn new(service_account_key: &str) -> Self {
         Self(hmac::Key::new(hmac::HMAC_SHA256, service_account_key.trim().as_bytes()))
     }
 
-    /// The one that seatrial logs in with.
+    /// Returns the key that seatrial logs in with.
     pub fn login(&self) -> Result<SshKey> {
         self.derive("ssh login")
     }
 
-    /// For a cloud that cannot tell an instance's own.
+    /// Returns a host key to give to an instance, for a cloud that cannot report the instance's own.
     pub fn host(&self, instance: &str) -> Result<SshKey> {
         self.derive(&format!("ssh host {instance}"))
     }

@@ -1,4 +1,4 @@
-//! Which instances stay, and which are added. Pure.
+//! Decides which instances stay and which are added, without any I/O.
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,7 +24,7 @@ pub(crate) struct Set {
 
 pub(crate) struct Arrangement<'i> {
     pub layout: Layout,
-    /// The set of each instance to make, and the outdated one that it replaces.
+    /// For each instance to create, the index of its set and the outdated instance that it replaces.
     pub additions: Vec<(usize, Option<&'i Instance>)>,
 }
 
@@ -39,7 +39,7 @@ impl Set {
     }
 }
 
-/// `known` has the nodes that the folder remembers.
+/// `known` holds the nodes that are recorded in the cluster folder.
 pub(crate) fn arrange<'i>(
     spec: &Spec,
     cloud: &Cloud,
@@ -49,7 +49,7 @@ pub(crate) fn arrange<'i>(
     replace: Replace,
 ) -> Result<Arrangement<'i>> {
     let ages: HashMap<_, _> = known.0.iter().enumerate().map(|(at, node)| (node.name.as_str(), at)).collect();
-    // One that never came up gives its name and subnet to the next try.
+    // An instance that never started frees its name and pod subnet for the retry.
     let living = || instances.iter().filter(|it| it.state != State::Gone);
     let taken: HashSet<_> = living().map(|it| it.name.as_str()).chain(ages.keys().copied()).collect();
     let used = living().map(|it| it.tags.pod_subnet).chain(known.0.iter().map(|node| node.pod_subnet));
@@ -71,7 +71,7 @@ pub(crate) fn arrange<'i>(
             )
         });
         members.truncate(set.replicas);
-        // A name follows from the shape, so a run that was cut short comes to the same names again.
+        // Names are derived from the template's digest, so a rerun after an interruption picks the same names.
         let name =
             |serial: usize| format!("{}-{}", set.name, &short(&format!("{} {serial}", wanted.template_digest))[..5]);
         let mut seen = HashSet::new();

@@ -1,7 +1,8 @@
-//! What the cloud platforms share. A cloud implements [`Compute`] and [`InfrastructureProvider`]; [`CloudPlatform`] does the rest.
+//! What the cloud platforms share. A cloud implements [`Compute`] and [`InfrastructureProvider`], and [`CloudPlatform`]
+//! does the rest.
 //!
-//! The cloud's list of instances is the truth about a cluster's nodes: the Machine controller changes it while no
-//! folder is at hand. So each instance carries [`InstanceTags`] from the moment that it exists.
+//! The cloud's list of instances is the source of truth for a cluster's nodes, because the Machine controller changes
+//! it without the cluster folder. So each instance carries [`InstanceTags`] from its creation.
 
 mod access;
 mod conflicts;

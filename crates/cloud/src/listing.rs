@@ -11,12 +11,12 @@ use tokio::sync::OnceCell;
 
 use crate::{InfrastructureProvider, Instance, State, locked};
 
-/// It hands out the provider only with a listing, since the provider answers some questions from that.
+/// The provider is handed out only with a listing, because some of its methods answer from the last one.
 pub(crate) struct LazyListing {
     provider: Arc<dyn InfrastructureProvider>,
     /// The ledger as it was when the command began.
     pub ledger: Entries,
-    /// A failure is kept too, or every host would wait for the cloud's timeout again.
+    /// A failure is cached too, or every host would wait for the cloud's timeout again.
     listing: OnceCell<Result<Arc<Listing>, Failure>>,
 }
 

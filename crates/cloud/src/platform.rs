@@ -32,13 +32,13 @@ const PARALLEL_LOGINS: usize = 32;
 pub struct CloudPlatform {
     listing: Arc<LazyListing>,
     tunnels: Arc<Tunnels>,
-    /// Each pool's zones are chosen once, so that every plan of one command has the same.
+    /// Each pool's zones are chosen once, so that all plans of one command agree.
     zones: OnceCell<Vec<Vec<String>>>,
     progress: Arc<dyn Progress>,
 }
 
 impl CloudPlatform {
-    /// `keys` are those that the folder has stored, if it has any.
+    /// `keys` is the keyring from the cluster folder, if there is one yet.
     pub fn new(
         provider: Arc<dyn InfrastructureProvider>,
         ledger: Entries,
@@ -71,7 +71,7 @@ impl CloudPlatform {
         Ok(sets)
     }
 
-    /// The bastion stays in its zone, and a new one goes into the first control plane's.
+    /// An existing bastion stays in its zone, and a new one is placed in the first control plane zone.
     async fn bastion(&self, spec: &Spec) -> Result<Option<LaunchRequest>> {
         let Some(name) = bastion_name(self.listing.cloud()) else { return Ok(None) };
         let listing = self.listing.get().await?;
@@ -90,7 +90,7 @@ impl CloudPlatform {
         let (sets, instances) = (self.sets(spec).await?, listing.instances());
         let additions =
             arrange(spec, self.listing.cloud(), &sets, &instances, &Layout::default(), Replace::All)?.additions;
-        // An old instance goes before the next is replaced, so only the last replacement needs quota of its own.
+        // Each old instance is deleted before the next is replaced, so only the last replacement needs extra quota.
         let last_replacement = additions.iter().rposition(|(_, replaced)| replaced.is_some());
         let mut requests = Vec::new();
         for (at, (set, replaced)) in additions.into_iter().enumerate() {
@@ -122,7 +122,7 @@ impl CloudPlatform {
     }
 }
 
-/// The file's zones. Without them, those that the pool is in already, and then others that suit it.
+/// Returns the pool's configured zones. By default it keeps the zones that it is in, and adds suitable others.
 async fn choose_zones(listing: &Listing, pool: &Pool) -> Result<Vec<String>> {
     if let Some(written) = pool.hardware.as_ref().map(|hardware| hardware.zones()).filter(|zones| !zones.is_empty()) {
         return Ok(written.to_vec());
@@ -237,11 +237,11 @@ impl Platform for CloudPlatform {
     async fn wait_for_boot(&self, layout: &Layout) -> Result<()> {
         let listing = self.listing.get().await?;
         let booting = self.tunnels.take_booting();
-        // Without the bastion there is no way in, until it is made.
+        // No node can be reached over SSH until the bastion runs.
         if listing.is_bastion_down() {
             return Ok(());
         }
-        // An earlier command may have ended just after it made an instance.
+        // A node that is not installed yet may be booting too, if an earlier command was interrupted after its launch.
         let is_new = |name: &&String| {
             let installation = self.listing.ledger.get(&ResourceId::Installation((*name).clone()));
             let is_set_up = installation.is_some_and(|entry| entry.applied.is_some());
@@ -285,7 +285,7 @@ impl Remover for CloudPlatform {
                 }
             }
             ResourceId::Route(pods) => {
-                // The controller may have given a departed node's subnet to a Machine of the user's.
+                // The controller may have given a removed node's pod subnet to one of the user's Machines.
                 let instances = listing.instances();
                 let mut others = instances.iter().filter(|instance| meta.node() != Some(&instance.name));
                 if !others.any(|instance| instance.tags.pod_subnet == *pods) {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{Instance, LaunchRequest, Purpose, QuotaRequest, SshKeys};
 
-/// Instances and their pods' routes: all that the Machine controller needs. Each change can be repeated.
+/// Manages instances and pod routes, which is all that the Machine controller needs. Every change is idempotent.
 #[async_trait]
 pub trait Compute: Send + Sync {
     fn cloud(&self) -> &Cloud;
@@ -22,30 +22,32 @@ pub trait Compute: Send + Sync {
 
     async fn instances(&self) -> Result<Vec<Instance>>;
 
-    /// Makes or starts it, and waits until it runs. One of that name without the cluster's tag is an error.
+    /// Creates or starts the instance, and waits until it runs. An instance of the same name without the cluster's tag
+    /// is an error.
     async fn launch(&self, order: &LaunchRequest, keys: &SshKeys) -> Result<Instance>;
 
-    /// Deletes it with all that the cloud made for it, and waits until it is gone.
+    /// Deletes the instance and everything that the cloud created for it, and waits until it is gone.
     async fn terminate(&self, instance: &Instance) -> Result<()>;
 
     async fn route(&self, instance: &Instance) -> Result<()>;
 
     async fn unroute(&self, pods: Ipv4Net) -> Result<()>;
 
-    /// Its public SSH host keys, each as `TYPE BASE64`. Empty until it has told the cloud of them.
+    /// Returns the instance's public SSH host keys as `TYPE BASE64`, or none until it has published them.
     async fn host_keys(&self, instance: &Instance, keys: &SshKeys) -> Result<Vec<String>>;
 }
 
-/// Everything under and around the instances. What is not async answers from the last [`Self::list_resources`].
+/// Manages the network, load balancer and other infrastructure that instances need. Methods that are not async answer
+/// from the last [`Self::list_resources`].
 #[async_trait]
 pub trait InfrastructureProvider: Compute {
-    /// Lists what there is, and returns the cluster's instances.
+    /// Refreshes the cached list of resources, and returns the cluster's instances.
     async fn list_resources(&self, ledger: &Entries) -> Result<Vec<Instance>>;
 
     /// The zones that a pool can use if the file names none.
     async fn zones_for(&self, pool: &Pool) -> Result<Vec<String>>;
 
-    /// All that stands in the way of the file.
+    /// Returns the findings that would keep the spec from being applied in this cloud.
     async fn preflight(&self, spec: &Spec, zones: &[Vec<String>], demands: &[QuotaRequest<'_>])
     -> Result<Vec<Finding>>;
 
@@ -53,7 +55,7 @@ pub trait InfrastructureProvider: Compute {
 
     fn bastion(&self, zone: &str) -> ProviderSpec;
 
-    /// `control_planes` has each one's name and zone.
+    /// `control_planes` holds each control plane's name and zone.
     fn resources(
         self: Arc<Self>,
         spec: &Spec,
@@ -61,7 +63,7 @@ pub trait InfrastructureProvider: Compute {
         keys: &SshKeys,
     ) -> Vec<Arc<dyn Resource>>;
 
-    /// Those of its resources that an instance needs.
+    /// Returns the ids of the resources that must exist before such an instance.
     fn needs(&self, spec: &ProviderSpec, purpose: Purpose) -> Vec<ResourceId>;
 
     fn is_routed(&self, instance: &Instance) -> bool;
@@ -69,7 +71,7 @@ pub trait InfrastructureProvider: Compute {
     /// The name or address of the API's load balancer.
     fn api_host(&self) -> Option<String>;
 
-    /// Gives the default class the cluster's tag, and its driver what that needs.
+    /// Adds the cluster's tag to the default StorageClass, and fills in the settings that its driver needs.
     fn bind(&self, spec: &mut Spec);
 
     fn objects(&self) -> Vec<Value> {
@@ -79,6 +81,6 @@ pub trait InfrastructureProvider: Compute {
     /// See [`seatrial_node::Platform::owned_resources`].
     async fn owned_resources(&self, with_volumes: bool) -> Result<Vec<ResourceMeta>>;
 
-    /// Returns why it stays, if it must.
+    /// Deletes the resource, or returns the reason why it must stay.
     async fn delete(&self, meta: &ResourceMeta) -> Result<Option<String>>;
 }

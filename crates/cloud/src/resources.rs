@@ -33,7 +33,7 @@ pub fn route_meta(node: &str, pods: Ipv4Net) -> ResourceMeta {
     )
 }
 
-/// Something of the user's that the cluster stands on. The live check has seen that it is there.
+/// A resource of the user's that the cluster depends on. Preflight has checked that it exists.
 pub struct ExternalResource(pub ResourceMeta);
 
 #[async_trait]
@@ -59,7 +59,8 @@ pub(crate) struct InstanceResource {
 }
 
 impl InstanceResource {
-    /// A node is replaced by one of another name. The bastion holds nothing, so it is made anew under its own.
+    /// Only the bastion has settings to compare. It holds no state, so it is recreated under the same name, while a
+    /// node is replaced by one with a new name.
     fn settings(&self, template_digest: &str) -> Fields {
         let is_bastion = self.request.tags.purpose == Purpose::Bastion;
         is_bastion.then(|| (SETTINGS.into(), Field::opaque(template_digest))).into_iter().collect()
@@ -80,7 +81,7 @@ impl Resource for InstanceResource {
 
     async fn observe(&self) -> Result<Found> {
         Ok(match self.listing.instance(&self.request.name) {
-            // What is on it cannot be seen until the way in has been fixed.
+            // A node cannot be inspected while the bastion is down, so it counts as stopped.
             Some(instance)
                 if instance.state == State::Running
                     && instance.tags.purpose != Purpose::Bastion

@@ -19,13 +19,13 @@ pub enum Purpose {
     Bastion,
 }
 
-/// What an instance says of itself. As text it is a valid name on any cloud.
+/// The metadata that is stored on each instance. Its text form is a valid resource name on every cloud.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InstanceTags {
     pub purpose: Purpose,
     /// A digest of its MachineSet's name.
     pub set: String,
-    /// A digest of what it was made from.
+    /// A digest of the provider spec that the instance was created from.
     pub template_digest: String,
     pub pod_subnet: Ipv4Net,
 }
@@ -37,7 +37,7 @@ const PURPOSES: [(Purpose, &str); 4] = [
     (Purpose::Bastion, "bastion"),
 ];
 
-/// A `providerSpec.value`. A field that a later release adds changes nothing here until it is set.
+/// Returns the `providerSpec.value` without unset fields, so a field that a later seatrial adds changes no digest.
 pub(crate) fn provider_value(spec: &ProviderSpec) -> Value {
     let mut value = without_blanks(json!(spec));
     value.as_object_mut().into_iter().for_each(|map| map.retain(|key, it| *it != false || key == "canIPForward"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use seatrial_base::retry::Retry;
 
-/// Asks until there is an answer. `what` ends the sentence "gave up waiting for".
+/// Polls `ask` until it returns a value. `what` completes the timeout's message, after "waiting for".
 pub async fn poll<T, F>(what: &str, timeout: Duration, ask: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<Option<T>>>,

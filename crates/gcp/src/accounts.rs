@@ -21,7 +21,7 @@ use crate::inventory::{Gcp, PolicyTarget};
 /// Control planes need these for Machines and their routes, load balancers and their firewall rules, and volumes.
 pub(crate) const PROJECT_ROLES: [&str; 3] =
     ["roles/compute.instanceAdmin.v1", "roles/compute.networkAdmin", "roles/compute.securityAdmin"];
-/// This is granted only on the nodes' accounts. On the project it would let a control plane act as any account.
+/// This role is granted only on the nodes' accounts. On the project it would let a control plane act as any account.
 const ACCOUNT_ROLES: [&str; 1] = ["roles/iam.serviceAccountUser"];
 
 pub(crate) fn account_id(email: &str) -> ResourceId {
@@ -59,7 +59,7 @@ pub(crate) fn resources(gcp: &Arc<Gcp>, spec: &Spec) -> Vec<Arc<dyn Resource>> {
 
 impl Gcp {
     pub(crate) fn own_account(&self, for_control_planes: bool) -> String {
-        // An account's id has at most 30 characters, and the cluster's id ends in what makes it unique.
+        // An account id has at most 30 characters, so the cluster id is shortened, but keeps its unique suffix.
         let (stem, unique) = self.cloud.cluster_id.rsplit_once('-').unwrap_or_default();
         let project = self.settings.project_id.rsplit(':').collect::<Vec<_>>().join(".");
         let role = if for_control_planes { 'm' } else { 'w' };
@@ -95,7 +95,7 @@ impl Gcp {
 
     async fn get_policy(&self, target: &PolicyTarget) -> Result<Policy> {
         let get = || async {
-            // A policy of an older version would lose its conditions when it is written back.
+            // Version 3 is requested, because an older version would lose its conditions when it is written back.
             let options = GetPolicyOptions::new().set_requested_policy_version(3);
             Ok(match target {
                 PolicyTarget::Project => {
@@ -175,7 +175,7 @@ impl Gcp {
             locked(&self.inventory).policies.insert(target.clone(), policy);
             Ok(())
         };
-        // Someone else wrote the policy meanwhile, or the account is too new to be known everywhere.
+        // These errors mean that someone else has changed the policy, or that a new account has not propagated yet.
         let is_retryable = |error: &anyhow::Error| match status(error) {
             Some(409) => true,
             Some(404) => !roles.is_empty(),
@@ -231,7 +231,8 @@ impl Gcp {
     }
 }
 
-/// A user who may not read an account or a policy has not made it. Preflight reports the permission if it is needed.
+/// Treats 403 as missing, since a user who may not read an account or a policy has not created it. Preflight reports
+/// the permission if it is needed.
 fn if_visible<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if matches!(status(&error), Some(403 | 404)) => Ok(None),
@@ -269,7 +270,7 @@ impl Resource for Account {
             Ok(request.set_account_id(id).set_service_account(wanted.clone()).send().await?)
         };
         let account = match with_retries(create).await {
-            // The first try's reply was lost.
+            // The account exists already, as happens when the reply to the first attempt is lost.
             Err(error) if status(&error) == Some(409) => {
                 Retry::backoff(RETRY_TIMEOUT)
                     .run_if(|| gcp.get_account(email), |error| status(error) == Some(404))

@@ -97,7 +97,7 @@ impl Api {
         }
     }
 
-    /// A name that is taken is no error, since an earlier run may have taken it. The caller checks the owner.
+    /// A name conflict is no error, as an earlier run may have created the resource. The caller checks the owner.
     pub async fn insert(&self, key: &Key, object: &Object) -> Result<()> {
         match self.run_operation(|request_id| self.send_insert(key, object, request_id)).await {
             Err(error) if status(&error) == Some(409) => Ok(()),

@@ -33,7 +33,7 @@ impl Clients {
             Caller::User => {
                 let scopes = ["https://www.googleapis.com/auth/cloud-platform"];
                 let found = credentials::Builder::default().with_scopes(scopes).build()?;
-                // A client would take half a minute to learn that there is no metadata server either.
+                // This call fails fast. A client would take half a minute to find that there is no metadata server.
                 found.headers(Default::default()).await?;
                 anyhow::Ok(found)
             }

@@ -1,4 +1,4 @@
-//! A pool's settings over `defaultMachinePlatform` and the defaults.
+//! Merges a pool's settings with `defaultMachinePlatform` and the built-in defaults.
 
 use seatrial_base::Arch;
 use seatrial_config::PoolAt;

@@ -12,7 +12,8 @@ use seatrial_cloud::Json;
 
 use crate::object::text;
 
-/// A new service account is unknown elsewhere for about a minute, and what was just deleted stays in use for a while.
+/// A new service account takes about a minute to propagate, and a resource counts as in use for a while after its last
+/// user is deleted.
 pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// An error from Google, in the reply to a request or in a finished operation.
@@ -75,7 +76,7 @@ pub(crate) fn is_not_ready(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ApiError>().is_some_and(ApiError::is_not_ready)
 }
 
-/// Sends one request until it succeeds or fails for good. Every call to Google goes through this.
+/// Retries one request until it succeeds or fails permanently. Every call to Google uses this function.
 pub(crate) async fn with_retries<T, F>(send: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>> + Send,
@@ -88,14 +89,14 @@ where
 
 fn is_retryable(error: &anyhow::Error, elapsed: Duration) -> bool {
     match error.downcast_ref::<SdkError>() {
-        // A wrong address must not take minutes to show.
+        // Connection errors are retried only briefly, so that a wrong endpoint fails fast.
         Some(error) if error.is_connect() => elapsed < Duration::from_secs(3),
         Some(error) => error.is_io() || error.is_timeout() || error.is_transport(),
         None => error.downcast_ref::<ApiError>().is_some_and(ApiError::is_retryable),
     }
 }
 
-/// Turns an HTTP error of the SDK's into an [`ApiError`], and a failed login into advice.
+/// Turns an HTTP error from the SDK into an [`ApiError`], and an authentication error into a failure with help.
 fn classify(error: anyhow::Error) -> anyhow::Error {
     let Some(cause) = error.downcast_ref::<SdkError>() else { return error };
     match (cause.http_status_code(), cause.status()) {

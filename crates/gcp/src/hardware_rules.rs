@@ -1,4 +1,4 @@
-//! A GCP instance's machine type, GPUs and disks, whether a pool or a Machine asks for them.
+//! Validates a GCP instance's machine type, GPUs and disks, for pools and Machines alike.
 
 use seatrial_base::one_of;
 use seatrial_config::model::{GcpDiskType, HostMaintenance};
@@ -7,10 +7,10 @@ use seatrial_config::{Code, Document, Finding, Path};
 
 use crate::machine_types::{self, ATTACHABLE, BUILT_IN};
 
-/// Each value comes with its place.
+/// Each value is paired with its path in the document.
 pub(crate) struct Hardware<'a> {
     pub machine_type: (&'a str, Path),
-    /// Types and counts.
+    /// Each GPU's type and count.
     pub gpus: (Vec<(&'a str, u32)>, Path),
     pub maintenance: (Option<HostMaintenance>, Path),
     pub disks: Vec<(GcpDiskType, Path)>,
@@ -54,14 +54,14 @@ fn gpu(name: &str, count: u32, hardware: &Hardware<'_>) -> Vec<Finding> {
         let help = format!("remove `gpus`, and choose a machine type that has it, such as `{example}`");
         return vec![Finding::error(Code::Conflict, &name_path, format!("`{name}` cannot be attached"), help)];
     }
-    // The workstation licence changes nothing else.
+    // The `-vws` suffix only adds a workstation licence, so the same limits apply.
     let Some(known) = ATTACHABLE.iter().find(|it| it.name == name.strip_suffix("-vws").unwrap_or(name)) else {
         let names = || ATTACHABLE.iter().map(|it| it.name);
         let last = name.rsplit('/').next().unwrap_or(name);
         let help = suggest(last, names(), format!("write {}", one_of(names())));
         let finding =
             Finding::error(Code::InvalidValue, &name_path, format!("`{name}` is no GPU that GCP attaches"), help);
-        // One wrong character there makes another GPU.
+        // One wrong character in the model names another GPU, so a fix is offered only if the model matches.
         let is_same_model = |it: &&str| it.rsplit('-').next() == last.rsplit('-').next();
         return vec![finding.fixed_by(certain(last, names()).filter(is_same_model))];
     };

@@ -1,4 +1,4 @@
-//! From a pool to a provider spec, from that to an instance request, and back from an instance.
+//! Converts a pool to a provider spec, a provider spec to an insert request, and Google's reply to an instance.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -92,7 +92,7 @@ impl Gcp {
         }
     }
 
-    /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
+    /// The pattern names every field of `GcpMachine`, so that a new field cannot be forgotten here.
     fn request(&self, order: &LaunchRequest, machine: &GcpMachine, keys: &SshKeys) -> Result<model::Instance> {
         let GcpMachine {
             api_version: _,
@@ -402,7 +402,7 @@ impl Compute for Gcp {
             .set_next_hop_instance(self.api.link(&Key::new(Kind::Instance, &instance.zone, &instance.name)))
             .set_priority(1000_u32);
         let route = Object::Route(route);
-        // A route outlives its instance, and cannot be changed.
+        // A route outlives its instance and cannot be changed, so one with another next hop is recreated.
         if let Object::Route(found) = self.ensure(&key, &route).await?
             && linked_name(&found.next_hop_instance) != instance.name
         {
@@ -443,7 +443,7 @@ mod tests {
         assert!(is_final(400, "invalid"));
     }
 
-    /// A value with every field set, and each leaf's place with another value for it.
+    /// Returns a value with every field set, and adds each leaf's pointer and a different value to `others`.
     fn filled(shape: &Shape, pointer: &str, others: &mut Vec<(String, Value)>) -> Value {
         let (value, other) = match shape {
             Shape::Record(fields) => {
@@ -484,7 +484,7 @@ mod tests {
         full["targetPools"] = json!([]);
         others.retain(|(pointer, _)| !pointer.starts_with("/targetPools"));
 
-        // These say what the document is, or which Secret the controller reads.
+        // These fields never reach the request: they describe the document, or name a Secret for the controller.
         let own = ["/apiVersion", "/kind", "/metadata", "/userDataSecret/name", "/credentialsSecret/name"];
         let baseline = request(&full).unwrap();
         for (pointer, other) in others.into_iter().chain([("/targetPools".into(), pools)]) {

@@ -28,12 +28,12 @@ pub struct Gcp {
 pub(crate) struct Inventory {
     pub(crate) project: Project,
     pub(crate) region: Region,
-    /// This has anyone's resources, but only those instances and disks that have the cluster's label.
+    /// Resources of every owner, except that instances and disks are listed only if they have the cluster's label.
     pub(crate) objects: BTreeMap<Key, Object>,
     /// The names of the instances behind the API's load balancer.
     pub(crate) members: Vec<String>,
     pub(crate) policies: BTreeMap<PolicyTarget, Policy>,
-    /// Those of seatrial's own service accounts that exist, by email.
+    /// The cluster's own service accounts that exist, by email.
     pub(crate) accounts: BTreeMap<String, ServiceAccount>,
 }
 

@@ -100,7 +100,7 @@ impl Kind {
         }
     }
 
-    /// Ledgers store these, so they must never change.
+    /// Ledgers store these strings, so they must never change.
     fn id_kind(self) -> &'static str {
         match self {
             Self::Network => "gcp-network",
@@ -126,7 +126,7 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub kind: Kind,
-    /// Empty unless its kind is zonal.
+    /// The zone is empty unless the kind is zonal.
     pub zone: String,
     pub name: String,
 }

@@ -1,6 +1,6 @@
-//! The `gcp` platform, on Google's client.
+//! The `gcp` platform, built on Google's Rust SDK.
 //!
-//! Most resources take no labels, but all take a description with their insert. So the owner tag is in the description.
+//! Most resources accept no labels on insert, but all accept a description, so the owner tag is stored there.
 
 mod accounts;
 mod api;

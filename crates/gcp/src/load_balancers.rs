@@ -12,10 +12,10 @@ use serde_json::Value;
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "cloud-controller-manager";
-/// It reads only Services and Nodes, so one release serves every minor of Kubernetes.
+/// The controller reads only Services and Nodes, so one version works with every Kubernetes minor.
 const IMAGE: &str = "registry.k8s.io/cloud-provider-gcp/cloud-controller-manager:v33.1.1";
 
-/// The controller puts this into the names of what its load balancers share.
+/// The controller puts this uid into the names of the resources that its load balancers share.
 pub fn balancer_uid(cloud: &Cloud) -> String {
     digest::of(&cloud.cluster_id)[..16].into()
 }
@@ -78,7 +78,7 @@ fn pod(cloud: &Cloud) -> PodSpec {
     };
     let source = ConfigMapVolumeSource { name: NAME.into(), ..Default::default() };
     PodSpec {
-        // Only on the host's network does it reach the metadata service.
+        // The controller can reach the metadata service only from the host network.
         host_network: Some(true),
         containers: vec![container],
         volumes: Some(vec![Volume { name: "settings".into(), config_map: Some(source), ..Default::default() }]),

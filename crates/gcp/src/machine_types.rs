@@ -1,8 +1,8 @@
-//! What Compute Engine's machine families take: GPUs and disks.
+//! Which GPUs and disk types each Compute Engine machine family supports.
 
 use seatrial_config::model::GcpDiskType;
 
-/// Machine families, and the disk types that they refuse.
+/// Machine families, and the disk types that they do not support.
 const DISK_REFUSALS: &[(&str, &str)] = &[
     ("g2 m1 c3 c3d a3 z3", "pd-standard"),
     ("h3", "pd-standard pd-ssd"),
@@ -12,13 +12,13 @@ const DISK_REFUSALS: &[(&str, &str)] = &[
 
 pub struct Attachable {
     pub name: &'static str,
-    /// Each possible count, and the most vCPUs that go with it.
+    /// Each allowed GPU count, and the maximum number of vCPUs for it.
     pub counts: &'static [(u32, u32)],
     /// What Google has announced about its retirement.
     pub retirement: Option<&'static str>,
 }
 
-/// The GPUs that are attached to an `n1` instance.
+/// The GPUs that can be attached to an `n1` instance.
 pub const ATTACHABLE: [Attachable; 5] = [
     Attachable {
         name: "nvidia-tesla-t4",
@@ -43,7 +43,7 @@ pub const ATTACHABLE: [Attachable; 5] = [
     },
 ];
 
-/// The GPUs that come with a machine type: how its name starts, the GPU, and one such type.
+/// The GPUs that come with a machine type. Each entry has the type's prefix, the GPU, and an example type.
 pub const BUILT_IN: [(&str, &str, &str); 10] = [
     ("g2-", "nvidia-l4", "g2-standard-8"),
     ("g4-", "nvidia-rtx-pro-6000", "g4-standard-48"),
@@ -66,7 +66,7 @@ pub fn built_in_gpu(machine_type: &str) -> Option<&'static str> {
     BUILT_IN.iter().find(|(start, ..)| machine_type.starts_with(start)).map(|(_, gpu, _)| *gpu)
 }
 
-/// As `n1-standard-8` and `n1-custom-8-30720` say.
+/// Reads the vCPU count from a name such as `n1-standard-8` or `n1-custom-8-30720`.
 pub fn vcpus(machine_type: &str) -> Option<u32> {
     machine_type.split('-').find_map(|part| part.parse().ok())
 }

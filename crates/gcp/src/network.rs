@@ -161,7 +161,7 @@ impl Gcp {
         let mut among_nodes =
             vec![allow("tcp", &["10250", "30000-32767"]), allow("udp", &["30000-32767"]), allow("icmp", &[])];
         if !self.cloud.is_routed {
-            // Cilium, Calico and their kind use these for tunnels, BGP and health checks.
+            // Network plugins such as Cilium and Calico use these ports for tunnels, BGP and health checks.
             among_nodes.extend([
                 allow("tcp", &["179", "4240", "5473"]),
                 allow("udp", &["4789", "6081", "8472", "51871"]),
@@ -317,8 +317,8 @@ struct NetworkResource {
 }
 
 impl NetworkResource {
-    /// Addresses and forwarding rules take labels only once they exist. Returns those that `object` has, if the user
-    /// wants any.
+    /// Returns the current labels of an address or a forwarding rule, if `userLabels` are set. These two kinds can be
+    /// labelled only after they exist.
     fn labels_of(&self, object: &Object) -> Option<RegionSetLabelsRequest> {
         if self.gcp.settings.user_labels.is_empty() {
             return None;
@@ -385,7 +385,7 @@ impl Resource for NetworkResource {
             request.labels.extend(gcp.labels());
             gcp.api.set_labels(key, &request).await?;
         }
-        // An update replaces the whole resource, so it starts from what is there.
+        // An update replaces the whole resource, so it starts from the live object.
         match (object, body.clone()) {
             (Object::Firewall(mut rule), Object::Firewall(wanted)) => {
                 rule.source_ranges = wanted.source_ranges;

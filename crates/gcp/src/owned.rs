@@ -15,9 +15,9 @@ use crate::network::meta;
 use crate::object::{Object, linked_name, name_in, text};
 
 impl Gcp {
-    /// Returns what Google's controller has created for Services. It tags nothing. But each load balancer has a
-    /// firewall rule for the cluster's nodes that is named after it, and shared resources have the cluster's uid in
-    /// their names.
+    /// Returns the resources that Google's controller has created for Services. The controller sets no tags, but each
+    /// load balancer has a firewall rule that targets the cluster's nodes and is named after it. Shared resources have
+    /// the cluster's uid in their names.
     fn service_resources(&self, inventory: &Inventory) -> BTreeSet<Key> {
         let node_tag = self.cloud.name("node");
         let uid = balancer_uid(&self.cloud);
@@ -81,7 +81,8 @@ impl Gcp {
             found.push((key, object, meta));
         }
 
-        // No reference keeps an instance from being deleted, and a forwarding rule refers to its address by the IP.
+        // Instances are left out, as no reference blocks their deletion. An address is indexed by its IP too, because
+        // forwarding rules refer to it that way.
         let mut by_reference: HashMap<String, (Kind, ResourceId)> = HashMap::new();
         for (key, object, meta) in found.iter().filter(|(key, ..)| key.kind != Kind::Instance) {
             by_reference.insert(self.api.link(key), (key.kind, meta.id.clone()));
@@ -136,7 +137,7 @@ impl Gcp {
     }
 }
 
-/// Drops the host from a link, because replies name another host than the one that was asked.
+/// Drops the host from a link, because links in replies name a different host than the endpoint.
 fn relative(link: &str) -> &str {
     link.find("projects/").map_or(link, |start| &link[start..])
 }

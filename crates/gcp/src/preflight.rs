@@ -1,4 +1,4 @@
-//! Preflight checks: permissions, what the file names, what each zone has, and quota.
+//! Preflight checks of permissions, borrowed resources, each zone's machine types and GPUs, and quota.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,7 @@ impl Gcp {
         Ok(wanted)
     }
 
-    /// Google's error names only one permission, and the user should learn of all at once.
+    /// Adds all missing permissions to a 403, because Google's error names only one.
     pub(crate) async fn with_missing_permissions(&self, error: anyhow::Error) -> anyhow::Error {
         if status(&error) != Some(403) {
             return error;
@@ -107,7 +107,7 @@ impl Gcp {
         Ok(zones.iter().zip(lacking).filter(|(_, lacking)| lacking.is_empty()).map(|(zone, _)| zone.clone()).collect())
     }
 
-    /// If no zone is suitable, this returns the first, so that preflight can say what it lacks.
+    /// If no zone is suitable, this returns the region's first zone, so that preflight can say what it lacks.
     pub(crate) async fn suitable_zones(&self, pool: &Pool) -> Result<Vec<String>> {
         let suitable = self.zones_with(&self.pool_machine(pool, false, "")).await?;
         Ok(if suitable.is_empty() { self.zones().into_iter().take(1).collect() } else { suitable })
@@ -352,7 +352,7 @@ impl Gcp {
         needs
     }
 
-    /// A metric that is not listed is unknown, not zero.
+    /// A quota that Google does not list is unknown, so it is skipped and not treated as zero.
     fn over_quota(&self, needs: &Needs) -> Vec<Finding> {
         let inventory = locked(&self.inventory);
         let mut findings = Vec::new();
@@ -360,7 +360,7 @@ impl Gcp {
             [(self.cloud.region(), &inventory.region.quotas), ("the project", &inventory.project.quotas)]
         {
             for quota in quotas {
-                // Metrics go by name, because Google adds them faster than the SDK does.
+                // Metrics are matched by name, because Google adds them faster than the SDK does.
                 let Some(metric) = quota.metric.as_ref().and_then(|metric| metric.name()) else { continue };
                 let Some((needed, path)) = needs.get(metric) else { continue };
                 let Some(limit) = quota.limit.filter(|limit| *limit >= 0.0) else { continue };

@@ -1,4 +1,4 @@
-//! What the shared cloud platform asks of this cloud.
+//! GCP's implementation of [`InfrastructureProvider`].
 
 use std::sync::Arc;
 

@@ -85,7 +85,7 @@ fn conflict(path: &Path, message: &str) -> Finding {
     Finding::error(Code::Conflict, path, message, "change or remove it")
 }
 
-/// seatrial's controller fills it in, but OpenShift leaves it to GCP, which refuses the instance.
+/// seatrial's controller defaults `onHostMaintenance`, but OpenShift does not, and GCP then rejects the instance.
 fn missing_maintenance(path: &Path, document: &mut Document) {
     let gpus = path.key("gpus");
     let fix = Some(Fix::InsertBefore { key: "onHostMaintenance".into(), value: "Terminate".into() });
@@ -94,7 +94,7 @@ fn missing_maintenance(path: &Path, document: &mut Document) {
     document.report(Finding { fix, ..finding }.at_key().given(&path.key("onHostMaintenance")));
 }
 
-/// These refuse settings that are real, but that this cluster cannot honour.
+/// These rules reject settings that are valid on GCP, but that this cluster does not support.
 pub(crate) fn admission_rules(cloud: &Cloud, project: &str) -> Vec<AdmissionRule> {
     let reserved = Value::from(GcpMachine::OWN_METADATA);
     let mut rules = vec![

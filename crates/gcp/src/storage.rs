@@ -111,7 +111,7 @@ impl StorageDriver for PersistentDisk {
     }
 }
 
-/// The machine family of each pool that takes pods, and where its type is set. On other platforms, none is known.
+/// Returns the path of the machine type, and its family, for each pool that runs pods. It is empty on other platforms.
 fn families(config: &InstallConfig) -> Vec<(Path, String)> {
     let mut families = Vec::new();
     for at in config.pools() {

@@ -21,7 +21,7 @@ use crate::service::Service;
 /// The date selects the API's behaviour.
 const VERSION: [(&str, &str); 2] = [("version", "2026-10-06"), ("generation", "2")];
 pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
-/// A load balancer or a host can take this long.
+/// Creating or deleting a load balancer or a dedicated host can take this long.
 pub(crate) const OPERATION_TIMEOUT: Duration = Duration::from_secs(1800);
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ pub(crate) fn is_over_quota(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ApiError>().is_some_and(|refusal| refusal.code.contains("quota"))
 }
 
-/// The request may have been carried out, or not.
+/// Whether the error leaves it unknown if the request was carried out.
 pub(crate) fn is_uncertain(error: &anyhow::Error) -> bool {
     error.downcast_ref::<reqwest::Error>().is_some_and(|it| !it.is_connect())
         || status(error).is_some_and(|code| code >= 500)
@@ -93,7 +93,7 @@ impl Api {
         format!("{bare}{}", if service == Service::Vpc { "/v1" } else { "" })
     }
 
-    /// IBM's own SDK also renews a token at four fifths of its life.
+    /// Returns a token, and renews it after 80% of its lifetime, as IBM's SDK does, or when it was `refused`.
     async fn token(&self, refused: Option<&SecretText>) -> Result<Token> {
         let mut slot = self.token.lock().await;
         if let Some(token) =
@@ -168,7 +168,7 @@ impl Api {
                 other => other,
             }
         };
-        // The resource manager also says 500 when it means no, and the caller knows what to do about that.
+        // The resource manager also answers 500 when it refuses a deletion, so the caller decides about that retry.
         let repeatable = repeatable && (service, &method) != (Service::ResourceManager, &Method::DELETE);
         let began = Instant::now();
         Retry::backoff(RETRY_TIMEOUT).run_if(attempt, |error| is_retryable(error, began.elapsed(), repeatable)).await
@@ -179,7 +179,7 @@ impl Api {
         Ok(Url::parse_with_params(&format!("{}{path}", self.root(service)), version.chain(query))?)
     }
 
-    /// A POST is not repeated once it may have arrived.
+    /// A POST is not retried if it may have reached the server.
     pub async fn write(
         &self,
         service: Service,
@@ -209,7 +209,7 @@ impl Api {
         self.pages(Service::Vpc, path, kind.list(), &[query, &[("limit", "100")]].concat()).await
     }
 
-    /// Of a link to the next page, only `start` is taken: its host may be one that cannot be reached from here.
+    /// Only `start` is taken from the link to the next page, because the link's host may be unreachable from here.
     pub async fn pages(&self, service: Service, path: &str, key: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         let mut all = Vec::new();
         let mut start = None::<String>;
@@ -243,7 +243,7 @@ impl Api {
         }
     }
 
-    /// The tagging service does not know a new resource at once, and says so in a successful reply.
+    /// Retries while the tagging service does not know a new resource, which it reports inside a successful reply.
     pub async fn attach(&self, crn: &str, tags: &[String]) -> Result<()> {
         let url = self.url(Service::GlobalTagging, "/v3/tags/attach", &[("tag_type", "user")])?;
         let request = AttachTags { resources: vec![TagTarget { resource_id: crn.into() }], tag_names: tags.to_vec() };
@@ -261,7 +261,7 @@ impl Api {
 }
 
 fn is_retryable(error: &anyhow::Error, elapsed: Duration, repeatable: bool) -> bool {
-    // A wrong address must not take minutes to show.
+    // Connection errors are retried only briefly, so that a wrong endpoint fails fast.
     let was_not_sent =
         error.downcast_ref::<reqwest::Error>().is_some_and(|it| it.is_connect()) && elapsed < Duration::from_secs(3);
     was_not_sent || status(error) == Some(429) || (repeatable && is_uncertain(error))

@@ -40,7 +40,7 @@ pub(crate) struct ByAddress {
     pub address: Ipv4Addr,
 }
 
-/// This creates one of the resources under and around the instances.
+/// The body that creates an infrastructure resource, such as a VPC, a subnet or a load balancer.
 #[derive(Serialize)]
 pub(crate) struct Create {
     pub name: String,
@@ -190,7 +190,7 @@ pub(crate) struct MetadataService {
     pub enabled: bool,
 }
 
-/// This is an instance's user data, which cloud-init reads.
+/// An instance's user data, which cloud-init reads.
 #[derive(Serialize)]
 pub(crate) struct CloudConfig {
     pub ssh_keys: HostKeys,

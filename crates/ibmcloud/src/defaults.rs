@@ -1,4 +1,4 @@
-//! A pool's settings over `defaultMachinePlatform` and the defaults.
+//! Merges a pool's settings with `defaultMachinePlatform` and the built-in defaults.
 
 use seatrial_config::PoolAt;
 use seatrial_config::model::{IbmPool, InstallConfig};
@@ -18,7 +18,7 @@ pub(crate) fn resolve_pool(config: &InstallConfig, at: &PoolAt<'_>) -> IbmPool {
     }
 }
 
-/// A `gx` profile ends in the number and the model of its GPUs. Only NVIDIA's have an operator here.
+/// A `gx` profile ends in the number and the model of its GPUs. seatrial has an operator only for NVIDIA's.
 pub(crate) fn has_nvidia_gpus(profile: &str) -> bool {
     profile.starts_with("gx") && !profile.contains("gaudi") && !profile.contains("mi300")
 }

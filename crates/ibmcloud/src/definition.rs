@@ -19,7 +19,7 @@ const SERVICES: &[&str] = &[
     "ResourceController",
     "GlobalTagging",
     "GlobalSearch",
-    // OpenShift calls the rest too. seatrial never does, which is all that a private network asks.
+    // Only OpenShift calls the services below. seatrial never does, so their endpoints are accepted and unused.
     "CIS",
     "COS",
     "COSConfig",

@@ -1,4 +1,4 @@
-//! From a pool to a provider spec, from that to an instance request, and back from an instance.
+//! Converts a pool to a provider spec, a provider spec to a create request, and IBM's reply to an instance.
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
@@ -64,7 +64,8 @@ impl Ibm {
         self.base_machine(&zone, "cx2-2x4", true)
     }
 
-    /// This names the boot volume's attachment. Unlike a tag, that name exists as soon as the instance does.
+    /// Returns the name for the boot volume's attachment, which proves that the instance is the cluster's. Unlike a
+    /// tag, that name exists as soon as the instance does.
     fn owner_checksum(&self, instance: &str) -> String {
         format!("seatrial-{}", &digest::of(format!("{} {instance}", self.cloud.cluster_id))[..24])
     }
@@ -112,7 +113,7 @@ impl Ibm {
         inventory.all(Kind::Instance).filter_map(|resource| self.instance(&inventory, resource)).collect()
     }
 
-    /// No name means "the latest", and IBM warns against reading anything into the names.
+    /// The default is the newest Ubuntu 24.04. It is selected by metadata, as IBM warns against parsing names.
     pub(crate) async fn image(&self, name: Option<&str>) -> Result<Option<Value>> {
         if let Some(name) = name {
             return Ok(self.api.pages(Service::Vpc, "/images", "images", &[("name", name)]).await?.pop());
@@ -130,7 +131,7 @@ impl Ibm {
         self.default_image.get_or_try_init(newest).await.cloned()
     }
 
-    /// The pattern names every field, so that one which is added to the type cannot be forgotten here.
+    /// The pattern names every field of `IbmMachine`, so that a new field cannot be forgotten here.
     async fn request(&self, order: &LaunchRequest, machine: &IbmMachine, keys: &SshKeys) -> Result<bodies::Instance> {
         let IbmMachine {
             api_version: _,
@@ -199,7 +200,7 @@ impl Ibm {
                 delete_volume_on_instance_delete: true,
                 volume: boot_volume(&order.name, volume),
             },
-            // The metadata service would hand the host key to whatever runs there.
+            // The metadata service would give the user data, with the private host key, to any process on the instance.
             metadata_service: bodies::MetadataService { enabled: false },
             user_data: user_data(order, keys)?,
         })

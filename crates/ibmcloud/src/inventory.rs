@@ -30,7 +30,7 @@ pub struct Ibm {
 pub(crate) struct Inventory {
     pub(crate) ledger: Entries,
     pub(crate) zones: Vec<String>,
-    /// This has anyone's resources, by kind and id.
+    /// Resources of every owner, by kind and id.
     pub(crate) resources: BTreeMap<(Kind, String), Value>,
     /// The id of each resource that was made in this run.
     pub(crate) made: BTreeMap<ResourceId, String>,
@@ -119,7 +119,8 @@ impl Ibm {
         let entry = inventory.ledger.get(&named.id()).map(|entry| &entry.meta);
         let was_intended = entry.is_some_and(|it| it.ownership == Ownership::Made && it.handle.is_none())
             && self.find_in(inventory, &named).is_some_and(|found| found["id"] == id);
-        // A group takes no tag. But nothing of the cluster's is ever put in a group of this name that is not its own.
+        // A resource group cannot be tagged. One with the default name is the cluster's if it holds a tagged resource,
+        // since seatrial never puts one into someone else's group of that name.
         let holds_ours = || {
             inventory
                 .resources
@@ -147,7 +148,7 @@ impl Ibm {
         for path in paths {
             resources.extend(self.api.list(kind, &path, &[]).await?);
         }
-        // What another task has made meanwhile may be missing from the list.
+        // Only the entries from before the request are dropped, as the list may lack what another task created since.
         let mut inventory = locked(&self.inventory);
         inventory.resources.retain(|(other, id), _| *other != kind || !before.contains(id));
         for resource in &resources {

@@ -25,7 +25,7 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $path),* }
             }
 
-            /// The key of a list's items.
+            /// The JSON key that holds the items of a list reply.
             pub fn list(self) -> &'static str {
                 match self { $(Self::$kind => $list),* }
             }
@@ -72,7 +72,7 @@ impl Kind {
         matches!(self.state(resource), "deleting" | "delete_pending" | "pending_deletion")
     }
 
-    /// Ledgers store these, so they must never change.
+    /// Ledgers store these strings, so they must never change.
     fn id_kind(self) -> &'static str {
         match self {
             Self::Group => "ibm-group",

@@ -1,8 +1,9 @@
 //! The `ibmcloud` platform.
 //!
-//! IBM has no request ids and no descriptions, and tags arrive late. So a resource is the cluster's if the ledger has
-//! its id, or noted the intent to make it while its name was still free, or if it has the cluster's tag. An instance
-//! or a route, which the controller makes too, says so itself: a name in it is a digest that holds the cluster's id.
+//! IBM's API has no request ids and no descriptions, and tags appear with a delay. So a resource is the cluster's if
+//! the ledger has its id, if the ledger recorded the intent to create it while its name was free, or if it has the
+//! cluster's tag. The Machine controller creates instances and routes without the ledger, so each of those carries a
+//! name that is a digest of the cluster id.
 
 mod api;
 mod bodies;

@@ -1,4 +1,4 @@
-//! The resource group, the VPC with all in it, the dedicated hosts, and the API's load balancer.
+//! The resource group, the VPC and its contents, the dedicated hosts, and the API's load balancer.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -27,7 +27,7 @@ use crate::security;
 use crate::service::Service;
 use crate::wanted::Wanted;
 
-/// The machine network is cut into this many shares, whatever the region has today.
+/// The machine network is always split into this many ranges, however many zones the region has today.
 const MAX_ZONES: usize = 4;
 
 fn number(zone: &str) -> &str {
@@ -77,7 +77,7 @@ impl Ibm {
         ResourceMeta { handle: found.or(inventory.handle(key).cloned()), ..key.meta().borrowed() }
     }
 
-    /// Returns `None` if the user's subnets have none in that zone.
+    /// Returns `None` if the VPC is borrowed and none of the user's subnets is in that zone.
     pub(crate) fn subnet(&self, for_control_planes: bool, zone: &str) -> Option<Key> {
         let (borrowed, own) = match for_control_planes {
             true => (&self.settings.control_plane_subnets, "subnet-control-plane"),
@@ -130,7 +130,7 @@ impl Ibm {
                 }
                 let profile = host.profile.unwrap_or_default();
                 let key = self.own_host(pool, &zone, &profile);
-                // Left to itself, the cloud would make the group under a name of its own choosing.
+                // seatrial creates the host group itself, or the cloud would create one with a generated name.
                 let group = Key::new(Kind::HostGroup, &key.name);
                 wanted.push((key, Wanted::Host { profile: profile.clone(), group: group.clone() }));
                 wanted.push((group, Wanted::HostGroup { zone, host_profile: profile }));
@@ -178,7 +178,7 @@ impl Ibm {
             other => other,
         };
         let mut resource = Retry::backoff(RETRY_TIMEOUT).run_if(attempt, is_uncertain).await?;
-        // A new group's reply has only its id.
+        // The reply for a new resource group has only its id.
         resource["name"] = name.into();
         locked(&self.inventory).insert(kind, &resource);
         Ok(resource)
@@ -276,7 +276,7 @@ impl Resource for NetworkResource {
     }
 }
 
-/// The cluster's tag on a resource, by which it is found should the ledger be lost. Nothing waits for it.
+/// The cluster's tag on a resource, which identifies it if the ledger is lost. No other resource depends on the tag.
 struct Tag {
     ibm: Arc<Ibm>,
     key: Key,
@@ -305,7 +305,7 @@ impl Resource for Tag {
     }
 }
 
-/// The control planes behind the load balancer: those named, and any that has not been removed yet.
+/// The load balancer's members: the control planes in `names`, and any old one that has not been deleted yet.
 struct Members {
     ibm: Arc<Ibm>,
     names: Vec<String>,
@@ -360,9 +360,9 @@ impl Resource for Members {
         let path = ibm.members_path().context("the load balancer has no pool")?;
         let members = addresses.iter().map(|&address| PoolMember { port: API_PORT, target: ByAddress { address } });
         let body = PoolMembers { members: members.collect() };
-        // Without the state that was seen before the change, the wait has to ask the cloud.
+        // Only the id is passed, because the cached state predates the change and would end the wait at once.
         let unconfirmed = serde_json::to_value(ibm.id_of(&ibm.key(Kind::LoadBalancer, "api"))?)?;
-        // A load balancer takes one change at a time.
+        // A load balancer accepts one change at a time, and answers 409 meanwhile.
         let replace = || ibm.api.write(Service::Vpc, Method::PUT, &path, &body);
         Retry::backoff(OPERATION_TIMEOUT).run_if(replace, |error| status(error) == Some(409)).await?;
         ibm.await_ready(Kind::LoadBalancer, Kind::LoadBalancer.path(), unconfirmed).await?;

@@ -1,4 +1,4 @@
-//! What destroy deletes, and what it keeps: all that is borrowed, and whatever of ours holds something that is not.
+//! Decides what `destroy` deletes. It keeps borrowed resources, and those of ours that a remaining resource needs.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -16,17 +16,17 @@ use crate::inventory::{Ibm, Inventory};
 use crate::kinds::{Key, Kind};
 use crate::service::Service;
 
-/// IBM counts a deleted resource as present for a while, so what depends on that is retried this long.
+/// IBM still counts a deleted resource for a while, so a deletion that it blocks is retried for this long.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// These are the kinds that seatrial lists, and those that come and go with them, as CRNs name them.
+/// The CRN resource types that seatrial lists itself, and the ones that are created and deleted along with them.
 const LISTED: &str = "vpc public-gateway subnet security-group key dedicated-host-group dedicated-host volume floating-ip \
                       load-balancer instance network-acl vpc-routing-table virtual-network-interface";
 
 struct Item<'s> {
     kind: Kind,
     resource: &'s Value,
-    /// `None` if it is not the cluster's.
+    /// `None` if the resource is not the cluster's.
     meta: Option<ResourceMeta>,
 }
 
@@ -92,7 +92,7 @@ impl Ibm {
             .filter(|it| it.meta.is_some())
             .flat_map(|it| pointers.map(|at| it.resource.text(at)))
             .collect();
-        // A route of the user's goes with the VPC, as it means nothing without it.
+        // A user's route does not keep the VPC from being deleted, as the route is useless without it.
         items.retain(|it| {
             !implied.contains(it.resource.text("/id"))
                 && (it.meta.is_some() || !matches!(it.kind, Kind::Route | Kind::Prefix))
@@ -100,7 +100,7 @@ impl Ibm {
         items
     }
 
-    /// Returns what a group holds of other services and other regions.
+    /// Returns the names of a resource group's contents that belong to other services or other regions.
     async fn other_contents(&self, group: &str) -> Result<Vec<String>> {
         let query = [("resource_group_id", group)];
         let all = self.api.pages(Service::ResourceController, "/v2/resource_instances", "resources", &query).await?;
@@ -162,7 +162,7 @@ impl Ibm {
         Ok(by_id.into_values().collect())
     }
 
-    /// Whatever the ledger says, only what is found to be the cluster's is deleted.
+    /// Whatever the ledger says, a resource is deleted only if the inventory shows that it is the cluster's.
     pub(crate) async fn delete_if_owned(&self, meta: &ResourceMeta) -> Result<Option<String>> {
         let Some(key) = Key::of(&meta.id) else { return Ok(None) };
         let is_it = |item: &&Item<'_>| item.is_deleted() && item.meta.as_ref().is_some_and(|it| it.id == meta.id);
@@ -176,7 +176,7 @@ impl Ibm {
         let Some(resource) = self.api.get(key.kind.service(), &path).await? else { return Ok(None) };
         match key.kind {
             Kind::Host => {
-                // The file may drop a host in the same run as the last of our instances on it.
+                // One run may delete both a host and our last instance on it, so this waits until the host is empty.
                 let emptied = async || {
                     self.refresh(Kind::Instance).await?;
                     let inventory = locked(&self.inventory);
@@ -208,7 +208,7 @@ impl Ibm {
         self.remove(key.kind, key.kind.path(), &resource).await.map(|()| None)
     }
 
-    /// Deletes something, and waits until it is gone. A deletion that fails is repeated.
+    /// Deletes a resource, and waits until it is gone. A failed deletion is retried.
     pub(crate) async fn remove(&self, kind: Kind, path: &str, resource: &Value) -> Result<()> {
         let own_path = format!("{path}/{}", resource.text("/id"));
         let attempt = async || {
@@ -217,7 +217,7 @@ impl Ibm {
             }
             self.await_gone(kind, path, resource.text("/id")).await
         };
-        // The resource manager says 500 of a group that it does not yet know to be empty.
+        // The resource manager answers 500 until it has noticed that the group is empty.
         let is_retryable = |error: &anyhow::Error| match status(error) {
             Some(code) => matches!(code, 404 | 409 | 500..),
             None => error.is::<Failed>() || crate::api::is_uncertain(error),

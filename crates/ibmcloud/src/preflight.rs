@@ -1,4 +1,4 @@
-//! Preflight checks: permissions, all that is borrowed, profiles, room on the hosts, and quota.
+//! Preflight checks of permissions, borrowed resources, profiles, capacity on dedicated hosts, and quota.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::inventory::Ibm;
 use crate::kinds::{Key, Kind};
 use crate::service::Service;
 
-/// No API tells an account's own quotas, so these are IBM's defaults for a region.
+/// No API reports an account's own quotas, so these are IBM's defaults for a region.
 const QUOTAS: [(&str, u64); 5] =
     [("vCPUs", 200), ("GB of memory", 5600), ("GPUs", 16), ("VPCs", 10), ("load balancers", 50)];
 const ROUTES_IN_A_TABLE: usize = 200;
@@ -98,7 +98,7 @@ impl Ibm {
                 profiles.insert(name, self.instance_profile(name).await?);
             }
         }
-        // These are by host name. The empty name stands for the region's shared capacity.
+        // Both maps are keyed by dedicated host. The empty name stands for the region's shared capacity.
         let mut asked: BTreeMap<&str, Size> = BTreeMap::new();
         let mut freed: BTreeMap<String, Size> = BTreeMap::new();
         for demand in demands {
@@ -197,7 +197,7 @@ impl Ibm {
         findings
     }
 
-    /// IBM has no call that tries a permission, so this reads the key's policies, where the key may.
+    /// IBM has no call that tests a permission, so this reads the API key's IAM policies, if the key is allowed to.
     async fn permission_findings(&self) -> Vec<Finding> {
         let policies = async {
             let account = self.api.account().await?;
@@ -298,7 +298,7 @@ impl Ibm {
         findings
     }
 
-    /// A host that is still to be made is added to `of_region`.
+    /// The size of a host that does not exist yet is added to `of_region`, as it counts against the region's quota.
     async fn host_findings(
         &self,
         pool: &Pool,
@@ -389,7 +389,7 @@ impl Ibm {
             locked(&self.inventory).zones.len()
         };
         let inventory = locked(&self.inventory);
-        // A whole host counts, and the instances on it do not.
+        // A dedicated host counts against the quota in full, and the instances on it do not count.
         let mut used = Size::default();
         for it in
             inventory.all(Kind::Instance).filter(|it| it["dedicated_host"].is_null()).chain(inventory.all(Kind::Host))

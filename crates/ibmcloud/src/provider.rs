@@ -1,4 +1,4 @@
-//! What the shared cloud platform asks of this cloud.
+//! IBM Cloud's implementation of [`InfrastructureProvider`].
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ impl InfrastructureProvider for Ibm {
                 && profile.as_ref().is_none_or(|it| preflight::is_offered(it, zone))
         };
         let suitable: Vec<_> = zones.iter().filter(suits).cloned().collect();
-        // If no zone is suitable, one stands in, so that preflight can say what it lacks.
+        // If no zone is suitable, the region's first is returned, so that preflight can say what it lacks.
         Ok(if suitable.is_empty() { zones.into_iter().take(1).collect() } else { suitable })
     }
 

@@ -1,4 +1,4 @@
-//! Routes to a node's pods. A route serves the packets that leave one zone by one table, so a node needs several.
+//! Routes to a node's pods. A route applies to one zone in one routing table, so each node needs several.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::inventory::Ibm;
 use crate::kinds::{Key, Kind};
 
 impl Ibm {
-    /// Returns, for each of the cluster's subnets, the path of its table's routes and its zone.
+    /// Returns, for each of the cluster's subnets, the API path of its routing table's routes, and its zone.
     pub(crate) fn route_tables(&self) -> BTreeSet<(String, String)> {
         let zones: BTreeSet<String> =
             locked(&self.inventory).all(Kind::Subnet).map(|it| it.text("/zone/name").into()).collect();
@@ -30,7 +30,7 @@ impl Ibm {
         own.filter_map(|key: Key| self.find(&key)).map(table).collect()
     }
 
-    /// A route takes no tag, so its name is a digest of what it does and for whom.
+    /// A route cannot be tagged, so its name is a digest of the cluster id, the destination and the zone.
     fn route_name(&self, pods: &str, zone: &str) -> String {
         format!("seatrial-{}", &digest::of(format!("{} {pods} {zone}", self.cloud.cluster_id))[..24])
     }

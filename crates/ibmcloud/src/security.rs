@@ -29,7 +29,7 @@ enum Peer {
 pub(crate) struct Rule {
     direction: &'static str,
     protocol: &'static str,
-    /// These are the first port and the last.
+    /// The first and the last port of the range.
     ports: Option<(u16, u16)>,
     remote: Peer,
     local_range: Option<String>,
@@ -108,7 +108,8 @@ impl Ibm {
         names.iter().map(|name| self.key(Kind::SecurityGroup, name)).collect()
     }
 
-    /// A group allows nothing by itself, outbound included. None names a group that names it, so they can be deleted.
+    /// A security group denies everything by default, including outbound traffic. No two groups refer to each other, so
+    /// they can be deleted in order.
     pub(crate) fn security_groups(&self) -> Vec<(Key, Vec<Rule>)> {
         let key = |name| self.key(Kind::SecurityGroup, name);
         let tcp_from_group = |name| Rule::inbound("tcp", &Peer::Group(key(name)));
@@ -149,7 +150,7 @@ impl Ibm {
             }
         }
         if !self.cloud.is_routed {
-            // Cilium, Calico and their kind use these for tunnels, BGP and health checks.
+            // Network plugins such as Cilium and Calico use these ports for tunnels, BGP and health checks.
             rules.extend([179, 4240, 5473].map(|port| Rule::inbound("tcp", &nodes).port(port)));
             rules.extend([4789, 6081, 8472, 51871].map(|port| Rule::inbound("udp", &nodes).port(port)));
             rules.push(Rule::inbound("ip_in_ip", &nodes));
@@ -176,7 +177,7 @@ impl Ibm {
         })
     }
 
-    /// Adds what is missing, and only then takes out the rest.
+    /// Adds the missing rules first, and only then deletes the extra ones.
     pub(crate) async fn set_rules(&self, group: &Value, wanted: &[Rule]) -> Result<()> {
         let path = format!("/security_groups/{}", group.text("/id"));
         let rules = format!("{path}/rules");

@@ -11,7 +11,7 @@ pub(crate) enum Service {
 }
 
 impl Service {
-    /// The name that `serviceEndpoints` gives it.
+    /// The service's name in `serviceEndpoints`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Iam => "IAM",

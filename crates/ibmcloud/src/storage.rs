@@ -8,7 +8,8 @@ use seatrial_render::secret;
 use seatrial_spec::{Class, Cloud, Parameters, StorageDriver, refuse_parameter};
 use serde_json::Value;
 
-/// The driver reads a Secret of a fixed name from its pod's namespace, so the one with the key needs another.
+/// The driver reads a Secret with a fixed name from its pod's namespace. The controller therefore has its own
+/// namespace, which keeps the real API key from the node plugin.
 const CONTROLLER_NAMESPACE: &str = "ibm-vpc-block-csi";
 const SECRET: SecretMount = SecretMount { name: "storage-secret-store", path: "/etc/storage_ibmc" };
 /// The node plugin does not start without a key, but never calls the cloud.

@@ -1,4 +1,4 @@
-//! What each resource under and around the instances should be, what it needs, and the request that makes it.
+//! The desired state of each infrastructure resource, its dependencies, and the request that creates it.
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
@@ -89,7 +89,7 @@ impl Wanted {
 }
 
 fn load_balancer(ibm: &Ibm, subnets: &[Key], security_group: &Key) -> Result<LoadBalancer> {
-    // A check by HTTPS would fail where anonymous requests are off.
+    // An HTTPS health check would fail on an API server that has anonymous requests turned off.
     let health_monitor = HealthMonitor { r#type: "tcp", delay: 2, timeout: 1, max_retries: 1 };
     // The default of 50 s would cut a quiet watch or `exec`.
     let idle_connection_timeout = 7200;

@@ -1,4 +1,4 @@
-//! Turning a process into a machine. It shares the host's kernel, so all that is kernel-wide is kept out of its reach.
+//! Boots a process as a machine. The machine shares the host's kernel, so it gets no access to kernel-wide settings.
 
 use std::ffi::CString;
 use std::fs;
@@ -17,7 +17,7 @@ use crate::cluster::{PID, REBOOTING, SETTINGS};
 use crate::gateway::{BRIDGE, feed, unshare};
 use crate::{MachineSettings, NetworkSettings, cgroups};
 
-/// The kubelet writes these at its start. It gets plain files in their place.
+/// The kubelet writes these kernel-wide sysctls at startup, so plain files are mounted over them.
 const KUBELET_SYSCTLS: [&str; 6] = [
     "vm/overcommit_memory",
     "vm/panic_on_oom",
@@ -26,7 +26,7 @@ const KUBELET_SYSCTLS: [&str; 6] = [
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
 ];
-/// systemd runs these last of all, with the word `reboot` or `poweroff`.
+/// systemd runs the scripts in this folder at the end of a shutdown, with the argument `reboot` or `poweroff`.
 const SHUTDOWN_HOOKS: &str = "usr/lib/systemd/system-shutdown";
 const DEVICES: [(&str, u32, u32); 8] = [
     ("null", 1, 3),
@@ -46,7 +46,7 @@ fn settings(folder: &Path) -> Result<MachineSettings> {
 pub(crate) fn launch(folder: &Path) -> Result<()> {
     let MachineSettings { address, network, gateway, .. } = settings(folder)?;
     unshare(UnshareFlags::NEWNET)?;
-    // The link of an earlier boot may linger, so the name is this launch's own. The hardware address stays the same.
+    // An earlier boot's veth may still exist, so the name includes this process's id. The MAC address stays the same.
     let link = format!("m{}", std::process::id());
     let [a, b, c, d] = address.octets();
     let own = format!(
@@ -66,7 +66,7 @@ pub(crate) fn launch(folder: &Path) -> Result<()> {
             | UnshareFlags::NEWIPC
             | UnshareFlags::NEWCGROUP,
     )?;
-    // Opened first, as the child soon takes this namespace's root away.
+    // The file is opened first, because the child's `pivot_root` changes this process's root too.
     let mut pid_file = fs::File::create(folder.join(PID))?;
     let init = Command::new(process::SELF).arg0("seatrial").args(["local", "init"]).arg(folder).spawn()?;
     Ok(std::io::Write::write_all(&mut pid_file, init.id().to_string().as_bytes())?)
@@ -120,7 +120,7 @@ fn make_read_only(target: &str) -> Result<()> {
         .with_context(|| format!("cannot protect /{target}"))
 }
 
-/// Sysctls are read-only, but for `net`, which each network namespace has for itself.
+/// Mounts `/proc` with read-only sysctls, except for `net`, which is per network namespace.
 fn mount_proc() -> Result<()> {
     mount_new("proc", "proc", "")?;
     mount::mount_bind("proc/sys", "proc/sys")?;
@@ -134,7 +134,7 @@ fn mount_proc() -> Result<()> {
     Ok(())
 }
 
-/// The host's cgroup hierarchies, each seen from the machine's own cgroup downwards.
+/// Mounts `/sys` and the host's cgroup hierarchies, each rooted at the machine's own cgroup.
 fn mount_sys(is_v2: bool) -> Result<()> {
     mount_new("sysfs", "sys", "")?;
     make_read_only("sys")?;
@@ -152,7 +152,7 @@ fn mount_sys(is_v2: bool) -> Result<()> {
             symlink(name, format!("sys/fs/cgroup/{part}"))?;
         }
     }
-    // Or systemd would add hierarchies, and those are the whole kernel's.
+    // If this were writable, systemd would add hierarchies, and those are kernel-wide.
     make_read_only("sys/fs/cgroup")
 }
 
@@ -166,6 +166,6 @@ fn mount_dev() -> Result<()> {
     }
     mount_new("devpts", "dev/pts", "newinstance,ptmxmode=0666,mode=620,gid=5")?;
     symlink("pts/ptmx", "dev/ptmx")?;
-    // The kubelet wants to read the kernel's log, which is the host's.
+    // The kubelet needs `/dev/kmsg`, but the real one is the host's kernel log.
     Ok(symlink("null", "dev/kmsg")?)
 }

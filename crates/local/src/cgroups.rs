@@ -1,4 +1,4 @@
-//! The cluster's cgroups, on cgroup v1 and v2. Whatever is in them is ours to kill, and nothing else is.
+//! The cluster's cgroups, on cgroup v1 and v2. seatrial kills only the processes that are in them.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -32,8 +32,8 @@ pub(crate) fn memberships() -> Result<Vec<(String, String)>> {
 pub(crate) struct Cgroups(Vec<PathBuf>);
 
 impl Cgroups {
-    /// Hierarchies that systemd tracks sessions by get it at their top, so that the cluster outlives the login.
-    /// In a v1 hierarchy that sets limits it goes beneath the caller, whose limits then still hold.
+    /// In the hierarchies where systemd tracks sessions, the cgroup is at the root, so the cluster outlives the login.
+    /// In a v1 hierarchy that sets limits, it is under the caller's cgroup, so the caller's limits still apply.
     pub fn choose(name: &str) -> Result<Self> {
         let mounts = mounts::list()?;
         let place = |(controllers, own): (String, String)| {
@@ -66,7 +66,8 @@ impl Cgroups {
         self.0.iter().map(prepare).collect::<Result<_>>().context("cannot make the cluster's cgroups")
     }
 
-    /// Kills what is in the cgroup `leaf`, or in all if it is empty, and removes it. Returns whom it killed.
+    /// Kills the processes in the cgroup `leaf` and removes it. An empty `leaf` means all of the cluster's cgroups.
+    /// Returns the ids of the killed processes.
     pub async fn clear(&self, leaf: &str) -> Result<HashSet<Pid>> {
         let (deadline, mut killed) = (Instant::now() + TIMEOUT, HashSet::new());
         loop {
@@ -82,7 +83,7 @@ impl Cgroups {
 fn make(folder: &Path) -> Result<()> {
     let parent = folder.parent().unwrap_or(folder);
     if is_v2() {
-        // The kubelet insists on these.
+        // The kubelet needs these controllers.
         let wanted = ["cpu", "cpuset", "io", "memory", "pids", "hugetlb"];
         let offered = fs::read_to_string(parent.join("cgroup.controllers"))?;
         let switches: String =
@@ -102,9 +103,9 @@ fn make(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One round of killing and removing. Returns whether the cgroup is gone.
+/// Makes one attempt to kill a cgroup's processes and remove it. Returns whether the cgroup is gone.
 fn sweep(folder: &Path, killed: &mut HashSet<Pid>) -> bool {
-    // A frozen process does not die. Each of these may fail on a cgroup that is going away.
+    // A frozen process must be thawed to die. Errors are ignored, as the cgroup may vanish at any step.
     if folder.join("freezer.state").exists() {
         let _ = fs::write(folder.join("freezer.state"), "THAWED");
     }

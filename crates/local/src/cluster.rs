@@ -24,16 +24,16 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/
 /// This network lies between the gateway and slirp4netns.
 pub(crate) const UPLINK_NETWORK: &str = "169.254.77.0/24";
 
-/// In the folder of each process: what it was started with, and its id once it is ready.
+/// Each process's folder holds the settings that it was started with, and its pid once it is ready.
 pub(crate) const SETTINGS: &str = "settings.json";
 pub(crate) const PID: &str = "pid";
-/// In a machine's root, from its shutdown for a reboot until its next start.
+/// This file exists in a machine's root from its shutdown for a reboot until its next start.
 pub(crate) const REBOOTING: &str = ".rebooting";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NetworkSettings {
     pub machines: Ipv4Net,
-    /// The cluster's other networks, whose traffic must never leave.
+    /// The pod and Service networks, whose traffic must never leave through the uplink.
     pub inner: Vec<Ipv4Net>,
     /// The port on the host's loopback that leads to the API.
     pub api_port: u16,
@@ -85,7 +85,7 @@ impl LocalCluster {
         let folder = self.folder.clone();
         tokio::task::spawn_blocking(move || mounts::remove_folder(&folder)).await??;
         let _ = fs::remove_dir(CLUSTERS);
-        // The dead stay listed until the host's init collects them, which some do at leisure and some never.
+        // Killed processes stay zombies until the host's init reaps them. Some inits are slow, and some never do.
         while killed.iter().any(|pid| rustix::process::test_kill_process(*pid).is_ok()) && began.elapsed() < REAPING {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -96,7 +96,7 @@ impl LocalCluster {
         self.folder.join("root")
     }
 
-    /// Makes the layer that all machines share and none can write to, with links to `artifacts` in its store.
+    /// Unpacks the read-only layer that all machines share, and hard-links `artifacts` into its store.
     pub async fn unpack(&self, image: &Path, artifacts: Vec<seatrial_artifacts::Stored>) -> Result<()> {
         let (image, root, partial) = (image.to_owned(), self.root(), self.folder.join("root.part"));
         let unpack = move || {
@@ -108,7 +108,7 @@ impl LocalCluster {
             for artifact in artifacts {
                 let store = partial.join(seatrial_render::paths::STORE.trim_start_matches('/'));
                 files::make_folder(&store, 0o755)?;
-                // From a cache on another file system, each machine is sent a copy like any other host.
+                // Linking fails if the cache is on another file system. Each machine is then sent its own copy.
                 let _ = fs::hard_link(&artifact.path, store.join(&artifact.sha256));
             }
             Ok(fs::rename(partial, root)?)
@@ -137,7 +137,7 @@ impl LocalCluster {
 
     pub async fn start_network(&self, settings: &NetworkSettings) -> Result<()> {
         if !self.cgroups()?.exist() {
-            // They are written down before they are made, so that no crash can hide them from `destroy`.
+            // The cgroups are recorded before they are created, so that no crash can hide them from `destroy`.
             self.cgroups()?.clear("").await?;
             files::write_json(&self.folder.join("cgroups.json"), &Cgroups::choose(&self.cgroup)?, 0o600)?;
         }
@@ -147,7 +147,7 @@ impl LocalCluster {
     /// Connects the cluster to the outside through sockets of the host, which therefore needs no forwarding or NAT.
     pub(crate) async fn start_uplink(&self) -> Result<()> {
         let gateway = self.gateway().context("the cluster's network is down")?;
-        // Its sandbox unmounts the tree that it starts in, and where mounts are shared that would reach the host's own.
+        // slirp4netns's sandbox unmounts its mount tree. With shared mounts, that would propagate to the host.
         let mut slirp = Command::new("unshare");
         slirp.args(["--mount", "--propagation=private", "slirp4netns"]);
         slirp.args(["--configure", "--disable-host-loopback", "--enable-sandbox", "--enable-seccomp"]);
@@ -160,7 +160,7 @@ impl LocalCluster {
         self.start("uplink", &gateway, slirp, is_ready).await
     }
 
-    /// Starts a machine, on the disk that it had if it has run before.
+    /// Starts a machine, and reuses its disk if it has run before.
     pub async fn boot(&self, name: &str, address: Ipv4Addr, network: Ipv4Net) -> Result<()> {
         let gateway = self.gateway().context("the cluster's network is down")?;
         let settings = MachineSettings { name: name.into(), address, network, gateway };
@@ -178,17 +178,17 @@ impl LocalCluster {
         self.start(&leaf, &settings, self.own_command("launch", &leaf), is_up).await
     }
 
-    /// Cuts a machine's power.
+    /// Kills a machine's processes without a shutdown, like a power cut.
     pub async fn halt(&self, name: &str) -> Result<()> {
         self.cgroups()?.clear(&machine_leaf(name)).await.map(drop)
     }
 
-    /// Ends a machine, and deletes its disk.
+    /// Kills a machine, and deletes its disk.
     pub async fn discard(&self, name: &str) -> Result<()> {
         self.remove(&machine_leaf(name)).await
     }
 
-    /// Starts each machine again that has shut down in order to reboot. A machine's init cannot do that itself.
+    /// Restarts each machine that has shut down for a reboot, which a machine's init cannot do itself.
     pub(crate) async fn serve_reboots(&self) -> Result<()> {
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -236,7 +236,7 @@ impl LocalCluster {
         command
     }
 
-    /// Starts a process that outlives this one, in the cgroup `leaf`, after ending whatever was there.
+    /// Kills everything in the cgroup `leaf`, and starts a process there that outlives this one.
     async fn start(
         &self,
         leaf: &str,
@@ -258,7 +258,7 @@ impl LocalCluster {
             .stdout(log.try_clone()?)
             .stderr(log);
         let memberships = cgroups.prepare(leaf)?;
-        // It joins before it runs anything, so there is no moment at which a kill of this process could orphan it.
+        // The child joins the cgroups before it executes, so killing this process can never leave it untracked.
         let join = move || {
             rustix::process::setsid()?;
             memberships.iter().try_for_each(|mut file| file.write_all(b"0"))
@@ -268,7 +268,7 @@ impl LocalCluster {
         let mut child = spawned.with_context(|| format!("cannot run {}", command.as_std().get_program().display()))?;
         let (pid, deadline) = (child.id().unwrap_or_default(), Instant::now() + START_TIME);
         while !is_ready(pid) {
-            // A launcher ends once it has handed over, so only an empty cgroup means failure.
+            // A launcher exits once it has started init, so an exit is a failure only if no such process runs.
             if child.try_wait()?.is_some() && self.pid(leaf).is_none() {
                 bail!("it did not start: {}", fs::read_to_string(folder.join("log"))?.trim());
             }
@@ -278,7 +278,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// After a reboot the number may be another process's, which the cgroup tells.
+    /// After a reboot of the host the stored pid may belong to another process, so its cgroup is checked.
     fn pid(&self, leaf: &str) -> Option<u32> {
         let pid = fs::read_to_string(self.folder.join(leaf).join(PID)).ok()?.parse().ok()?;
         let is_ours =
@@ -304,7 +304,7 @@ impl LocalCluster {
             .envs([("PATH", SYSTEM_PATH), ("HOME", "/root")])
             .envs(std::env::var("TERM").map(|term| ("TERM", term)));
         command.args(["--target", &pid.to_string(), "--mount", "--uts", "--ipc", "--net", "--pid", "--no-fork", "--"]);
-        // A shutdown stops every process for a moment. nsenter would stop along with its child, and for ever.
+        // A shutdown briefly sends SIGSTOP to every process. nsenter would stop with its child and never resume.
         command.args(["sh", "-c", r#""$@"; exit"#, "sh"]).args(words);
         Ok(command)
     }

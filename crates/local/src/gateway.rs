@@ -49,14 +49,14 @@ pub(crate) fn run(folder: &Path) -> Result<()> {
 
 fn set_up(NetworkSettings { machines, inner, .. }: &NetworkSettings) -> Result<()> {
     let address = NetworkSettings::gateway_address(*machines);
-    // These belong to the new namespace. An answer of "unreachable" is never held back, so nobody waits for a time-out.
+    // These sysctls affect only the new namespace. ICMP errors are not rate-limited, so no client waits for a timeout.
     for (name, value) in [("ip_forward", "1"), ("icmp_ratemask", "0")] {
         std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value)?;
     }
-    // The link-local range holds a cloud's metadata service, with this computer's credentials.
+    // The link-local range is blocked too, because a cloud's metadata service there has this computer's credentials.
     let closed = inner.iter().map(ToString::to_string).chain(["169.254.0.0/16".into()]);
     let closed: String = closed.map(|network| format!("route add unreachable {network}\n")).collect();
-    // A bridge without an address of its own takes that of a port, and would change it as machines come and go.
+    // The bridge gets a fixed MAC address, or it would take a port's and change it as machines are added and removed.
     let links = format!(
         "link set lo up\nlink add {BRIDGE} address 02:00:00:00:00:01 up type bridge\n\
          address add {address}/{} dev {BRIDGE}\n{closed}",
@@ -79,11 +79,11 @@ fn set_up(NetworkSettings { machines, inner, .. }: &NetworkSettings) -> Result<(
 }
 
 pub(crate) fn unshare(flags: UnshareFlags) -> Result<()> {
-    // SAFETY: only sharing the table of file descriptors is unsafe to give up, and no caller does.
+    // SAFETY: only unsharing the file descriptor table is unsafe, and no caller does that.
     unsafe { rustix::thread::unshare_unsafe(flags) }.context("cannot make namespaces")
 }
 
-/// Runs a program on a script. Its complaints go to this process's log.
+/// Runs a program with `script` on its standard input. Its error output is written to this process's log.
 pub(crate) fn feed(command: &mut Command, script: &str) -> Result<()> {
     let program = command.get_program().display().to_string();
     let mut child = command.stdin(Stdio::piped()).spawn().with_context(|| format!("cannot run {program}"))?;

@@ -28,7 +28,7 @@ impl Host for LocalHost {
     async fn session(&self, words: &[&str], terminal: bool) -> Result<Session> {
         let mut command = self.cluster.enter(&self.name, words)?;
         if !terminal {
-            // It is not killed when dropped: the program inside would live on, with nobody left to reap it.
+            // The child is not killed on drop, since the program inside would keep running with no parent to reap it.
             command.stdin(Stdio::null()).process_group(0);
         }
         Ok(Session { command, permit: None })
@@ -52,7 +52,7 @@ impl Host for LocalHost {
         folders.is_ok_and(|folders| folders.flatten().any(|folder| folder.path() != owners))
     }
 
-    /// Our own volumes show by their folders. Of any other, etcd's files hold the key.
+    /// seatrial's local volumes are found by their folders, and any other PersistentVolume by its key in etcd's files.
     async fn may_have_volumes(&self) -> Result<bool> {
         if self.may_have_volume_folders() {
             return Ok(true);

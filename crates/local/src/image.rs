@@ -16,18 +16,18 @@ const MMDEBSTRAP_ARGS: [&str; 7] = [
     "--dpkgopt=path-exclude=/usr/share/doc/*\npath-exclude=/usr/share/man/*\npath-exclude=/usr/share/locale/*\npath-exclude=/usr/share/info/*",
     concat!(
         r#"--customize-hook=cd "$1" && rm -f etc/ssh/ssh_host_* etc/machine-id var/lib/dbus/machine-id && "#,
-        // sshd starts on the first connection, and only then makes the machine's own keys.
+        // sshd starts on the first connection, and only then generates the machine's host keys.
         r#"mkdir -p etc/systemd/system/ssh.service.d && "#,
         r#"printf '[Service]\nExecStartPre=\nExecStartPre=/usr/bin/ssh-keygen -A\n' >etc/systemd/system/ssh.service.d/keys.conf && "#,
         r#"chroot . systemctl --quiet disable ssh.service && chroot . systemctl --quiet enable ssh.socket"#,
     ),
-    // The image is as up to date as it gets, which spares each boot some work. logind starts when it is asked for.
+    // The post-update units have nothing to do in a new image, so masking them speeds up boot. logind starts on demand.
     concat!(
         r#"--customize-hook=cd "$1" && rm usr/lib/systemd/system/multi-user.target.wants/systemd-logind.service && "#,
         "chroot . journalctl --update-catalog && chroot . systemctl --quiet mask ldconfig.service ",
         "systemd-journal-catalog-update.service systemd-sysusers.service systemd-update-done.service",
     ),
-    // These would act on the kernel or the disk, which the machines share with the host.
+    // These units would act on the kernel or the disk, which the machines share with the host.
     concat!(
         r#"--customize-hook=chroot "$1" systemctl --quiet mask systemd-sysctl.service systemd-binfmt.service "#,
         "systemd-modules-load.service systemd-pstore.service systemd-random-seed.service dev-hugepages.mount ",
@@ -36,7 +36,7 @@ const MMDEBSTRAP_ARGS: [&str; 7] = [
     ),
 ];
 
-/// If this process dies, the namespace takes mmdebstrap's children and mounts with it.
+/// mmdebstrap runs in its own namespaces, so its children and mounts are cleaned up if this process dies.
 const CONTAINED: [&str; 6] = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
 
 /// The image as a verified tar file. Making it needs root.

@@ -1,6 +1,6 @@
 //! The `local` platform. Each machine is a systemd in its own namespaces, on a bridge in the cluster's own network
 //! namespace. Only processes hold these namespaces, so the host gets no mount, link, route or firewall rule, and
-//! ending the cluster's cgroup ends all of it.
+//! killing the cluster's cgroup removes everything.
 
 mod boot;
 mod cgroups;
@@ -29,7 +29,7 @@ pub enum Command {
     Init { folder: PathBuf },
 }
 
-/// Must be called while the process has one thread, as each thread has its own namespaces.
+/// This must be called while the process has one thread, as each thread has its own namespaces.
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Gateway { folder } => gateway::run(&folder),

@@ -35,7 +35,7 @@ pub struct Local {
     progress: Arc<dyn Progress>,
 }
 
-/// The loopback's port for a cluster's API: the one in use, else the one it had if that is free, else a new one.
+/// Picks the API's loopback port: the one in use, otherwise the former one if it is free, otherwise a new one.
 pub fn api_port(cluster_id: &str, former: Option<u16>) -> Result<u16> {
     let cluster = LocalCluster::new(cluster_id, Path::new(process::SELF));
     let in_use = cluster.gateway().and(cluster.settings::<NetworkSettings>("gateway")).map(|network| network.api_port);
@@ -43,7 +43,7 @@ pub fn api_port(cluster_id: &str, former: Option<u16>) -> Result<u16> {
     if let Some(port) = in_use.or(former.filter(|_| !process::is_root())) {
         return Ok(port);
     }
-    // These are below the range that outgoing connections use.
+    // New ports are picked below the ephemeral range, which outgoing connections use.
     let candidates = former.into_iter().chain((0..100).map(|_| 16443 + u16::from_le_bytes(digest::random()) % 10000));
     candidates
         .into_iter()
@@ -92,7 +92,7 @@ impl Platform for Local {
 
     async fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Result<PlatformResources> {
         let spec = &blueprint.spec;
-        // The agent is this very program, which is not the cache's to share.
+        // The agent is the running binary and not a file in the cache, so it is not linked into the image.
         let cached = artifacts.iter().filter(|((artifact, _), _)| *artifact != seatrial_base::Artifact::Agent);
         let network = NetworkSettings {
             machines: spec.networking.machine_network[0].cidr,

@@ -18,7 +18,7 @@ use crate::{LocalCluster, NetworkSettings};
 pub(crate) enum Part {
     /// The folder and the cgroups, which hold everything else.
     Folder,
-    /// With the artifacts that every machine starts with.
+    /// The root file system, with the artifacts that every machine starts with.
     Image(Vec<Stored>),
     Network(NetworkSettings),
     Uplink,

@@ -1,6 +1,6 @@
-//! Hands a control plane's programs to joining machines. A client sends a SHA-256 and a line feed, and gets the file.
+//! Serves a control plane's binaries to joining machines. A client sends a SHA-256 and a newline, and gets the file.
 //!
-//! The programs are public and the client checks what it gets, so this needs no TLS, and a shell can be the client.
+//! The binaries are public and the client verifies the digest, so this needs no TLS, and a shell can be the client.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -31,7 +31,7 @@ pub(crate) async fn serve() -> Result<()> {
     }
 }
 
-/// Puts a file into this machine's store, from the first server that has it whole.
+/// Downloads a file into this machine's store, from the first server whose copy matches the digest.
 pub(crate) async fn fetch(servers: &[Ipv4Addr], sha256: &str) -> Result<()> {
     let path = Path::new(STORE).join(sha256);
     let is_whole = || digest::of_file(&path).is_ok_and(|found| found == sha256);

@@ -20,7 +20,7 @@ use crate::pod_subnets::Reservations;
 use crate::set;
 use crate::snapshot::Snapshots;
 
-/// Instances and Nodes are not watched, so this is how soon a vanished instance or a NotReady node shows.
+/// Instances and Nodes are not watched, so a vanished instance or a NotReady node is noticed within this interval.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
@@ -29,7 +29,7 @@ struct Context {
     api: Arc<Api>,
     snapshots: Snapshots,
     reservations: Reservations,
-    /// It holds the Machines whose last reconcile failed, by name.
+    /// The backoff of each Machine whose last reconcile failed, by name.
     backoffs: Mutex<HashMap<String, Backoff>>,
 }
 
@@ -41,14 +41,14 @@ struct Backoff {
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    /// `finalizer` keeps the finalizer only if the cleanup returns an error, so having to wait is one.
+    /// kube's `finalizer` keeps the finalizer only if the cleanup fails, so a pending removal has to be an error.
     #[error("its removal has to wait")]
     RemovalPending(Progress),
     #[error(transparent)]
     Failed(#[from] anyhow::Error),
 }
 
-/// Never returns. Dropping it cancels every reconcile that is under way.
+/// Runs both controllers and never returns. Dropping the future cancels every running reconcile.
 pub(crate) async fn run(api: Arc<Api>, cloud: Cloud, cloud_client: Arc<CloudClient>) {
     let machines = kube::Api::<Machine>::namespaced(api.client(), NAMESPACE);
     let sets = kube::Api::<MachineSet>::namespaced(api.client(), NAMESPACE);
@@ -71,7 +71,7 @@ pub(crate) async fn run(api: Arc<Api>, cloud: Cloud, cloud_client: Arc<CloudClie
 async fn drive<T, E: std::fmt::Display>(controller: impl Stream<Item = Result<T, E>>) {
     let mut outcomes = std::pin::pin!(controller);
     while let Some(outcome) = outcomes.next().await {
-        // The error policies have reported the failures of reconciles, so only those of the watches are new here.
+        // The error policies have already logged reconcile failures, so only watch errors are new here.
         if let Err(error) = outcome {
             tracing::debug!("{error}");
         }

@@ -1,4 +1,4 @@
-//! What the agent of a cloud's control plane runs besides its own work.
+//! The controllers and the artifact server that the agent also runs on a control plane in a cloud.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use tokio::sync::Mutex;
 use crate::cloud_client::CloudClient;
 use crate::{artifact_server, controller, lease};
 
-/// However many certificates are asked for, the cloud is asked no more often than this.
+/// However many CSRs arrive, the cloud's instances are listed at most this often.
 const MIN_LIST_INTERVAL: Duration = Duration::from_secs(1);
-/// A list this old may still hold an instance that is gone.
+/// An older list is fetched again, since it may hold an instance that has been deleted.
 const MAX_LIST_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

@@ -22,7 +22,8 @@ use serde::{Deserialize, Serialize};
 use crate::artifact_server;
 use crate::worker_config::WorkerConfig;
 
-/// All that the cloud's metadata holds. The token lasts half an hour, and is deleted once the node is there.
+/// The settings in a new instance's startup script, and all that the cloud's metadata reveals. The bootstrap token
+/// expires after half an hour, and is deleted once the node has joined.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct JoinConfig {
@@ -44,7 +45,7 @@ pub(crate) struct JoinParameters<'a> {
     pub login_user: &'a str,
 }
 
-/// The script that a new instance starts with.
+/// Returns a new instance's startup script.
 pub(crate) fn script(parameters: JoinParameters<'_>, config: &WorkerConfig) -> Result<String> {
     let join_config = JoinConfig {
         node: parameters.node.into(),
@@ -71,7 +72,7 @@ pub(crate) fn script(parameters: JoinParameters<'_>, config: &WorkerConfig) -> R
     Ok(format!("#!/bin/bash\n{lines}servers=({servers})\n{}", include_str!("join.sh")))
 }
 
-/// This machine. The user is the one whose `authorized_keys` get the file's `sshKey`.
+/// Runs commands on this machine. The field names the user whose `authorized_keys` get the configured `sshKey`.
 struct Here(String);
 
 #[async_trait]
@@ -83,7 +84,7 @@ impl Host for Here {
     }
 }
 
-/// Takes the join configuration from standard input. It can be run again after any failure.
+/// Joins this machine to the cluster, with the configuration from standard input. It can be rerun after any failure.
 pub async fn join() -> Result<()> {
     let join_config: JoinConfig =
         serde_json::from_reader(std::io::stdin()).ok().context("the join configuration is damaged")?;
@@ -101,7 +102,7 @@ pub async fn join() -> Result<()> {
         keys.accept(&join_config.node, name, request, Pair { certificate, key: key.serialize_pem(), expires });
     }
 
-    // No packet is sent: the kernel only picks the address that one would have.
+    // Connecting a UDP socket sends no packet. It only makes the kernel pick this machine's source address.
     let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     socket
         .connect((*join_config.servers.first().context("the join configuration names no server")?, paths::API_PORT))?;

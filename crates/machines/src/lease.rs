@@ -37,7 +37,7 @@ pub(crate) async fn while_leading<F: Future<Output = ()>>(api: &Api, work: impl 
 
 struct Candidate {
     identity: String,
-    /// The lease as it last changed, and when that was noticed. Other machines' clocks are not trusted.
+    /// The last lease that was seen, and the local time when it changed. Other machines' clocks are not trusted.
     observed: Option<(LeaseSpec, Instant)>,
 }
 

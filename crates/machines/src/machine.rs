@@ -31,7 +31,7 @@ const DELETE_VOLUMES: &str = "seatrial/delete-volumes";
 pub(crate) enum Progress {
     /// Nothing will happen until somebody changes something.
     Settled,
-    /// Something is under way that no watch reports, so it has to be polled.
+    /// An operation is in progress that no watch reports, so it has to be polled.
     Changing,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct MachineReconciler<'a> {
     snapshot: &'a Snapshot,
     reservations: &'a Reservations,
     name: String,
-    /// It is kept up to date with each write.
+    /// Each write replaces this copy with the server's reply.
     machine: Machine,
 }
 
@@ -103,7 +103,7 @@ impl<'a> MachineReconciler<'a> {
         if is_name_taken && self.instance().is_none() {
             bail!(Rejected("a node or instance of this name exists, and is not this Machine's".into()));
         }
-        // A launch that was cut short may have left an instance that runs but lacks something, so it is repeated.
+        // An interrupted launch may have left a running but incomplete instance, so the launch is repeated.
         self.launch(document.provider).await
     }
 
@@ -135,7 +135,8 @@ impl<'a> MachineReconciler<'a> {
         compute.launch(&request, &SshKeys::new(&signing_key)).await
     }
 
-    /// The startup taint keeps pods away until this is done. Labels and taints are only ever added.
+    /// Sets the Node's labels, annotations, taints, pod CIDR and provider id. Labels and taints are only ever added,
+    /// except that the startup taint, which keeps pods away until now, is removed.
     async fn initialize_node(&self, instance: &Instance, live: &Node) -> Result<()> {
         let spec = &self.machine.spec;
         let mut labels = BTreeMap::from([("node-role.kubernetes.io/worker".to_owned(), String::new())]);
@@ -155,7 +156,7 @@ impl<'a> MachineReconciler<'a> {
             return Ok(());
         }
         let mut patch = Node::default();
-        // Other controllers write the list of taints too, so the patch holds only for the version that was read.
+        // Other controllers write taints too, so the patch applies only to the resource version that was read.
         patch.metadata.resource_version = live.resource_version();
         patch.metadata.labels = Some(labels);
         patch.metadata.annotations = Some(annotations);
@@ -169,7 +170,7 @@ impl<'a> MachineReconciler<'a> {
         Ok(())
     }
 
-    /// Describes the instance and the Node on the Machine.
+    /// Records the state of the instance and the Node in the Machine's labels and status.
     async fn report(&mut self, instance: &Instance) -> Result<()> {
         let cloud = self.snapshot.compute.cloud();
         let state = match instance.state {
@@ -260,7 +261,7 @@ impl<'a> MachineReconciler<'a> {
         Ok(Removal::Done)
     }
 
-    /// The volumes whose data may be on the instance's disk, unless the user has given that up.
+    /// Returns the volumes whose data may be on the instance's disk, or none if the user has set [`DELETE_VOLUMES`].
     async fn volumes_at_risk(&self) -> Result<BTreeSet<String>> {
         let node = self.node();
         // No pod has ever run on a machine that has not joined.
@@ -299,7 +300,7 @@ impl<'a> MachineReconciler<'a> {
         self.instance().filter(|instance| instance.state != State::Gone)
     }
 
-    /// The Node of the Machine's name, which may be somebody else's.
+    /// Returns the Node with the Machine's name, which may not belong to this Machine.
     fn node(&self) -> Option<&'a Node> {
         self.snapshot.nodes.get(&self.name)
     }
@@ -351,7 +352,7 @@ fn set_instance_state(machine: &mut Machine, state: &str) {
     machine.annotations_mut().insert(INSTANCE_STATE.into(), state.into());
 }
 
-/// The Node's taints without the startup taint, and then those of the Machine that it lacks.
+/// Returns the Node's taints without the startup taint, followed by the Machine's taints that the Node lacks.
 fn node_taints(machine: &Machine, node: &Node) -> Vec<Taint> {
     let mut taints: Vec<_> = node.taints().iter().filter(|taint| taint.key != STARTUP_TAINT).cloned().collect();
     for wanted in &machine.spec.taints {

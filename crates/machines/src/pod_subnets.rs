@@ -11,7 +11,7 @@ use seatrial_spec::Spec;
 
 use crate::snapshot::Snapshot;
 
-/// The pod subnets of launches, by Machine name. A snapshot may be too old to show their instances.
+/// The pod subnet reserved for each launch, by Machine name. A snapshot may be too old to show the new instance.
 #[derive(Default)]
 pub(crate) struct Reservations(Mutex<HashMap<String, Ipv4Net>>);
 
@@ -38,7 +38,7 @@ impl Reservations {
         locked(&self.0).remove(name);
     }
 
-    /// Whether `subnet` has passed from the Machine `name` to another.
+    /// Whether `subnet` now belongs to an instance or a launch other than the Machine `name`.
     pub fn is_anothers(&self, subnet: Ipv4Net, name: &str, snapshot: &Snapshot) -> bool {
         snapshot.instances.values().any(|instance| instance.tags.pod_subnet == subnet && instance.name != name)
             || locked(&self.0).iter().any(|(holder, reserved)| *reserved == subnet && holder != name)

@@ -1,4 +1,4 @@
-//! Reconciles one MachineSet: it gets as many Machines as it asks for, and a status that counts them.
+//! Reconciles one MachineSet: creates or deletes Machines to match `replicas`, and counts them in its status.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
@@ -19,7 +19,7 @@ const DELETE_FIRST: &str = "machine.openshift.io/delete-machine";
 #[derive(Debug, PartialEq)]
 enum Membership {
     Member,
-    /// It matches the selector and has no owner, so the set adopts it.
+    /// The Machine matches the selector and has no controller, so the set adopts it.
     Orphan,
     Unrelated,
 }
@@ -55,7 +55,7 @@ pub(crate) async fn reconcile(api: &Api, snapshot: &Snapshot, set: &MachineSet) 
         let patch = json!({"status": status});
         api.namespaced::<MachineSet>(NAMESPACE).patch_subresource(set.name(), "status", &patch).await?;
     }
-    // Nodes are not watched, so the count of ready ones is polled while one is expected.
+    // Nodes are not watched, so the set is polled while one of its nodes is expected to become ready.
     let is_expected = |machine: &&Machine| {
         !machine.has_failed() && may_still_join(machine) && ready_node(machine, snapshot).is_none()
     };

@@ -1,7 +1,7 @@
 //! A consistent view of the Machines, instances and Nodes, which all reconciles that start together share.
 //!
-//! A reconcile does not act on the watch's cached object. That may predate its own last write, or a change that `apply`
-//! made while the controller was paused, and acting on it would launch an instance that nobody wants.
+//! A reconcile does not act on the watch's cached object. The cache may predate the controller's last write, or a
+//! change that `apply` made while the controller was paused, and acting on it would launch an unwanted instance.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -70,7 +70,7 @@ impl Snapshots {
         if is_paused() {
             return Ok(None);
         }
-        // Machines are listed before instances, so a Machine that has had an instance and has none here has lost it.
+        // Machines are listed before instances, so if a provisioned Machine's instance is missing, it is really gone.
         let machines = by_name(self.api.namespaced::<Machine>(NAMESPACE).list().await?);
         let compute = self.cloud_client.get(&self.cloud, &self.api).await?;
         let instances = compute.instances().await?;
@@ -85,7 +85,7 @@ fn by_name<K: ResourceExt>(objects: Vec<K>) -> HashMap<String, K> {
     objects.into_iter().map(|object| (object.name_any(), object)).collect()
 }
 
-/// `apply` and `destroy` hold this lock on every control plane while they change instances themselves.
+/// `apply` and `destroy` pause the controller by locking `/run` on every control plane while they change instances.
 fn is_paused() -> bool {
     std::fs::File::open("/run").is_ok_and(|folder| folder.try_lock_shared().is_err())
 }

@@ -1,4 +1,4 @@
-//! What a new worker installs. `apply` keeps that in one user-data Secret per pool, which only a joining machine may read.
+//! What a new worker installs. `apply` stores it in a user-data Secret per pool, which only joining machines may read.
 
 use anyhow::Result;
 use seatrial_api::Api;
@@ -16,7 +16,7 @@ const KEY: &str = "userData";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WorkerConfig {
-    /// With one pool, and nothing that only a control plane may know.
+    /// The spec is reduced to one pool, and holds nothing that only a control plane may know.
     pub spec: Spec,
     pub keys: Keyring,
     pub control_planes: Vec<Node>,
@@ -25,13 +25,13 @@ pub(crate) struct WorkerConfig {
 
 impl WorkerConfig {
     pub async fn read(api: &Api, name: &str) -> Result<Self> {
-        // The parser's own message could quote a secret.
+        // The parser's error is dropped, because it could quote a secret.
         serde_json::from_slice(&crate::secret::read(api, name, KEY).await?)
             .map_err(|_| anyhow::anyhow!("the Secret {name} is damaged"))
     }
 }
 
-/// One Secret for each pool, and the default one for MachineSets that name none.
+/// Returns one Secret for each pool, and the default one for MachineSets that name none.
 pub fn user_data_secrets(blueprint: &Blueprint, artifacts: &Artifacts) -> Result<Vec<Value>> {
     let Some(cloud) = blueprint.spec.cloud() else { return Ok(Vec::new()) };
     let mut spec = Spec { storage: None, releases: Vec::new(), secrets: Default::default(), ..blueprint.spec.clone() };

@@ -26,7 +26,7 @@ impl StorageDriver for Cinder {
     }
 
     fn chart_values(&self) -> FreeMap {
-        // The chart's own classes would stand beside the default one.
+        // The chart's own StorageClasses are turned off, since seatrial creates the default class.
         into_map(json!({
             "storageClass": {"enabled": false},
             "secret": {"enabled": true, "hostMount": false, "name": SECRET},

@@ -1,4 +1,4 @@
-//! Which code serves which cloud and which storage driver.
+//! Maps each cloud and each storage driver to its implementation.
 
 use std::sync::Arc;
 

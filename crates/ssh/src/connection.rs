@@ -21,7 +21,7 @@ use crate::host_keys;
 /// sshd allows ten sessions on a connection by default, and the cluster's lock takes one.
 const SESSIONS: usize = 8;
 
-/// Runs the rest as root. Which of the two applies is only known on the host.
+/// Runs the arguments as root, directly or through sudo. Only the host knows whether the login user is root.
 const AS_ROOT: &str = r#"if [ "$(id -u)" = 0 ]; then exec "$@"; else exec sudo -n -- "$@"; fi"#;
 
 pub struct Connection {
@@ -55,13 +55,13 @@ impl Connection {
         }
     }
 
-    /// For a machine of seatrial's own: the user's SSH configuration has no say, and no unknown key is asked about.
+    /// Ignores the user's SSH configuration and never prompts for an unknown host key, for seatrial's own machines.
     #[must_use]
     pub fn without_user_config(self, bastion: Option<Arc<Self>>) -> Self {
         Self { destination: Destination { uses_user_config: false, ..self.destination }, bastion, ..self }
     }
 
-    /// A host that could not be reached is not tried again in this run; a connection that broke is.
+    /// Returns the master's socket. A broken connection is reopened, but an unreachable host is not retried.
     pub fn socket(&self) -> BoxFuture<'_, Result<PathBuf>> {
         Box::pin(self.open_socket())
     }
@@ -107,14 +107,14 @@ impl Connection {
         .into())
     }
 
-    /// The master, or what `ssh` said instead.
+    /// Returns the master, or the error output of `ssh` if it exited.
     async fn start_master(&self) -> Result<Result<Master, String>> {
         let folder = tempfile::Builder::new().prefix("seatrial-ssh-").tempdir()?;
         let (socket, log) = (folder.path().join("socket"), folder.path().join("log"));
         let (control, mut jump) = (path_option("ControlPath", &socket), None);
         if let Some(bastion) = &self.bastion {
             let socket = bastion.socket().await?.display().to_string().replace('%', "%%%%");
-            // Should that master be gone, `false` keeps ssh from dialling anything by itself.
+            // If the bastion's master is gone, `ProxyCommand=false` keeps ssh from opening a connection of its own.
             jump = Some(format!(
                 "ProxyCommand=ssh -F none -o ProxyCommand=false -S {} -W %h:%p bastion",
                 shell_words::quote(&socket)

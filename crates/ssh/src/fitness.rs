@@ -1,4 +1,4 @@
-//! Judging the hosts' reports, each alone and all together. Pure.
+//! Preflight checks on the hosts' reports, for each host and across hosts. This module does not contact them.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -15,12 +15,12 @@ use crate::report::Report;
 
 const NODE_PORTS: [&str; 5] = ["7443", "10248", "10249", "10250", "10256"];
 const CONTROL_PLANE_PORTS: [&str; 5] = ["2379", "2380", "6443", "10257", "10259"];
-/// Certificates and tokens bear a few minutes; etcd complains from one second.
+/// Certificates and tokens tolerate a few minutes of clock skew, and etcd warns from one second.
 const LARGEST_SKEW_SECONDS: i64 = 30;
 const MIB: u64 = 1024;
 /// Destroying a cluster relies on `openat2`.
 const OLDEST_KERNEL: (u32, u32) = (5, 6);
-/// What Debian's and upstream's builds of containerd link against.
+/// Debian's and upstream's builds of containerd link against this glibc version.
 const OLDEST_LIBC: (u32, u32) = (2, 34);
 
 pub(crate) struct Asked<'s> {
@@ -95,7 +95,7 @@ pub(crate) fn judge(spec: &Spec, cluster_id: Option<&str>, hosts: &[Asked<'_>]) 
     found
 }
 
-/// A route to another node's pods needs that node as a direct neighbour.
+/// Checks that the hosts share a link, because a route to another node's pods needs that node as its next hop.
 fn neighbours(spec: &Spec, answered: &[(&Asked<'_>, &Report)], found: &mut Preflight) {
     let address = |host: &Asked<'_>| found.identities.get(host.login)?.address;
     let direct: Vec<Vec<_>> =
@@ -103,7 +103,7 @@ fn neighbours(spec: &Spec, answered: &[(&Asked<'_>, &Report)], found: &mut Prefl
     let reaches = |from: usize, to: usize| {
         address(answered[to].0).is_none_or(|to| direct[from].iter().any(|it| it.contains(&to)))
     };
-    // Each is held against the first, so that one stray host gets one finding.
+    // Each host is compared with the first only, so that one misplaced host gets one finding.
     for (_, (host, report)) in
         answered.iter().enumerate().skip(1).filter(|(at, _)| !(reaches(*at, 0) && reaches(0, *at)))
     {
@@ -189,7 +189,7 @@ impl Judge<'_> {
         );
     }
 
-    /// What only matters before seatrial moves in, since afterwards it is seatrial's own doing.
+    /// These checks apply only before the first install, since afterwards seatrial's own components would fail them.
     fn vacancy(&mut self) {
         let report = self.report;
         if report.get("own-units").is_some() {
@@ -217,7 +217,7 @@ impl Judge<'_> {
 
         let pods = self.spec.pod_networks().into_iter().map(|network| (network, "clusterNetwork"));
         for (ours, key) in pods.chain([(self.spec.service_network(), "serviceNetwork")]) {
-            // A wider route through a gateway loses to ours, and takes nothing that the host needs for itself.
+            // A wider route through a gateway is no conflict: ours wins, and hides no directly connected network.
             let clashes = |(theirs, is_direct): &(ipnet::Ipv4Net, bool)| {
                 ours.contains(theirs) || (*is_direct && theirs.contains(&ours))
             };
@@ -287,7 +287,7 @@ impl Judge<'_> {
         Some(arch)
     }
 
-    /// The node's address: one in the machine network, and of those the one that SSH came in on.
+    /// Picks the node's address from the machine network, and prefers the one that SSH connected to.
     fn address(&mut self) -> Option<Ipv4Addr> {
         let networks = &self.spec.networking.machine_network;
         let is_allowed =

@@ -1,4 +1,4 @@
-//! A host key that is not known yet: it is shown, and trusted only if the user says so.
+//! Shows an unknown host key to the user, and trusts it only after approval.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ pub(crate) async fn approve(destination: &Destination, prompt: Arc<dyn Prompt>) 
         "SessionType=none",
     ];
     let mut ssh = destination.ssh(process::command("ssh"), &options);
-    // A server that lets everybody in would keep the connection open.
+    // The timeout is needed because a server without authentication would keep the connection open.
     let _ = tokio::time::timeout(std::time::Duration::from_secs(15), process::output(&mut ssh, &[])).await;
     let line = std::fs::read_to_string(scratch.path())?;
     let address = &destination.login.address;
@@ -53,7 +53,7 @@ pub(crate) async fn approve(destination: &Destination, prompt: Arc<dyn Prompt>) 
     Ok(file.write_all(format!("{}{line}", if is_open_ended { "\n" } else { "" }).as_bytes())?)
 }
 
-/// Where the user's own configuration keeps host keys.
+/// Returns the `known_hosts` file that the user's SSH configuration names.
 async fn default_file(destination: &Destination) -> Result<PathBuf> {
     let mut ssh = process::command("ssh");
     ssh.arg("-G");

@@ -29,7 +29,7 @@ use tokio::net::TcpStream;
 pub use crate::connection::Connection;
 use crate::report::Report;
 
-/// How many hosts are asked at once.
+/// How many hosts preflight inspects at once.
 const PARALLEL_HOSTS: usize = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -44,8 +44,8 @@ impl Ssh {
         Self { settings: Arc::new(settings), prompt, connections: Mutex::default() }
     }
 
-    /// A load balancer may refuse connections until the API is up, so only silence counts. It is no error, since the
-    /// cluster's own pods may be what will hold the address.
+    /// A load balancer may refuse connections until the API is up, so a refusal passes. Any other failure is only a
+    /// warning, since the cluster's own pods may be what will serve the address.
     async fn check_api_address(&self) -> Option<Finding> {
         let address = self.settings.api_address.as_ref()?;
         let reason = match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
@@ -141,7 +141,7 @@ impl Remover for Ssh {
     }
 }
 
-/// A host is the user's: seatrial can only see whether it answers.
+/// A host belongs to the user, so seatrial only checks that it is reachable.
 struct BorrowedHost(ResourceMeta, Arc<Connection>);
 
 #[async_trait]

@@ -1,4 +1,4 @@
-//! What a host says of itself.
+//! The facts that `report.sh` collects on a host.
 
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
@@ -9,7 +9,7 @@ use seatrial_node::{Owner, Shell};
 use seatrial_render::{UNIT_HEADER, paths};
 use seatrial_spec::{Pool, Spec};
 
-/// Where seatrial writes on every host, beyond the folders and units that the script looks at anyway.
+/// The paths that seatrial writes on every host, besides the folders and units that `report.sh` always checks.
 const SHARED_PATHS: [&str; 7] = [
     "/etc/containerd/config.toml",
     "/etc/kubernetes/kubelet.conf",
@@ -59,14 +59,14 @@ impl Report {
         Owner::parse(self.get("owner")?)
     }
 
-    /// Its addresses, each with its prefix. The pod bridge's is seatrial's own doing.
+    /// Returns the host's addresses with their prefixes, except that of seatrial's own pod bridge.
     pub fn addresses(&self) -> impl Iterator<Item = Ipv4Net> {
         let foreign = self.all("address").filter_map(|line| line.split_once(' ')).filter(|(link, _)| *link != "cni0");
         foreign
             .filter_map(|(_, address)| address.parse().ok().or_else(|| Some(address.parse::<Ipv4Addr>().ok()?.into())))
     }
 
-    /// Its routes but the default, and whether each is direct.
+    /// Returns the host's routes except the default one, each with whether it is directly connected.
     pub fn routes(&self) -> impl Iterator<Item = (Ipv4Net, bool)> {
         self.all("route").filter_map(|line| {
             let target = line.split(' ').next()?;
