@@ -21,7 +21,7 @@ pub enum Artifact {
     ContainerdShim,
     Ctr,
     Runc,
-    /// What runc loads, where its build is not static.
+    /// The library that runc loads if it is not statically linked.
     Libseccomp,
     CniBridge,
     CniHostLocal,
@@ -36,7 +36,7 @@ pub enum Artifact {
 }
 
 impl Artifact {
-    /// Where a node has the libraries among the artifacts, and where the programs are made to look for them.
+    /// The folder on a node that holds the library artifacts. The programs are set up to search it.
     pub const LIBRARY_FOLDER: &str = "/opt/seatrial/lib";
     pub const IMAGES: [Self; 3] = [Self::PauseImage, Self::CoreDnsImage, Self::BusyboxImage];
     pub fn file_name(self) -> &'static str {
@@ -70,7 +70,8 @@ impl Artifact {
         }
     }
 
-    /// The name under which containerd knows an image. `.invalid` never resolves, so nothing can be pulled in its place.
+    /// The name under which containerd knows an image. `.invalid` never resolves, so nothing can be pulled in its
+    /// place.
     pub fn image_name(self) -> Option<String> {
         self.file_name().strip_suffix(".tar").map(|name| format!("seatrial.invalid/{name}:bundled"))
     }

@@ -29,7 +29,7 @@ impl Failure {
         Self::from_error(anyhow::Error::msg(message.into()), exit_code)
     }
 
-    /// Keeps the exit code and the help that the error has. Otherwise it gets `exit_code`.
+    /// Keeps the error's own exit code and help, if it has them. Otherwise the failure gets `exit_code`.
     pub fn from_error(error: anyhow::Error, exit_code: ExitCode) -> Self {
         let inner = error.downcast_ref::<Self>();
         Self {

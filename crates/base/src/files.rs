@@ -1,4 +1,4 @@
-//! Writing files so that a crash leaves the old or the new, and `sudo` leaves them to the folder's owner.
+//! Atomic file writes: a crash leaves the old or the new content. Under `sudo`, the folder's owner owns the file.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 
 use crate::{ExitCode, Failure};
 
-/// Replaces `path` in one step, durably.
+/// Replaces `path` atomically, and syncs the content to disk.
 pub fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     write_with(path, mode, |file| file.write_all(content.as_ref()))
 }
 
-/// The same for content that `fill` writes.
+/// Like [`write()`], but `fill` writes the content.
 pub fn write_with(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let write = || {
         let mut file = tempfile::Builder::new().prefix(".seatrial-").tempfile_in(parent(path))?;
@@ -103,8 +103,8 @@ pub fn restore_owner(path: &Path, old: &fs::Metadata) -> io::Result<()> {
     if crate::process::is_root() { lchown(path, Some(old.uid()), Some(old.gid())) } else { Ok(()) }
 }
 
-/// Fails, before any work is done, if a command's result cannot be written to `path`. A slip of the hand must not cost
-/// the user a file of another kind.
+/// Fails, before any work is done, if a command's result cannot be written to `path`. It also refuses to overwrite a
+/// file of another kind, so that a mistyped name loses no data.
 pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl FnOnce() -> bool) -> Result<(), Failure> {
     if path == Path::new("-") || path.metadata().is_ok_and(|found| !found.is_file()) {
         let message = format!("`{}` is no regular file, and this is never written to standard output", path.display());

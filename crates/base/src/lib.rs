@@ -18,17 +18,17 @@ pub use observed::Observed;
 pub use unit::Unit;
 pub use version::Version;
 
-/// A regular expression that stands in our own source.
+/// Compiles a regular expression that is a literal in our source, so an invalid one is a bug and panics.
 pub fn pattern(source: &str) -> regex::Regex {
     regex::Regex::new(source).expect("the pattern is valid")
 }
 
-/// `1 node`, `2 nodes`.
+/// Formats a number with its noun: `1 node`, `2 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `` `a`, `b` or `c` ``.
+/// Formats a list of choices: `` `a`, `b` or `c` ``.
 pub fn one_of<T: std::fmt::Display>(choices: impl IntoIterator<Item = T>) -> String {
     let mut quoted: Vec<_> = choices.into_iter().map(|choice| format!("`{choice}`")).collect();
     let last = quoted.pop().unwrap_or_default();

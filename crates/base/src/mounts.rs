@@ -47,7 +47,7 @@ fn unescape(field: &[u8]) -> PathBuf {
 pub fn empty_folder(folder: &Path) -> Result<()> {
     let Some(folder) = unless_missing(folder.canonicalize())? else { return Ok(()) };
     for mount in list()?.iter().rev().filter(|mount| mount.point.starts_with(&folder) && mount.point != folder) {
-        // A mount that stays makes the deletion fail, so its own error adds nothing.
+        // If the unmount fails, the deletion below fails too and reports it.
         let _ = unmount(&mount.point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
     }
     let opened = fs::File::open(&folder)?;
@@ -67,14 +67,14 @@ pub fn remove_unless_mounted(folder: &Path) -> Result<()> {
     if folder.is_symlink() || is_mounted_from_elsewhere(folder)? { empty_folder(folder) } else { remove_folder(folder) }
 }
 
-/// A folder that is mounted onto itself, as the kubelet's is, does not count.
+/// Whether `folder` is a mount point. A folder that is bind-mounted onto itself, as the kubelet's is, does not count.
 fn is_mounted_from_elsewhere(folder: &Path) -> Result<bool> {
     let (Some(seen), Some(parent)) = (unless_missing(folder.metadata())?, folder.parent()) else { return Ok(false) };
     let real = folder.canonicalize()?;
     if !list()?.iter().any(|mount| mount.point == real) {
         return Ok(false);
     }
-    // A directory entry has the inode that lies beneath the mount.
+    // The parent's directory entry gives the inode that the mount hides.
     let beneath = fs::read_dir(parent)?.flatten().find(|entry| entry.path() == folder).map(|entry| entry.ino());
     Ok(seen.dev() != parent.metadata()?.dev() || Some(seen.ino()) != beneath)
 }

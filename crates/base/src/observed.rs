@@ -4,12 +4,12 @@ use crate::{ExitCode, Failure};
 #[derive(Clone, Debug)]
 pub enum Observed<T> {
     Known(T),
-    /// Holds the reason why it could not be asked.
+    /// The host or API could not be queried, for this reason.
     Unknown(Failure),
 }
 
 impl<T> Observed<T> {
-    /// `exit_code` is for a command that cannot go on without the answer.
+    /// A command that cannot continue without the answer exits with `exit_code`.
     pub fn from_result(result: anyhow::Result<T>, exit_code: ExitCode) -> Self {
         match result {
             Ok(value) => Self::Known(value),

@@ -10,14 +10,15 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-/// This program, even after its file was replaced.
+/// The path of the running binary. It stays valid after the binary's file is replaced.
 pub const SELF: &str = "/proc/self/exe";
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// A command that ends when it is dropped or this process dies, and that Ctrl-C does not reach first.
+/// Builds a command that is killed when it is dropped or this process dies. It has its own process group, so Ctrl-C
+/// reaches only this process.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.kill_on_drop(true).stdin(Stdio::null()).process_group(0);
@@ -37,7 +38,7 @@ pub fn find(program: &str) -> Option<PathBuf> {
     folders.map(|folder| folder.join(program)).find(|file| file.is_file())
 }
 
-/// Runs to the end, with `input` on standard input if there is any.
+/// Runs the command to completion, with `input` on standard input unless that is empty.
 pub async fn output(command: &mut Command, input: &[u8]) -> Result<Output> {
     let program = command.as_std().get_program().display().to_string();
     if !input.is_empty() {
@@ -55,7 +56,7 @@ pub async fn output(command: &mut Command, input: &[u8]) -> Result<Output> {
     Ok(tokio::try_join!(feed, child.wait_with_output())?.1)
 }
 
-/// Standard output. If the program fails, the error is what it wrote to standard error.
+/// Returns the program's standard output. If the program fails, the error is what it wrote to standard error.
 pub async fn run_with(command: &mut Command, input: &[u8]) -> Result<String> {
     let output = output(command, input).await?;
     if output.status.success() {
@@ -71,7 +72,6 @@ pub async fn run(command: &mut Command) -> Result<String> {
     run_with(command, &[]).await
 }
 
-/// Runs `program` with `args`.
 pub async fn call(program: &str, args: &[&str]) -> Result<String> {
     run(command(program).args(args)).await
 }

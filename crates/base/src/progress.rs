@@ -1,10 +1,10 @@
-//! What long work tells the display.
+//! How long-running work reports its progress to the display.
 
 pub trait Progress: Send + Sync {
     /// Starts a piece of work. `group` is the machine or area under which it is shown; a download gives its size.
     fn begin(&self, group: &str, title: &str, bytes: Option<u64>) -> Box<dyn Task>;
 
-    /// Something the user should read.
+    /// Shows a message that the user should read.
     fn note(&self, message: &str);
 
     /// Takes the live lines off the screen, before a result is printed.

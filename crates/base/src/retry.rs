@@ -14,19 +14,19 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// Suits a condition that should be noticed at once. The delay grows slowly from 50 ms to 2 s.
+    /// Use this for a condition that should be noticed at once. The delay grows slowly from 50 ms to 2 s.
     pub const fn polling(timeout: Duration) -> Self {
         let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_factor(1.02);
         Self { timeout, delays: delays.with_max_delay(Duration::from_secs(2)).without_max_times() }
     }
 
-    /// Suits a slow operation of a server that limits its rate. The delay grows from 100 ms to 5 s.
+    /// Use this for a slow operation on a rate-limited server. The delay grows from 100 ms to 5 s.
     pub const fn slow_polling(timeout: Duration) -> Self {
         let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_factor(1.07);
         Self { timeout, delays: delays.with_max_delay(Duration::from_secs(5)).without_max_times() }
     }
 
-    /// Suits a server that may be overloaded. The delay doubles from 100 ms to 10 s, with jitter.
+    /// Use this for a server that may be overloaded. The delay doubles from 100 ms to 10 s, with jitter.
     pub const fn backoff(timeout: Duration) -> Self {
         let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
         Self { timeout, delays: delays.with_max_delay(Duration::from_secs(10)).without_max_times() }

@@ -31,7 +31,7 @@ impl Unit {
         Self::SshKeys,
     ];
 
-    /// systemd, the ledger and the records on each node know it by this name.
+    /// The unit's name in systemd, in the ledger and in the records on each node.
     pub fn name(self) -> &'static str {
         match self {
             Self::Agent => "seatrial-agent",
@@ -56,7 +56,7 @@ impl Unit {
         matches!(self, Self::Etcd | Self::ApiServer | Self::ControllerManager | Self::Scheduler)
     }
 
-    /// Whether only one of its instances works at a time.
+    /// Whether the unit uses leader election, so that only one of its instances is active at a time.
     pub fn elects_leader(self) -> bool {
         matches!(self, Self::ControllerManager | Self::Scheduler)
     }

@@ -8,14 +8,14 @@ use crate::Context;
 pub struct Approvals {
     pub yes: bool,
     pub delete_volumes: bool,
-    /// Apply this file though the cluster has been changed from another copy of the folder since.
+    /// Apply this file even if the cluster has since been changed from another copy of the folder.
     pub supersede: bool,
     /// Hosts, by node name or address, that are gone for good.
     pub forget: Vec<String>,
 }
 
 impl Approvals {
-    /// Asks, unless `--yes` was given.
+    /// Asks the user to confirm, unless `--yes` was given.
     pub(crate) fn confirm(&self, context: &Context, question: &str) -> Result<()> {
         match self.yes.then_some(true).or_else(|| context.prompt.confirm(question)) {
             Some(true) => Ok(()),

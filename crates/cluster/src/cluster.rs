@@ -24,7 +24,7 @@ pub struct Cluster {
     pub(crate) spec: Spec,
     /// The file's text.
     pub(crate) config: String,
-    /// The nodes that the cluster should have. `state.layout` has those that it has.
+    /// The nodes that the cluster should have. `state.layout` lists the nodes that it has now.
     pub(crate) layout: Layout,
     /// The nodes of Machines that users have made.
     pub(crate) user_managed: Layout,
@@ -35,14 +35,14 @@ pub struct Cluster {
     pub(crate) control_plane_status: ControlPlaneStatus,
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) store: Arc<Store>,
-    /// The file on each version that an upgrade passes through. All have passed the trial.
+    /// The spec and the artifact store for each intermediate version of an upgrade. All have passed the trial.
     pub(crate) intermediate_versions: Vec<(Spec, Arc<Store>)>,
     pub(crate) context: Context,
     /// On the `existing` platform, the API that the user's kubeconfig reaches.
     pub(crate) existing_api: Option<Arc<Api>>,
-    /// False where the cluster has a default StorageClass of its own.
+    /// Whether seatrial creates the default StorageClass. It does not if the cluster has its own.
     pub(crate) makes_class: bool,
-    /// Known if the API answered during validation, so that the checks which need it have been made.
+    /// `Known` if the API answered during validation, which means that the checks which need it have run.
     pub(crate) api_reachable: Observed<()>,
 }
 
@@ -51,12 +51,12 @@ impl Cluster {
         &self.spec.name
     }
 
-    /// Whether seatrial built it, and has written a kubeconfig for it.
+    /// Whether seatrial built the cluster, and has written a kubeconfig for it.
     pub fn is_ours(&self) -> bool {
         self.existing_api.is_none()
     }
 
-    /// Whether seatrial built it, and its API has answered once.
+    /// Whether seatrial built the cluster, and its API has answered once.
     pub(crate) fn is_bootstrapped(&self) -> bool {
         self.is_ours() && self.ledger.was_applied(&ResourceId::Api)
     }
@@ -77,7 +77,7 @@ impl Cluster {
         Ok(Addons::new(self.api().await?, self.store.clone(), &self.metadata.cluster_id, self.context.progress.clone()))
     }
 
-    /// The file's nodes, and after them those that are leaving.
+    /// The file's nodes, followed by the nodes that are being removed.
     pub(crate) fn all_nodes(&self) -> Layout {
         self.layout.with_leaving(&self.state.layout)
     }
@@ -103,7 +103,8 @@ impl Cluster {
         self.control_plane_status.ask(&*self.platform, &control_planes, &self.metadata.cluster_id, true).await
     }
 
-    /// Records what is about to happen. The control planes get it first, so that no other copy of the folder can miss it.
+    /// Records the change before it starts. The control planes get the record first, so that no other copy of the
+    /// folder can miss it.
     pub(crate) async fn record_intent(&mut self, has_changes: bool) -> Result<()> {
         let admin = self.state.keys.admin()?;
         self.state.layout = self.all_nodes();
@@ -175,7 +176,8 @@ impl Cluster {
         let mut secrets = self.state.secrets_used();
         secrets.extend(&self.spec.secrets);
         self.metadata.write(&self.folder, &secrets)?;
-        // A ledger that came from a control plane must be stored before the state that says it was.
+        // A ledger adopted from a control plane must be saved before the state, which says that the folder is up to
+        // date.
         self.ledger.compact()?;
         self.state.write(&self.folder)
     }

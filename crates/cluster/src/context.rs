@@ -10,7 +10,7 @@ use seatrial_node::Prompt;
 pub struct Context {
     pub progress: Arc<dyn Progress>,
     pub prompt: Arc<dyn Prompt>,
-    /// `--artifacts`.
+    /// The value of `--artifacts`.
     pub source: Option<ArtifactSource>,
     /// The secrets of every file read so far, which the display must hide.
     pub secrets: SharedSecrets,

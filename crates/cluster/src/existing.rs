@@ -25,13 +25,13 @@ const PROVIDER_IDS: [(&str, CloudProvider); 4] = [
 /// The cluster behind a kubeconfig.
 pub(crate) struct Contact {
     pub api: Arc<Api>,
-    /// That of `kube-system`, which lasts as long as the cluster does.
+    /// The UID of `kube-system`, which identifies the cluster for its whole life.
     pub uid: String,
     pub facts: ExistingCluster,
 }
 
 impl Contact {
-    /// `known` is the cluster that the folder was applied to.
+    /// Connects to the cluster. `known` is the UID of the cluster that the folder was applied to.
     pub async fn make(access: &KubeconfigContext, known: Option<&str>) -> Result<Self> {
         let api = Api::of_user(access).await?;
         api.find_ready_server().await.map_err(|error| {

@@ -1,4 +1,4 @@
-//! A cluster as its folder remembers it, for commands that must work whatever has become of the file.
+//! A cluster as its folder records it, for commands that must work even if the file is missing or invalid.
 
 use std::fs::File;
 use std::path::Path;
@@ -34,22 +34,22 @@ pub struct Installed {
     user_managed: Layout,
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) context: Context,
-    /// On the `existing` platform, the way to the cluster.
+    /// On the `existing` platform, the kubeconfig context and the UID of the cluster.
     pub(crate) existing: Option<ExistingMetadata>,
     pub(crate) ledger: Ledger,
-    /// Why the ledger is empty, if that is so and no control plane has given its copy.
+    /// The error from reading the ledger, if it is damaged and no control plane has supplied a copy.
     pub(crate) ledger_damage: Option<String>,
-    /// The cluster that the file names, if it can be read that far.
+    /// The cluster name in the file, if the name can be read.
     pub(crate) name_in_file: Option<String>,
-    /// The hosts are known only from the file, which need not hold their nodes' names.
+    /// The hosts are known only from the file, which may not give their node names.
     are_names_guessed: bool,
-    /// The file as it is now, if it is sound.
+    /// The current file, if it is valid.
     pub(crate) current: Option<Applied>,
-    /// Its text with the secrets starred out.
+    /// The file's text, with the secrets redacted.
     pub(crate) shown_config: String,
 }
 
-/// A mistake elsewhere in the file does not hide the name.
+/// Reads the cluster's name, even if the rest of the file has errors.
 fn name_in(checked: &Checked) -> Option<String> {
     if let Some(spec) = checked.valid_part(&[]) {
         return Some(spec.name);
@@ -61,7 +61,7 @@ fn name_in(checked: &Checked) -> Option<String> {
     Some(serde_saphyr::from_str::<serde_json::Value>(&section.join("\n")).ok()?["metadata"]["name"].as_str()?.into())
 }
 
-/// `metadata.json` leaves out a way to the machines that holds a secret. With `state/` lost too, the file must give it.
+/// `metadata.json` omits the access settings if they hold a secret. If `state/` is lost too, they come from the file.
 fn fill_in_access(metadata: &mut Metadata, spec: Option<&Spec>, state: Option<&State>) -> Result<()> {
     let has_access = metadata.ssh.is_some() || metadata.cloud.is_some() || metadata.existing.is_some();
     if has_access || metadata.platform == PlatformKind::Local {
@@ -87,7 +87,7 @@ impl Installed {
     /// `None` if no cluster was made from this folder.
     pub fn find(folder: &Folder, context: &Context) -> Result<Option<Self>> {
         let Some(mut metadata) = Metadata::read(folder)? else { return Ok(None) };
-        // Neither a damaged state nor a broken file may stand in the way of a destroy.
+        // Neither a damaged state nor an invalid file may block a destroy.
         let state =
             State::read(folder).inspect_err(|error| context.progress.note(&format!("{error:#}"))).ok().flatten();
         let (ledger, ledger_damage) = folder.open_ledger();
@@ -110,7 +110,7 @@ impl Installed {
         });
         let settings = match (&existing, metadata.ssh.clone(), metadata.cloud.clone()) {
             (Some(existing), ..) => spec::Platform::Existing(existing.access.clone()),
-            // Only the way to the cloud comes from the file, so that no edit changes what is borrowed.
+            // Only the service endpoints come from the file, so that no edit changes which resources are borrowed.
             (_, _, Some(mut saved)) => {
                 if let Some(now) = spec.as_ref().and_then(Spec::cloud).filter(|now| now.kind() == saved.kind()) {
                     saved.vendor.set_service_endpoints(now.vendor.service_endpoints());
@@ -172,8 +172,8 @@ impl Installed {
         Ok(())
     }
 
-    /// Also asks the control planes, as another copy of the folder may have changed the cluster. Their locks last
-    /// as long as the result does.
+    /// Like [`Self::refresh`], and also takes the control planes' state, since another copy of the folder may have
+    /// changed the cluster. Their locks are held until the result is dropped.
     pub(crate) async fn catch_up(&mut self, lock: bool) -> Result<ControlPlaneStatus> {
         self.refresh().await?;
         self.layout = self.layout.with_leaving(&self.platform.inventory().await?.nodes);
@@ -201,7 +201,8 @@ impl Installed {
         Ok(control_plane_status)
     }
 
-    /// A host that does not answer keeps the name that the file suggests, and fails later under that.
+    /// Asks each host for its node name. An unreachable host keeps the name guessed from the file, and fails later
+    /// under that name.
     async fn learn_names(&mut self) {
         let asked =
             join_all(self.layout.0.iter().map(async |node| Presence::ask(&self.platform.shell(node)).await)).await;
@@ -227,7 +228,7 @@ impl Installed {
         Self::find(folder, context)?.ok_or_else(none)
     }
 
-    /// Also asks a cloud which machines there are now.
+    /// Like [`Self::open`], and also asks a cloud which machines there are now.
     pub async fn with_current_machines(folder: &Folder, context: &Context) -> Result<Self> {
         let mut installed = Self::open(folder, context)?;
         installed.refresh().await?;
@@ -256,7 +257,7 @@ impl Installed {
         }
     }
 
-    /// The user's, with a new certificate if its own is near its end.
+    /// The user's kubeconfig. Its certificate is renewed first if it expires soon.
     pub(crate) fn kubeconfig(&self) -> Result<String> {
         let text = self.folder.read_kubeconfig()?;
         let Some((state, (certificate, endpoints))) = self.state.as_ref().zip(seatrial_render::read_kubeconfig(&text))
@@ -280,7 +281,7 @@ impl Installed {
         Ok(Arc::new(Store::new(Cache::open(bundle)?, settings, Some(lock), self.context.progress.clone())))
     }
 
-    /// The kubectl of the cluster's release, set to a server that answers.
+    /// A kubectl command of the cluster's Kubernetes version, pointed at a server that answers.
     pub async fn kubectl(&self) -> Result<std::process::Command> {
         let (api, store) = (self.api().await?, self.store()?);
         let (program, chosen) = tokio::join!(store.verified(Artifact::Kubectl, Arch::NATIVE), api.find_ready_server());
@@ -288,7 +289,7 @@ impl Installed {
         let kubeconfig =
             self.existing.as_ref().map_or(self.folder.kubeconfig(), |existing| existing.access.file.clone());
         command.env("KUBECONFIG", std::path::absolute(kubeconfig)?);
-        // With no server at all, kubectl says so itself, and some of its commands need none.
+        // If no server answers, kubectl reports that itself, and some of its commands need no server.
         if let Some((context, _)) = chosen.ok().filter(|(_, is_first)| !is_first || !self.is_ours()) {
             command.arg(format!("--context={context}"));
         }
@@ -301,7 +302,7 @@ impl Installed {
         crate::commands::verify::verify(&*self.api().await?, passed).await
     }
 
-    /// Returns what could not be collected, which the archive says too.
+    /// Writes the archive, and returns what could not be collected. The archive lists those gaps too.
     pub async fn gather(&mut self, path: &Path) -> Result<Vec<String>> {
         self.require_nodes()?;
         self.platform.require_access(true)?;
@@ -328,7 +329,7 @@ impl Installed {
         archive.write(path, &self.metadata.cluster_id, &secrets)
     }
 
-    /// Imports an image archive on every node, and returns how many those are.
+    /// Imports an image archive on every node, and returns the number of nodes.
     pub async fn load_image(&self, archive: &Path) -> Result<usize> {
         self.require_nodes()?;
         self.platform.require_access(true)?;

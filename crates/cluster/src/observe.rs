@@ -23,9 +23,9 @@ pub(crate) struct Planned {
     pub graph: Graph,
 }
 
-/// What to look at.
+/// Which resources to observe.
 pub(crate) struct Observe<'a> {
-    /// These resources and all that they need are looked at. The others count as unknown.
+    /// The chosen resources and their prerequisites are observed. The others count as unknown.
     pub is_chosen: &'a (dyn Fn(&ResourceId) -> bool + Sync),
     pub with_releases: bool,
     pub approvals: &'a Approvals,
@@ -119,7 +119,8 @@ impl Cluster {
         Graph::build(input).await
     }
 
-    /// The ledger may lack what a leaving node has left behind, if it was lost or a crash came before the entry.
+    /// The ledger may lack the resources of a node that is being removed, if it was lost or a crash came before the
+    /// entry.
     fn assume_resources_of_leaving_nodes(&self) {
         let leaving = self.leaving_nodes();
         assume_implied_resources(&self.ledger, &*self.platform, &leaving);
@@ -151,7 +152,8 @@ impl Cluster {
         Observed::from_result(nodes.map(|nodes| nodes.iter().map(status).collect()), ExitCode::NotStable)
     }
 
-    /// A worker that the Machine controller has removed leaves nothing for `apply` to do.
+    /// Forgets the workers that the Machine controller has already removed, since `apply` has nothing left to do for
+    /// them.
     pub(crate) async fn forget_deleted_machines(&mut self) -> Result<()> {
         if self.spec.cloud().is_none() || !self.is_bootstrapped() {
             return Ok(());

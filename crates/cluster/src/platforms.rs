@@ -1,4 +1,4 @@
-//! Which code serves which platform.
+//! Chooses the implementation for each platform.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The data in PersistentVolumes is the user's. Both the API and the machines' disks are asked for it.
+//! Finds the user's data in PersistentVolumes, so that it is not deleted by accident. Both the API and the machines'
+//! disks are queried.
 
 use std::path::Path;
 
@@ -35,15 +36,15 @@ done"#;
 struct VolumeFolder {
     node: String,
     name: String,
-    /// It is on record as this cluster's, or has no record and one of this cluster's volumes names it.
+    /// The folder is recorded as this cluster's, or has no record and one of this cluster's volumes names it.
     is_ours: bool,
     has_volume: bool,
     has_data: bool,
-    /// Only its record is left.
+    /// The folder was deleted, and only its ownership record is left.
     is_gone: bool,
 }
 
-/// What some nodes may hold.
+/// The volumes and volume folders that a set of nodes may hold.
 #[derive(Default)]
 pub(crate) struct Volumes {
     deletes_disks: bool,
@@ -51,7 +52,7 @@ pub(crate) struct Volumes {
     folders: Vec<VolumeFolder>,
     /// The nodes whose disks were read.
     asked: Vec<String>,
-    /// What could not be asked, and may hide data.
+    /// The reason for each query that failed, and so may have missed data.
     pub unknown: Vec<String>,
 }
 
@@ -59,12 +60,12 @@ pub(crate) struct Volumes {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     Cluster,
-    /// Those that may have data on the nodes that are asked.
+    /// Only the volumes that may have data on the given nodes.
     Nodes,
 }
 
 impl Volumes {
-    /// `api` is `None` if it does not answer.
+    /// `api` is `None` if the API does not answer.
     pub async fn find(
         api: Option<&Api>,
         platform: &dyn Platform,
@@ -128,7 +129,7 @@ impl Volumes {
         }
     }
 
-    /// The folders, or only the records, that go when seatrial is taken off a host.
+    /// The folders, or the records of missing folders, to delete when seatrial is removed from a host.
     pub fn folders_to_delete(&self, node: &str, delete_volumes: bool) -> Vec<String> {
         let goes = |folder: &&VolumeFolder| folder.node == node && folder.is_ours && (delete_volumes || folder.is_gone);
         self.folders.iter().filter(goes).map(|folder| folder.name.clone()).collect()
@@ -149,7 +150,8 @@ impl Volumes {
         }
     }
 
-    /// What becomes of each if the nodes go. `loses_disk` says whether the cloud's disk of a volume's name is to be deleted.
+    /// Describes what happens to each volume if the nodes are removed. `loses_disk` says whether the cloud disk with a
+    /// volume's name will be deleted.
     pub fn lines(&self, delete_volumes: bool, loses_disk: impl Fn(&str) -> bool) -> Vec<String> {
         let fate = if delete_volumes { "is deleted" } else { "stays, unless --delete-volumes is given" };
         let mut lines = Vec::new();

@@ -7,14 +7,14 @@ use serde::Serialize;
 
 use crate::{Entries, Fields, Found, Ownership, ResourceId, ResourceMeta};
 
-/// A wanted resource and what was seen of it.
+/// A desired resource and its observed state.
 #[derive(Clone, Debug)]
 pub struct ObservedResource {
     pub meta: ResourceMeta,
     pub wanted: Fields,
-    /// `None` if it was not looked at, as when its parent is stopped.
+    /// `None` if the resource was not observed, for example because its parent is stopped.
     pub found: Option<Found>,
-    /// What users of the cluster would notice of its update.
+    /// The disruption that updating the resource would cause for users of the cluster.
     pub disruption: Option<String>,
 }
 
@@ -24,7 +24,7 @@ pub enum Action {
     Create,
     Start,
     Update,
-    /// Look at it once it can be seen, and fix it if need be.
+    /// Observe the resource once it is reachable, and apply it if it differs.
     Check,
     Delete,
     /// Drop a borrowed resource from the ledger.
@@ -41,7 +41,7 @@ pub struct Change {
     pub title: String,
     #[serde(rename = "needsApproval")]
     pub needs_approval: bool,
-    /// What users of the cluster will notice. Such a change runs while no other of its batch does.
+    /// The disruption that users of the cluster will notice. A disruptive change runs alone within its batch.
     #[serde(rename = "effect", skip_serializing_if = "Option::is_none")]
     pub disruption: Option<String>,
     pub differences: Vec<Difference>,
@@ -53,7 +53,7 @@ pub struct Difference {
     pub name: String,
     pub before: Option<String>,
     pub after: Option<String>,
-    /// It is not as seatrial left it.
+    /// The field has changed since seatrial last applied it.
     pub drifted: bool,
     pub added: bool,
     pub removed: bool,
@@ -80,7 +80,8 @@ impl Change {
     }
 }
 
-/// What the ledger has and `observed` lacks is removed, so with nothing observed this destroys the cluster.
+/// Lists the changes to make. A resource that is in the ledger but not in `observed` is removed, so an empty `observed`
+/// destroys the cluster.
 pub fn diff(observed: &[ObservedResource], ledger: &Entries) -> Vec<Change> {
     let mut changes: Vec<_> = observed.iter().filter_map(|observed| change(observed, ledger)).collect();
     let wanted: HashSet<_> = observed.iter().map(|observed| &observed.meta.id).collect();
@@ -107,7 +108,7 @@ pub(crate) fn change(
     let applied = ledger.get(&meta.id).and_then(|entry| entry.applied.as_ref());
     let against_last = || applied.map(|applied| differences(wanted, applied, Some(applied))).unwrap_or_default();
     let (action, differences) = match found {
-        // What is wanted may depend on facts that could not be asked for, so no difference is claimed.
+        // The desired state may depend on facts that could not be queried, so no difference is reported.
         None | Some(Found::Unknown) => (Action::Check, Vec::new()),
         Some(Found::Absent) => (Action::Create, differences(wanted, &Fields::new(), None)),
         Some(Found::Stopped) => (Action::Start, against_last()),
@@ -123,7 +124,8 @@ fn differences(wanted: &Fields, found: &Fields, applied: Option<&Fields>) -> Vec
     let difference = |name: &String| {
         let (after, now, last) = (wanted.get(name), found.get(name), applied.and_then(|applied| applied.get(name)));
         let [after_digest, now_digest, last_digest] = [after, now, last].map(|field| field.map(|field| &field.digest));
-        // What is on a machine may hold secrets that we no longer know, so the old text comes from the ledger.
+        // A file on a machine may hold secrets that we no longer know and cannot redact, so its old text comes from the
+        // ledger.
         let before = now.and_then(|now| now.text.clone().or_else(|| last?.text.clone()));
         (after_digest != now_digest).then(|| Difference {
             name: name.clone(),

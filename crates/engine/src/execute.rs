@@ -13,8 +13,8 @@ use crate::diff::{ancestors, change};
 use crate::schedule::{self, Concurrency, OnFailure};
 use crate::{Action, Ledger, ObservedResource, Ownership, Remover, Resource, ResourceId, ResourceMeta};
 
-/// Makes, starts and updates, and records every one of `resources` in the ledger. The first failure stops it.
-/// A prerequisite that is not among `resources` is left to the caller.
+/// Creates, starts and updates resources, and records every one of `resources` in the ledger. It stops at the first
+/// failure. The caller is responsible for prerequisites that are not among `resources`.
 pub async fn apply(
     resources: &[Arc<dyn Resource>],
     changes: &[Change],
@@ -57,7 +57,7 @@ pub async fn apply(
     combine(schedule::run(&graph, OnFailure::Stop, |at| in_context(&metas[at], step(at))).await)
 }
 
-/// Deletes and releases. After a failure it goes on with all that does not depend on it.
+/// Deletes or orphans resources. After a failure, the removals that do not depend on the failed one still run.
 pub async fn remove(changes: &[Change], remover: &dyn Remover, ledger: &Ledger, progress: &dyn Progress) -> Result<()> {
     let entries = ledger.entries();
     let metas: Vec<_> = changes
@@ -66,7 +66,7 @@ pub async fn remove(changes: &[Change], remover: &dyn Remover, ledger: &Ledger, 
         .filter_map(|change| Some(entries.get(&change.id)?.meta.clone()))
         .collect();
     let positions = positions(&metas);
-    // The removal that takes each entry with it.
+    // Finds the step that removes an entry: its own, or the deletion of an ancestor.
     let taken_by = |id: &ResourceId| {
         let mut outer = ancestors(&entries.get(id)?.meta, &entries).filter_map(|outer| positions.get(outer));
         positions.get(id).or_else(|| outer.find(|step| metas[step.index()].ownership == Ownership::Made)).copied()
@@ -92,7 +92,7 @@ pub async fn remove(changes: &[Change], remover: &dyn Remover, ledger: &Ledger, 
             remover.delete(meta).await?;
             task.finish();
         }
-        // The container is forgotten last, or after a crash its content would look like work still to do.
+        // The parent leaves the ledger last. Otherwise, after a crash, its children would seem to need deletion still.
         contents[at].iter().filter(|id| ***id != meta.id).try_for_each(|id| ledger.forget(id))?;
         ledger.forget(&meta.id)
     };
@@ -108,7 +108,7 @@ async fn in_context(meta: &ResourceMeta, work: impl Future<Output = Result<()>>)
     Ok(outcome.map_err(|error| Failure::from_error(error, meta.exit_code))?)
 }
 
-/// Steps that ran side by side can fail together. Each keeps its own message and help.
+/// The failures of steps that ran in parallel. Each keeps its own message and help.
 #[derive(Debug)]
 struct Failures(Vec<Failure>);
 
@@ -121,7 +121,7 @@ impl std::fmt::Display for Failures {
 
 impl std::error::Error for Failures {}
 
-/// The first error gives the exit code.
+/// Merges several errors into one, which has the exit code of the first.
 pub fn combine(mut errors: Vec<anyhow::Error>) -> Result<()> {
     if errors.len() <= 1 {
         return errors.pop().map_or(Ok(()), Err);

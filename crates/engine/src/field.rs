@@ -9,7 +9,7 @@ pub struct Field {
     pub digest: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// It was found as seatrial wrote it, whatever the ledger says.
+    /// The field was found as seatrial wrote it, so it has not drifted even if the ledger differs.
     #[serde(skip)]
     pub is_unedited: bool,
 }
@@ -30,15 +30,15 @@ pub type Fields = BTreeMap<String, Field>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     Absent,
-    /// It exists but does not run, so what lives in it cannot be seen.
+    /// The resource exists but does not run, so its children cannot be observed.
     Stopped,
-    /// It could not be asked, and neither can what lives in it.
+    /// The resource could not be queried, so its children cannot be either.
     Unknown,
     Present(Fields),
 }
 
 impl Found {
-    /// For a resource that has nothing to compare.
+    /// Builds the result for a resource that has no fields to compare.
     pub fn present_if(exists: bool) -> Self {
         if exists { Self::Present(Fields::new()) } else { Self::Absent }
     }

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum ResourceId {
-    /// The answering API. Kubernetes objects and etcd's members live in it.
+    /// The Kubernetes API, once it is ready. It is the parent of Kubernetes objects and of etcd's voting members.
     Api,
     /// Something that only the platform knows, such as a subnet.
     Platform {
         kind: String,
         name: String,
     },
-    /// The host or instance. Everything else on the node lives in it.
+    /// The host or instance. Everything else on the node descends from it.
     Machine(String),
     /// The cloud's route to a node's pods.
     Route(Ipv4Net),
@@ -33,9 +33,9 @@ pub enum ResourceId {
     EtcdAlarms,
     /// The Node object.
     Node(String),
-    /// Holds the object's path in the API, without the first slash.
+    /// A Kubernetes object, by its API path without the leading slash.
     Object(String),
-    /// Holds the set's name.
+    /// A MachineSet, by name.
     MachineSet(String),
     StorageClass,
     Release {
@@ -90,7 +90,7 @@ impl ResourceId {
         }
     }
 
-    /// Whether the platform makes and deletes it.
+    /// Whether the platform creates and deletes this resource.
     pub fn is_infrastructure(&self) -> bool {
         matches!(self, Self::Platform { .. } | Self::Machine(_) | Self::Route(_))
     }

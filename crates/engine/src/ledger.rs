@@ -15,7 +15,7 @@ use crate::{Fields, Ownership, ResourceId, ResourceMeta};
 pub struct Entry {
     #[serde(rename = "outline")]
     pub meta: ResourceMeta,
-    /// How it was when it was last applied. `None` until that has succeeded once.
+    /// The resource's fields as last applied. `None` until an apply has succeeded once.
     pub applied: Option<Fields>,
 }
 
@@ -45,11 +45,11 @@ impl Ledger {
         let Self { snapshot, journal, .. } = Self::new(folder);
         let mut entries: Entries = files::read_json(&snapshot)?.unwrap_or_default();
         let lines = files::read(&journal)?.unwrap_or_default();
-        // A crash can tear a line. Its change had not begun, or will be seen to have happened.
+        // A crash can truncate a line. Skipping it is safe: its change had not begun, or the next run observes it.
         for event in lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
             replay(&mut entries, event);
         }
-        // Folder format 2 also recorded waits and drains while a command ran. They are nothing to keep or to delete.
+        // Folder format 2 also recorded a running command's waits and drains. They are not resources, so drop them.
         entries.retain(|id, _| id.as_platform().is_none_or(|(kind, _)| kind != "deed"));
         Ok(Self { snapshot, journal, entries: Mutex::new(entries) })
     }
@@ -67,17 +67,17 @@ impl Ledger {
         *self.lock() = entries;
     }
 
-    /// Notes, in memory, a resource that may exist though the ledger has lost it.
+    /// Adds, in memory, a resource that may exist though the ledger has lost it.
     pub fn assume(&self, meta: ResourceMeta) {
         self.supplement(Entry { meta, applied: None });
     }
 
-    /// The same for an entry of another copy of the ledger.
+    /// Adds, in memory, an entry from another copy of the ledger, unless this one has it already.
     pub fn supplement(&self, entry: Entry) {
         self.lock().entry(entry.meta.id.clone()).or_insert(entry);
     }
 
-    /// Takes, in memory, a platform's latest word on a resource. What was borrowed never becomes ours.
+    /// Updates an entry, in memory, with what the platform now reports. A borrowed resource stays borrowed.
     pub fn revise(&self, mut meta: ResourceMeta) {
         let mut entries = self.lock();
         let known = entries.remove(&meta.id);
@@ -92,12 +92,13 @@ impl Ledger {
         self.lock().retain(|_, entry| exists(&entry.meta));
     }
 
-    /// Notes a resource before it is made. The first word on its ownership is final.
+    /// Records a resource before it is created. The ownership that is recorded first never changes.
     pub(crate) fn intend(&self, meta: &ResourceMeta) -> Result<()> {
         if self.lock().contains_key(&meta.id) {
             return Ok(());
         }
-        // A resource is deleted with its parent. If that is ours, losing this line in a power cut leaks nothing.
+        // A resource is deleted with its parent. If seatrial owns the parent, losing this line in a power cut leaks
+        // nothing, so the line needs no fsync.
         let is_ours =
             |id: &ResourceId| self.lock().get(id).is_some_and(|entry| entry.meta.ownership == Ownership::Made);
         let is_covered = meta.parent.as_ref().is_some_and(is_ours);
@@ -125,7 +126,7 @@ impl Ledger {
     fn append(&self, event: Event, durably: bool) -> Result<()> {
         let mut entries = self.lock();
         let mut journal = files::open_private(&self.journal)?;
-        // The line starts with its line feed, so that it never joins a torn one.
+        // The newline comes first, so that this line is never appended to a truncated one.
         let line = format!("\n{}", serde_json::to_string(&event)?);
         let written =
             journal.write_all(line.as_bytes()).and_then(|()| if durably { journal.sync_data() } else { Ok(()) });

@@ -1,7 +1,7 @@
 //! A graph of resources, and the walks over it: [`observe`], [`diff`], [`apply`] and [`remove`].
 //!
 //! The executor writes its intent to the [`Ledger`] before each change, and every [`Resource`] can be applied again
-//! after a crash, so the same command always goes on.
+//! after a crash, so running the same command again always resumes the work.
 
 mod diff;
 mod execute;

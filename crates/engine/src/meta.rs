@@ -9,7 +9,7 @@ use crate::{ResourceId, Scope};
 #[serde(rename_all = "lowercase")]
 pub enum Ownership {
     Made,
-    /// It was there before, and is never deleted.
+    /// The resource existed before, and seatrial never deletes it.
     Borrowed,
 }
 
@@ -19,24 +19,25 @@ pub struct ResourceMeta {
     pub id: ResourceId,
     #[serde(rename = "lane")]
     pub scope: Scope,
-    /// It is only ever shown.
+    /// The title is for display only.
     pub title: String,
-    /// These are made before it and deleted after it.
+    /// These resources are created before this one and deleted after it.
     pub needs: Vec<ResourceId>,
-    /// What it lives in: it is needed, must run for this to be seen, and takes this with it when deleted.
+    /// The resource that contains this one. It is a prerequisite, it must run for this one to be observed, and deleting
+    /// it deletes this one.
     #[serde(rename = "within")]
     pub parent: Option<ResourceId>,
     pub ownership: Ownership,
     /// The command exits with this if the resource fails.
     #[serde(rename = "stage")]
     pub exit_code: ExitCode,
-    /// Deleting it takes the user's approval, and happens while nothing else does.
+    /// Deleting the resource needs the user's approval, and no other step runs meanwhile.
     #[serde(rename = "precious")]
     pub requires_approval: bool,
-    /// The cloud's own id, where a name can change or come to mean something else.
+    /// The cloud's own id for the resource, if its name can change or be reused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
-    /// Why destroy deletes or keeps it, if there is more to say than who made it.
+    /// Why `destroy` deletes or keeps the resource, if ownership alone does not explain it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -57,7 +58,8 @@ impl ResourceMeta {
         }
     }
 
-    /// The node that it belongs to. The id counts first, since a node may be called `cluster`.
+    /// The resource's node. The id is the fallback, since the scope of a node named `cluster` is read back as
+    /// [`Scope::Cluster`].
     pub fn node(&self) -> Option<&str> {
         match &self.scope {
             Scope::Node(name) => Some(name),

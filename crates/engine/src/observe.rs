@@ -9,7 +9,7 @@ use crate::diff::change;
 use crate::schedule::PARALLEL;
 use crate::{Action, Entries, Found, ObservedResource, Resource, ResourceId, ResourceMeta, with_prerequisites};
 
-/// Looks at the chosen resources and at all that they need, each after its parent. It changes nothing.
+/// Observes the chosen resources and their prerequisites, each after its parent. It changes nothing.
 pub async fn observe(
     resources: &[Arc<dyn Resource>],
     ledger: &Entries,

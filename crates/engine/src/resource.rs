@@ -6,21 +6,21 @@ use crate::{Change, Fields, Found, ResourceMeta};
 /// A machine, a unit, a Kubernetes object: anything that seatrial makes match the file.
 #[async_trait]
 pub trait Resource: Send + Sync {
-    /// Once it is applied, this may have a handle.
+    /// After [`Self::apply`], the result may include the cloud's id as its handle.
     fn meta(&self) -> ResourceMeta;
 
-    /// How it should be. This may sharpen once [`Self::observe`] or [`Self::apply`] has seen the machine.
+    /// The desired state. It may become more exact once [`Self::observe`] or [`Self::apply`] has seen the machine.
     fn wanted(&self) -> Fields {
         Fields::new()
     }
 
-    /// Looks, and changes nothing.
+    /// Reads the current state, and changes nothing.
     async fn observe(&self) -> Result<Found>;
 
-    /// Makes it as wanted, from whatever an interrupted run may have left.
+    /// Brings the resource to the desired state, from whatever an interrupted run may have left.
     async fn apply(&self) -> Result<()>;
 
-    /// What users of the cluster would notice of this update. Such updates happen one at a time.
+    /// The disruption that this update would cause for users of the cluster. Disruptive updates run one at a time.
     fn disruption(&self, _update: &Change) -> Option<String> {
         None
     }

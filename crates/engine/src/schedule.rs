@@ -1,4 +1,4 @@
-//! Runs steps in parallel, each after those it waits for.
+//! Runs steps in parallel, each after its dependencies.
 
 use std::collections::BTreeSet;
 
@@ -12,22 +12,22 @@ pub(crate) const PARALLEL: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Concurrency {
-    /// It may be cut off when another step fails.
+    /// The step may be cancelled when another step fails.
     Cancellable,
-    /// It runs beside others, and is left to finish, as it may be undoing itself.
+    /// The step runs in parallel with others and is never cancelled, since it may be rolling itself back.
     Uncancellable,
-    /// It runs while nothing else does.
+    /// The step runs alone.
     Exclusive,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum OnFailure {
     Stop,
-    /// Go on with all that does not wait for the failed step.
+    /// Continue with every step that does not depend on the failed one.
     GoOn,
 }
 
-/// An edge leads from a step to one that waits for it. Returns the errors.
+/// Runs the steps and returns their errors. An edge leads from a step to one that depends on it.
 pub(crate) async fn run<F: Future<Output = Result<()>>>(
     graph: &DiGraph<Concurrency, ()>,
     on_failure: OnFailure,
@@ -37,7 +37,7 @@ pub(crate) async fn run<F: Future<Output = Result<()>>>(
         return vec![anyhow!("the graph of resources has a cycle")];
     }
     let mut waits: Vec<_> = graph.node_indices().map(|step| graph.neighbors_directed(step, Incoming).count()).collect();
-    // Steps that run alone come last, so that what is stopped is started before anything is restarted.
+    // Exclusive steps come last, so that stopped resources are started before any running one is restarted.
     let rank = |step: NodeIndex| (graph[step] == Concurrency::Exclusive, step);
     let mut ready: BTreeSet<_> = graph.node_indices().filter(|step| waits[step.index()] == 0).map(rank).collect();
     let (mut running, mut errors, mut unstoppable) = (FuturesUnordered::new(), Vec::new(), 0);

@@ -9,7 +9,7 @@ use seatrial_base::progress::Silent;
 
 use crate::*;
 
-/// Things by name, with a budget of operations after which the "process" dies.
+/// Fake resources by name, with a budget of operations after which the simulated process crashes.
 #[derive(Default)]
 struct World {
     things: BTreeMap<String, String>,
@@ -27,7 +27,7 @@ struct Thing {
     value: String,
 }
 
-/// The operation takes effect even when the budget ends, as when a reply is lost.
+/// The operation that uses up the budget still takes effect, as when a reply is lost.
 async fn operate(world: &Shared, entry: String, disruption: impl FnOnce(&mut World)) -> Result<usize> {
     {
         let mut world = world.lock().unwrap();
@@ -87,7 +87,7 @@ impl Remover for Shared {
     }
 }
 
-/// `a.b` lives in `a`.
+/// Builds a fake resource. The parent of `a.b` is `a`.
 fn thing(world: &Shared, name: &str, value: &str, needs: &[&str]) -> Arc<dyn Resource> {
     let id = |name: &str| ResourceId::platform("thing", name);
     let mut meta =

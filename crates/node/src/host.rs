@@ -14,7 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 const PRELUDE: &str =
     "set -eu; umask 022; export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n";
 
-/// The size tells a file that was cut short.
+/// Writes a file atomically. Comparing the size detects a truncated transfer.
 const WRITE: &str = r#"umask 077; trap 'rm -f "$1.$$"' EXIT
 cat >"$1.$$"; [ "$(wc -c <"$1.$$")" = "$2" ]; sync "$1.$$"; mv "$1.$$" "$1""#;
 
@@ -25,7 +25,7 @@ pub enum Power {
     Running,
 }
 
-/// A command that is ready to spawn, and its share of the connection.
+/// A command that is ready to spawn, and the permit that limits how many sessions share the connection.
 pub struct Session {
     pub command: Command,
     pub permit: Option<OwnedSemaphorePermit>,
@@ -34,7 +34,7 @@ pub struct Session {
 /// A way to run programs as root on one machine.
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// `words` reach the machine as they are. `terminal` asks for one that a person can type into.
+    /// `words` reach the machine unchanged. `terminal` allocates an interactive terminal.
     async fn session(&self, words: &[&str], terminal: bool) -> Result<Session>;
 
     async fn power(&self) -> Result<Power> {
@@ -46,12 +46,12 @@ pub trait Host: Send + Sync {
         Facts::default()
     }
 
-    /// Whether its disk may have folders of the default StorageClass, for when the machine cannot be asked.
+    /// Whether the disk may have folders of the default StorageClass. This is used when the machine is unreachable.
     fn may_have_volume_folders(&self) -> bool {
         true
     }
 
-    /// Whether its disk shows signs of PersistentVolumes of any kind, for when the API cannot be asked.
+    /// Whether the disk shows signs of PersistentVolumes of any kind. This is used when the API is unreachable.
     async fn may_have_volumes(&self) -> Result<bool> {
         Ok(true)
     }
@@ -62,7 +62,7 @@ pub trait Host: Send + Sync {
 pub struct Shell(pub Arc<dyn Host>);
 
 impl Shell {
-    /// False if the platform cannot tell.
+    /// Whether the machine is known not to exist. It is false if the platform cannot tell.
     pub async fn is_absent(&self) -> bool {
         matches!(self.0.power().await, Ok(Power::Absent))
     }
@@ -96,24 +96,26 @@ impl Shell {
 
     /// Runs one of the agent's commands.
     pub async fn agent(&self, args: &[&str], input: &[u8]) -> Result<String> {
-        // Whatever becomes of the connection, an installation goes on to its end or its rollback.
+        // SIGHUP is ignored, so that an installation finishes or rolls back even if the connection drops.
         let script = r#"trap '' HUP; exec "$@""#;
         self.feed(script, &[&[seatrial_render::paths::INSTALLER, "agent"], args].concat(), input).await
     }
 
-    /// Replaces a private file with a large one in one step.
+    /// Atomically replaces a private file, streaming the content from a file that may be large.
     pub async fn upload(&self, path: &str, content: File) -> Result<()> {
         self.stream(WRITE, &[path, &content.metadata()?.len().to_string()], content).await.map(drop)
     }
 
-    /// Replaces a private file in one step.
+    /// Atomically replaces a private file.
     pub async fn write(&self, path: &str, content: &[u8]) -> Result<()> {
         self.feed(WRITE, &[path, &content.len().to_string()], content).await.map(drop)
     }
 
-    /// Takes the host's lock, or gives `None` if another holds it. It is free again once the child or its connection ends.
+    /// Takes the host's lock, or returns `None` if another process holds it. The lock is released when the child exits
+    /// or its connection closes.
     pub async fn lock(&self) -> Result<Option<Child>> {
-        // The wait outlasts the Machine controller's look at the lock, and the end of the last command's connection.
+        // The wait covers the Machine controller's brief check of the lock, and the closing of the previous command's
+        // connection.
         let script = r#"exec 9</run
             flock --wait 10 --conflict-exit-code 75 9 || { [ $? = 75 ] && echo busy; exit; }
             echo held; exec cat"#;

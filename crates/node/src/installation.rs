@@ -47,7 +47,7 @@ if [ -e "$owner" ]; then
 fi
 grep -lsF "$header" "$units"/*.service | sed 's/^/unit /'"#;
 
-/// The owner goes last, so that a removal that was cut short is taken up again.
+/// The owner file is deleted last, so that an interrupted removal is resumed.
 const REMOVE: &str = r#"
 owner=$1 installer=$2
 rm -rf --one-file-system "${installer%/*}"
@@ -77,7 +77,7 @@ impl fmt::Display for Owner {
     }
 }
 
-/// What shows of seatrial on a machine.
+/// The traces of seatrial on a machine.
 pub struct Presence {
     pub owner: Option<Owner>,
     installer: Option<String>,
@@ -128,10 +128,10 @@ impl Installation {
         .parent(ResourceId::Machine(node.into()))
     }
 
-    /// Takes everything of this cluster's off a machine, and returns the files that stay since they are not on record.
-    /// A machine that is another cluster's or node by now is left alone.
+    /// Removes this cluster's files and units from a machine, and returns the files that stay because they are not on
+    /// record. A machine that now belongs to another cluster or node is left alone.
     ///
-    /// `agent` does the work, since the one on the machine may be of a release that removes more.
+    /// `agent` does the work, since the agent on the machine may be of a seatrial version that removes more.
     pub async fn remove(
         shell: &Shell,
         cluster_id: &str,

@@ -11,10 +11,10 @@ use tokio::sync::OnceCell;
 use crate::Shell;
 use crate::survey::{self, Survey};
 
-/// What each artifact that the cluster needs must be.
+/// The stored file, with its digest, for each artifact that the cluster needs.
 pub type Artifacts = HashMap<(Artifact, Arch), Stored>;
 
-/// The machine under one node. The node's resources share it, so it is asked for its facts and its files only once.
+/// The machine of one node. The node's resources share it, so its facts and files are queried only once.
 pub struct NodeHost {
     pub node: Node,
     pub shell: Shell,
@@ -38,7 +38,7 @@ impl NodeHost {
         Self { node, shell, blueprint, artifacts, progress, likely, observed, survey }
     }
 
-    /// As rendered for the machine's own facts once they are known, and for its likely ones until then.
+    /// The node's units, rendered for the machine's facts. Until those are known, the likely facts are used.
     pub fn units(&self) -> &[NodeUnit] {
         self.observed.get().unwrap_or_else(|| {
             self.likely.get_or_init(|| self.blueprint.units(&self.node, &self.shell.0.likely_facts()))
@@ -51,7 +51,7 @@ impl NodeHost {
         self.observed.get_or_try_init(render).await.map(drop)
     }
 
-    /// How the machine was when it was first looked at.
+    /// The machine's state when it was first observed. The result is cached.
     pub(crate) async fn survey(&self) -> Result<&Survey> {
         self.learn_facts().await?;
         let take = async || {
@@ -62,12 +62,12 @@ impl NodeHost {
         self.survey.get_or_try_init(take).await
     }
 
-    /// Whether the machine was looked at, and this unit ran.
+    /// Whether the machine was observed, and this unit was running.
     pub fn was_seen_running(&self, unit: &str) -> bool {
         self.survey.get().is_some_and(|survey| survey.running.contains(unit))
     }
 
-    /// Whether the machine was looked at, and this unit had come up on it before.
+    /// Whether the machine was observed, and this unit had been installed successfully on it before.
     pub(crate) fn was_seen_installed(&self, unit: &str) -> bool {
         self.survey.get().and_then(|survey| survey.records.get(unit)).is_some_and(|record| record.settled)
     }
@@ -76,7 +76,7 @@ impl NodeHost {
         self.survey.get().and_then(|survey| survey.files.get(path)).is_some_and(|found| found == digest)
     }
 
-    /// A service's artifacts that the source has, each with its path on the node.
+    /// A unit's artifacts that the artifact source has, each with its path on the node.
     pub(crate) fn artifacts_of<'m>(
         &'m self,
         unit: &'m NodeUnit,
@@ -87,7 +87,7 @@ impl NodeHost {
         unit.artifacts.iter().filter_map(described)
     }
 
-    /// Fails, with its log, if one of the machine's units keeps dying.
+    /// Fails if one of the machine's units keeps crashing. The error includes that unit's log.
     pub async fn watch_units(&self) -> Result<()> {
         let units = self.units().iter().filter(|unit| unit.process.is_some()).map(|unit| unit.name.name());
         self.shell.agent(&["watch"].into_iter().chain(units).collect::<Vec<_>>(), &[]).await.map(drop)

@@ -1,4 +1,4 @@
-//! The one seam between the cluster's logic and the places where a cluster can run.
+//! The interface between the cluster's logic and the platforms on which a cluster can run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use serde_json::Value;
 
 use crate::{Artifacts, Owner, Shell};
 
-/// Asks the user a question that has a yes or no.
+/// Asks the user a yes-or-no question.
 pub trait Prompt: Send + Sync {
-    /// `None` if there is no terminal to ask on.
+    /// Returns `None` if there is no terminal to ask on.
     fn confirm(&self, question: &str) -> Option<bool>;
 }
 
@@ -35,9 +35,9 @@ pub type Identities = HashMap<Login, Identity>;
 /// The machines that a platform finds by the cluster's id alone.
 #[derive(Default)]
 pub struct Inventory {
-    /// These belong to the file's pools.
+    /// The nodes of the file's pools.
     pub nodes: Layout,
-    /// These belong to Machines and MachineSets that users have made.
+    /// The nodes of Machines and MachineSets that users have created.
     pub user_managed: Layout,
 }
 
@@ -51,7 +51,7 @@ pub enum Replace {
 /// What a platform adds to a cluster.
 #[derive(Default)]
 pub struct PlatformResources {
-    /// It includes a `ResourceId::Machine` for each node.
+    /// The infrastructure includes a `ResourceId::Machine` for each node.
     pub infrastructure: Vec<Arc<dyn Resource>>,
     /// The Kubernetes objects that only the platform can fill in.
     pub objects: Vec<Value>,
@@ -59,9 +59,9 @@ pub struct PlatformResources {
     pub machine_sets: Vec<(MachineSet, Vec<machine_types::Machine>)>,
 }
 
-/// A platform supplies machines, a network and an API address. All that follows is the same everywhere.
+/// A platform supplies machines, a network and an API address. Everything built on them is the same on every platform.
 ///
-/// The methods may be called in any order. One that needs an answer from a cloud asks for it, and keeps it.
+/// The methods may be called in any order. A method that needs data from a cloud fetches and caches it.
 #[async_trait]
 pub trait Platform: Remover {
     /// Fails if this process lacks the rights to see or change the machines.
@@ -69,14 +69,14 @@ pub trait Platform: Remover {
         Ok(())
     }
 
-    /// `cluster_id` is the folder's, if it has one.
+    /// Checks the file's machines without changing them. `cluster_id` is the id in the folder, if there is one.
     async fn preflight(&self, spec: &Spec, cluster_id: Option<&str>) -> Result<Preflight>;
 
     async fn inventory(&self) -> Result<Inventory> {
         Ok(Inventory::default())
     }
 
-    /// The nodes that the file asks for. Those in `known` keep their names, addresses and pod subnets.
+    /// The nodes that the file asks for. The nodes in `known` keep their names, addresses and pod subnets.
     async fn lay_out(&self, spec: &Spec, known: &Layout, identities: &Identities, _: Replace) -> Result<Layout> {
         lay_out_hosts(spec, known, identities)
     }
@@ -86,13 +86,14 @@ pub trait Platform: Remover {
         Ok(spec.clone())
     }
 
-    /// It may put `artifacts` in new machines' stores.
+    /// The resources that the platform adds. It may preload `artifacts` into the stores of new machines.
     async fn resources(&self, blueprint: &Blueprint, artifacts: &Artifacts) -> Result<PlatformResources>;
 
-    /// What must be deleted for these nodes, should the ledger have lost it.
+    /// The resources that must be deleted for these nodes, in case the ledger has lost them.
     fn implied_resources(&self, nodes: &[Node]) -> Vec<ResourceMeta>;
 
-    /// Lists anew all that has the cluster's tag. What `destroy` must keep is listed as borrowed.
+    /// Queries again for every resource with the cluster's tag. A resource that `destroy` must keep is listed as
+    /// borrowed.
     async fn owned_resources(&self, _with_volumes: bool) -> Result<Vec<ResourceMeta>> {
         Ok(Vec::new())
     }
@@ -109,14 +110,14 @@ pub trait Platform: Remover {
 
     fn shell(&self, node: &Node) -> Shell;
 
-    /// The ways to the API from this computer, the best first. There may be none until the infrastructure exists.
+    /// The API endpoints for this computer, the preferred one first. There may be none until the infrastructure exists.
     async fn endpoints(&self, cluster: &str, layout: &Layout) -> Result<Vec<Endpoint>>;
 
-    /// Whether a node's disk goes when the node does.
+    /// Whether removing a node deletes its disk.
     fn deletes_disks(&self) -> bool;
 }
 
-/// Lays out the machines that the file lists. A host that has not answered is taken to be what it was.
+/// Lays out the machines that the file lists. A host that has not answered keeps its identity from `known`.
 pub fn lay_out_hosts(spec: &Spec, known: &Layout, identities: &Identities) -> Result<Layout> {
     let identify = |pool: &Pool, machine: &Machine| {
         let Some(login) = &machine.login else { return Identity::from_file(pool, machine) };

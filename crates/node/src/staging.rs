@@ -18,8 +18,9 @@ use crate::{NodeHost, Shell};
 
 pub(crate) const ARTIFACT_MODE: u32 = 0o755;
 
-/// The file was hashed before it was sent and the transport is reliable, so only a cut remains to be caught. A file with
-/// the size and the very time of the one that was hashed is that one, shared by the platform.
+/// The file was hashed before it was sent and the transport is reliable, so the script only checks for truncation. If
+/// the store has a file with the original's size and exact mtime, the platform has shared the original, and nothing is
+/// copied.
 const UPLOAD: &str = r#"
 file=$1 original=$2 digests=$3
 mkdir -p "${file%/*}" "$digests"
@@ -39,9 +40,9 @@ echo "${file##*/}" >"$digests/$stamp"
 pub struct Staging {
     pub machine: Arc<NodeHost>,
     pub store: Arc<Store>,
-    /// Its position among the machine's units.
+    /// The unit's position among the machine's units.
     pub index: usize,
-    /// Copies that are more urgent.
+    /// The more urgent copies, which must finish before this one starts.
     pub after: Vec<ResourceId>,
 }
 
@@ -69,7 +70,7 @@ pub(crate) async fn make_installer(shell: &Shell, agent: &Stored) -> Result<()> 
     outcome.map(drop).context("seatrial's binary does not run there")
 }
 
-/// Unpacks the staged images on a machine that runs nothing yet, so that its install need not.
+/// Unpacks the staged images on a machine that runs nothing yet, so that the later install can skip that.
 pub async fn preload_images(machine: &NodeHost) -> Result<()> {
     let staged = |artifact| Some(store_path(&machine.artifacts.get(&(artifact, machine.node.arch))?.sha256));
     let request = Preload {
@@ -114,7 +115,7 @@ impl Resource for Staging {
             Some((artifact.file_name().into(), Field::opaque(digest)))
         });
         let found: Fields = found.collect();
-        // A new release is not there yet, which is no drift.
+        // The artifacts of a new version are not there yet. They count as absent, so that no drift is reported.
         Ok(if found.is_empty() { Found::Absent } else { Found::Present(found) })
     }
 

@@ -1,4 +1,4 @@
-//! Looking at a machine. It needs no agent there, and changes nothing.
+//! Reads a machine's state. This needs no agent on the machine, and changes nothing.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +12,7 @@ use crate::Shell;
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
-/// Digests of large files, by size and time of last change, so that an unchanged binary is not read again.
+/// This folder caches the digests of large files by size and mtime, so that an unchanged binary is not read again.
 pub(crate) const DIGESTS: &str = "/var/lib/seatrial/digests";
 
 #[derive(Default)]

@@ -25,9 +25,9 @@ const FINISHED: &str = "finished";
 
 pub struct UnitResource {
     pub machine: Arc<NodeHost>,
-    /// Its position among the machine's units.
+    /// The unit's position among the machine's units.
     pub index: usize,
-    /// What it needs beyond its own machine's units.
+    /// The unit's prerequisites, other than the units of its own machine.
     pub needs: Vec<ResourceId>,
 }
 
@@ -38,12 +38,12 @@ impl UnitResource {
 
     /// Whether this update changes something that is in service.
     pub fn is_disruptive(&self, update: &Change) -> bool {
-        // What is down or never came up serves nobody, and may need its peers to start alongside it.
+        // A unit that is down or never came up serves nobody, and may need its peers to start at the same time.
         let is_down = update.differences.iter().any(|it| it.name == STATE || (it.name == LAST_CHANGE && !it.drifted));
         !is_down && self.needs_restart(update)
     }
 
-    /// Whether this update is more than a start, or a file that the unit reads again by itself.
+    /// Whether this update restarts the unit. Starting or enabling it does not, nor does a file that it reloads itself.
     pub fn needs_restart(&self, update: &Change) -> bool {
         let files = &self.unit().files;
         let is_live =
@@ -51,13 +51,13 @@ impl UnitResource {
         update.action == Action::Update && update.differences.iter().any(|it| !is_live(&it.name))
     }
 
-    /// Whether a command was cut short while it changed this unit.
+    /// Whether a command was interrupted while it changed this unit.
     pub fn was_left_unfinished(update: &Change) -> bool {
         update.differences.iter().any(|it| it.name == LAST_CHANGE && it.drifted)
     }
 
-    /// With `hold`, the node keeps the previous files. Returns whether it has, and so waits for [`Self::commit`] or
-    /// [`Self::roll_back`].
+    /// Installs the unit. With `hold`, the node keeps the previous files. Returns whether it did, in which case the
+    /// node waits for [`Self::commit`] or [`Self::roll_back`].
     pub async fn install(&self, hold: bool) -> Result<bool> {
         self.machine.learn_facts().await?;
         let unit = self.unit();
@@ -92,7 +92,7 @@ impl UnitResource {
         self.machine.shell.agent(&["commit", self.unit().name.name()], &[]).await.map(drop)
     }
 
-    /// Returns a sentence on how it went.
+    /// Restores the previous files, and returns a sentence that describes the outcome.
     pub async fn roll_back(&self) -> String {
         let outcome = async { self.machine.shell.agent(&["roll-back"], &serde_json::to_vec(&self.request())?).await };
         outcome.await.unwrap_or_else(|error| format!("the change could not be rolled back: {error:#}"))
@@ -152,19 +152,19 @@ impl Resource for UnitResource {
         let name = self.unit().name.name();
         let Some(record) = survey.records.get(name) else { return Ok(Found::Absent) };
         let (wanted, drop_ins) = (self.wanted(), drop_in_folder(name));
-        // A file that is no longer wanted was not looked at, and is taken to be as it was written.
+        // The survey skips a file that is no longer wanted, so it is assumed to be unedited.
         let unwanted = record.files.iter().filter(|(path, _)| !wanted.contains_key(*path));
         let mut found: Fields = unwanted
             .map(|(path, sha256)| (path.clone(), Field { is_unedited: true, ..Field::opaque(sha256) }))
             .collect();
         let seen = survey.files.iter().filter(|(path, _)| wanted.contains_key(*path) || path.starts_with(&drop_ins));
-        // A certificate that is as the node last wrote it stands for what it was issued as.
+        // A certificate that is unchanged since the node wrote it is compared by its identity, not by its bytes.
         let meaning = |path: &String, digest: &String| {
             let rest = digest.strip_prefix(record.files.get(path)?)?;
             Some(format!("{}{rest}", record.identities.get(path)?))
         };
         for (path, digest) in seen {
-            // The node's record is ahead of the ledger after a command that was cut short.
+            // The node's record is ahead of the ledger after an interrupted command.
             let mode = wanted.get(path).and_then(|field| field.digest.rsplit_once(' ')).unwrap_or_default().1;
             let is_unedited = record.files.get(path).is_some_and(|sha256| *digest == format!("{sha256} {mode}"));
             found.insert(

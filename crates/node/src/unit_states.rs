@@ -19,7 +19,7 @@ done"#;
 
 pub struct UnitState {
     pub name: String,
-    /// `None` if it runs, or has done its work.
+    /// `None` if the unit runs or has completed.
     pub problem: Option<&'static str>,
 }
 

@@ -16,7 +16,7 @@ pub fn plan_apply(input: &Input<'_>) -> Plan {
     } else {
         create(&mut plan);
     }
-    // What is new must work before what is old goes.
+    // Removal comes last, because the new resources must work before the old ones are deleted.
     let keeps_infrastructure = *input.scope == PlanScope::Round { has_outdated_machines: true };
     plan.remove(&input.leaving_nodes(), |_| !keeps_infrastructure);
     plan.finish()
@@ -65,7 +65,7 @@ fn split_into_rounds(plan: &mut Builder<'_>) {
     }
 }
 
-/// A stopped control plane may hold a newer state than the folder, so it is started before the state is saved.
+/// A stopped control plane may hold newer state than the folder, so it is started before the state is saved.
 fn start_machines(plan: &mut Builder<'_>) {
     let stopped = &plan.input.observation.stopped_machines;
     let is_stopped = |id: &ResourceId| matches!(id, ResourceId::Machine(name) if stopped.contains(name));

@@ -75,7 +75,7 @@ impl<'a> Builder<'a> {
         self.remaining.values().copied()
     }
 
-    /// A cloud decides the nodes' addresses, so its resources must exist before anything is rendered for a node.
+    /// A cloud assigns the nodes' addresses, so its resources must exist before anything is rendered for a node.
     pub fn provision(&mut self) {
         let is_due = self.input.spec.cloud().is_some() && !self.input.completed.provision;
         if is_due && self.will_change(ResourceId::is_infrastructure) {
@@ -118,7 +118,7 @@ impl<'a> Builder<'a> {
         if has_nodes || !changes.is_empty() {
             self.push(Phase::Remove { changes, nodes });
         }
-        // Their pods had to stay reachable until they were drained.
+        // The routes to the removed nodes had to stay until the drain ended. The next plan deletes them.
         if has_nodes {
             self.push(Phase::Replan(ReplanReason::NodesRemoved));
         }

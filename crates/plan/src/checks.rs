@@ -49,8 +49,8 @@ impl Removals {
     }
 }
 
-/// An upgrade begins only if the API has answered its preflight checks. One that has begun may go on without the API,
-/// since it may have been cut short while the only API server restarted.
+/// An upgrade begins only if the API has answered its preflight checks. An upgrade that has begun may resume without
+/// the API, since it may have been interrupted while the only API server restarted.
 pub fn require_api_for_upgrade(spec: &Spec, state: &StoredState<'_>, preflight: &Observed<()>) -> Result<(), Failure> {
     match preflight {
         Observed::Unknown(_) if state.is_new_target(spec.version) => {
@@ -84,7 +84,8 @@ pub fn etcd_restarts(plan: &Plan) -> Vec<&str> {
 
 /// Refuses a plan that would restart a healthy member while another is not known to be healthy. `health` tells for
 /// each control plane whether its etcd is part of a quorum. The executor checks again before each restart. This check
-/// comes first, so that a change does not stop halfway. Restarting an unhealthy member is allowed, as it may be the fix.
+/// comes first, so that a change does not stop halfway. Restarting an unhealthy member is allowed, as it may be the
+/// fix.
 pub fn require_quorum(
     plan: &Plan,
     layout: &Layout,
@@ -113,7 +114,7 @@ pub fn require_quorum(
     Ok(())
 }
 
-/// Says why no healthy member may restart now.
+/// Builds the error that explains why no healthy member may restart now.
 pub fn cut_off_from_quorum(members: &str) -> Failure {
     let message = format!("etcd on {members} is cut off from the others, so none can be restarted");
     let help = "fix the network between the control planes, or start that etcd; if this change is the fix, stop that \
@@ -121,7 +122,8 @@ pub fn cut_off_from_quorum(members: &str) -> Failure {
     Failure::new(ExitCode::NotStable, message).help(help)
 }
 
-/// `loses_data` tells whether removing the machines would take the data of PersistentVolumes with them.
+/// Refuses to lose volumes without `--delete-volumes`. `loses_data` tells whether removing the machines would delete
+/// the data of PersistentVolumes.
 pub fn require_volume_consent(loses_data: &Observed<bool>, delete_volumes: bool) -> Result<(), Failure> {
     let (message, remedy) = match loses_data {
         _ if delete_volumes => return Ok(()),

@@ -5,7 +5,8 @@ use seatrial_render::Layout;
 
 use crate::phase::{Phase, Plan, ReplanReason};
 
-/// `ledger` also holds what the platform has found with the cluster's tag. Nothing is drained, since every node goes.
+/// `ledger` also holds what the platform has found with the cluster's tag. Nothing is drained, since every node is
+/// deleted.
 pub fn plan_destroy(ledger: &Entries, layout: &Layout) -> Plan {
     let nodes = layout.0.iter().map(|node| node.name.clone()).collect();
     let phases = vec![

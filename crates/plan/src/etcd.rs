@@ -11,14 +11,14 @@ use crate::input::StoredState;
 
 #[derive(Debug)]
 pub struct Membership {
-    /// The control planes that hold etcd's data, with those that are leaving. In a new cluster these are all of them.
+    /// The control planes that hold etcd's data, including those being removed. In a new cluster, all are members.
     pub members: Vec<Node>,
     /// The control planes that join as learners, in this order.
     pub joining: Vec<String>,
 }
 
-/// `uninitialized` names the control planes that are known to have no data. One that could not be asked counts as a
-/// member, since joining again would set its data aside.
+/// `uninitialized` names the control planes that are known to have no data. An unreachable control plane counts as a
+/// member, since joining again would move its data aside.
 pub fn membership(
     layout: &Layout,
     state: &StoredState<'_>,

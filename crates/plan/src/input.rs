@@ -1,4 +1,4 @@
-//! What the planner decides from.
+//! The planner's input.
 
 use seatrial_base::{Observed, Version};
 use seatrial_engine::{Entries, ObservedResource, ResourceId};
@@ -18,16 +18,16 @@ pub struct Input<'a> {
 /// How the spec and the layout relate to the file. A large change is made in several rounds, each with its own plan.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlanScope {
-    /// They are the file's, and the plan shows the whole change.
+    /// The spec and the layout are those of the file, and the plan shows the whole change.
     WholeChange {
         /// The Kubernetes versions that an upgrade must pass through.
         intermediate_versions: Vec<Version>,
-        /// More than one instance is outdated, and they are replaced one in each round.
+        /// More than one instance is outdated, so each round replaces one.
         has_rolling_replacement: bool,
     },
-    /// They are those of one round.
+    /// The spec and the layout are those of one round.
     Round {
-        /// Later rounds replace more instances, which still need the infrastructure that has left the file.
+        /// Later rounds replace more instances, and those still need infrastructure that the file no longer lists.
         has_outdated_machines: bool,
     },
 }
@@ -64,7 +64,7 @@ pub struct KubeletStatus {
     pub is_cordoned_by_seatrial: bool,
 }
 
-/// The phases that this round has run already. A new plan does not repeat them, so planning again always ends.
+/// The phases that this round has run already. A new plan does not repeat them, so replanning always terminates.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Completed {
     pub backup: bool,
@@ -93,12 +93,12 @@ impl Input<'_> {
         self.spec.platform.has_nodes() && self.state.was_applied(&ResourceId::Api)
     }
 
-    /// Whether some node may still run another version than the spec's.
+    /// Whether some node may still run a version other than the spec's.
     pub fn is_upgrade(&self) -> bool {
         self.state.current_version.is_some_and(|reached| reached != self.spec.version)
     }
 
-    /// The nodes that the cluster has and should not have.
+    /// The nodes that the cluster has and that must be removed.
     pub fn leaving_nodes(&self) -> Vec<&Node> {
         self.state.layout.0.iter().filter(|node| self.layout.node(&node.name).is_none()).collect()
     }

@@ -1,4 +1,4 @@
-//! What a plan is made of.
+//! The types that make up a plan.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ pub enum Phase {
     BackUp {
         before: Version,
     },
-    /// Makes a cloud's resources, and waits until its instances answer SSH.
+    /// Creates a cloud's resources, and waits until its instances answer SSH.
     Provision(Batch),
     StartMachines(Batch),
     /// Records the change in the folder and on the control planes, before any node is touched.
@@ -28,17 +28,17 @@ pub enum Phase {
     },
     /// Applies only what the API needs. No pod can serve as a probe yet.
     RepairApi(Batch),
-    /// Starts a new cluster.
+    /// Bootstraps a new cluster.
     Bootstrap(Batch),
-    /// Each restart is followed by a probe, and is rolled back if that fails.
+    /// Applies the batch. Each restart is followed by a probe, and is rolled back if the probe fails.
     Apply(Batch),
     UpgradeEtcdAndApiServers(Batch),
-    /// The pools go side by side.
+    /// Upgrades the pools in parallel.
     UpgradeNodes(Vec<PoolUpgrade>),
     WaitReady(Readiness),
     /// Drains these nodes one after the other, before they are removed.
     Drain(Vec<String>),
-    /// Deletes what seatrial made, and releases what it borrowed. `nodes` are gone afterwards.
+    /// Deletes what seatrial created, and orphans what it borrowed. `nodes` names the nodes that this removes.
     Remove {
         changes: Vec<Change>,
         nodes: Vec<String>,
@@ -55,10 +55,10 @@ pub enum Phase {
     RedirectWorkers,
 }
 
-/// Resources that are applied side by side, each after those of them that it needs.
+/// Resources that are applied in parallel, each after its prerequisites in the batch.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// Those without a change are only recorded in the ledger.
+    /// A resource that has no change is only recorded in the ledger.
     pub resources: BTreeSet<ResourceId>,
     pub changes: Vec<Change>,
 }
@@ -76,7 +76,7 @@ pub struct NodeUpgrade {
     pub batch: Batch,
 }
 
-/// How much the cluster must show before it counts as ready.
+/// Which checks the cluster must pass to count as ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     /// Nothing has changed, so it is enough that the kubelets and DNS answer.
@@ -97,7 +97,7 @@ pub enum ReplanReason {
     NodesRemoved,
     DataRestored,
     ApiRestored,
-    /// A controller, or a request that was on its way, may have made more while the rest was deleted.
+    /// A controller, or a request in flight, may have created more resources during the deletion.
     Deleted,
 }
 

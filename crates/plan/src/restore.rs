@@ -16,7 +16,7 @@ pub enum RestoreStage {
 }
 
 impl RestoreStage {
-    /// Whether a resource must be observed now. Until the API serves the backup, asking it would only fail or mislead.
+    /// Whether a resource must be observed now. Until the API serves the backup's data, a query would fail or mislead.
     pub fn observes(self, id: &ResourceId, layout: &Layout) -> bool {
         match self {
             Self::NotBegun => id.is_infrastructure() || is_control_plane_installation(id, layout),
@@ -30,7 +30,7 @@ impl RestoreStage {
 pub fn plan_restore(input: &Input<'_>, stage: RestoreStage, backup_layout: &Layout) -> Plan {
     let mut plan = Builder::new(input);
     let members = names(input.layout.control_planes());
-    // A worker that the file lacks is for `apply` to ask about.
+    // A restore removes only control planes. A later `apply` asks before it removes a worker that the file lacks.
     let mut old_control_planes = input.leaving_nodes();
     old_control_planes.retain(|node| node.role == Role::ControlPlane);
 
@@ -64,7 +64,7 @@ fn is_control_plane_installation(id: &ResourceId, layout: &Layout) -> bool {
     matches!(id, ResourceId::Installation(name) if layout.control_planes().any(|node| node.name == *name))
 }
 
-/// No kubelet will ever answer for an old control plane, or for a worker that was removed after the backup.
+/// Lists the nodes whose kubelet will never report again: old control planes, and workers removed after the backup.
 fn gone_nodes(input: &Input<'_>, backup_layout: &Layout) -> Vec<String> {
     let is_gone = |node: &&Node| {
         let was_removed = input.state.layout.node(&node.name).is_none();

@@ -13,8 +13,8 @@ use crate::phase::{NodeUpgrade, Phase, PoolUpgrade};
 /// The units that are restarted only while their node is drained.
 const ON_DRAINED_NODE: [Unit; 4] = [Unit::Containerd, Unit::Images, Unit::Kubelet, Unit::KubeProxy];
 
-/// The version skew policy allows nothing to be newer than an API server that it can reach. The caller applies what is
-/// left, which is what needs the upgraded nodes: MachineSets and Helm releases.
+/// Upgrades the API servers first, because the version skew policy allows no component to be newer than an API server
+/// that it can reach. The caller then applies what needs the upgraded nodes: MachineSets and Helm releases.
 pub(crate) fn control_plane_then_nodes(plan: &mut Builder<'_>) {
     let to_drain = nodes_to_drain(plan.input);
 
@@ -40,9 +40,9 @@ pub(crate) fn control_plane_then_nodes(plan: &mut Builder<'_>) {
 fn nodes_to_drain<'a>(input: &Input<'a>) -> HashSet<&'a str> {
     let nodes = &input.layout.0;
     match &input.observation.kubelets {
-        // A lone node's pods have nowhere to go.
+        // In a single-node cluster, evicted pods would have no other node to run on.
         _ if nodes.len() == 1 => HashSet::new(),
-        // No node is known to be upgraded already.
+        // Without the API, no node is known to be upgraded already.
         Observed::Unknown(_) => nodes.iter().map(|node| node.name.as_str()).collect(),
         Observed::Known(kubelets) => {
             // An unavailable node may have the new kubelet, but has not been seen to work with it.
@@ -59,7 +59,8 @@ fn is_unavailable(kubelet: &KubeletStatus) -> bool {
     kubelet.is_cordoned_by_seatrial || !kubelet.is_ready && kubelet.version.is_some()
 }
 
-/// The drained nodes' units, and what needs them. A Node object exists already, so it does not wait for its kubelet.
+/// The resources that wait for the drains: the drained nodes' units, MachineSets and Helm releases. A Node object
+/// exists already, so it does not wait for its kubelet.
 fn waiting_for_drains(plan: &Builder<'_>, to_drain: &HashSet<&str>) -> HashSet<ResourceId> {
     let is_drained_unit = |id: &ResourceId| matches!(id, ResourceId::Unit(node, unit) if to_drain.contains(node.as_str()) && ON_DRAINED_NODE.contains(unit));
     let waits = |id: &ResourceId| matches!(id, ResourceId::MachineSet(_) | ResourceId::Release { .. });

@@ -20,7 +20,8 @@ impl Cluster {
         Ok(self.plan_whole_change(&Approvals::default()).await?.plan)
     }
 
-    /// Makes the cluster match the file, and returns whether it did not before. `show` gets the plan first.
+    /// Makes the cluster match the file, and returns whether anything had to change. `show` gets the plan before it
+    /// runs.
     pub async fn apply(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<bool> {
         manifests::warn_of_edits(&self.folder, &*self.context.progress);
         require_api_for_upgrade(&self.spec, &self.stored_state(&self.ledger.entries()), &self.api_reachable)?;
@@ -89,7 +90,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Runs plans until one gets to its end without asking for a new one.
+    /// Plans and executes until a plan completes without a `Replan` phase.
     async fn run_round(&mut self, mut first: Option<Planned>, scope: &PlanScope, run: &mut Run<'_>) -> Result<()> {
         loop {
             let planned = match first.take() {
@@ -115,7 +116,7 @@ impl Cluster {
         Ok(NextLayout { has_outdated_machines: layout != lay_out(Replace::All).await?, layout })
     }
 
-    /// The cluster itself works, so this is no reason to fail.
+    /// Warns if the kubeconfig's address does not answer. The cluster itself works, so the command does not fail.
     async fn warn_of_kubeconfig_address(&self, timeout: Duration) -> Result<()> {
         let api = self.api().await?;
         if let Err(error) = until(timeout, || api.try_current_context()).await

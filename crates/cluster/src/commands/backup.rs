@@ -1,4 +1,4 @@
-//! `backup`: a snapshot with all that it takes to use it, proved before it is written.
+//! `backup`: an etcd snapshot with everything needed to restore it, verified before it is written.
 
 use std::fs::File;
 use std::path::Path;
@@ -21,13 +21,14 @@ use crate::persistence::state::{Applied, Metadata};
 use crate::validation::validate::new_store;
 use crate::{Cluster, Context, Folder, Installed};
 
-/// More than etcd can write. A restored revision follows the clock at this rate, so that it is past every one that a
-/// client has seen, after an earlier restore too. A client whose revision is ahead would miss changes.
+/// This rate is higher than etcd can write. A restore sets the revision to the Unix time multiplied by this rate, so
+/// that it exceeds every revision that a client has seen, even after an earlier restore. A client whose revision is
+/// ahead of etcd's would miss changes.
 const REVISIONS_A_SECOND: i64 = 50_000;
 
-/// One start of etcd from a snapshot, which all its members must agree on.
+/// The values that all members must share when etcd starts from a snapshot.
 pub(crate) struct Epoch {
-    /// So that no member of the old cluster can join.
+    /// The initial cluster token. It is new, so that no member of the old cluster can join.
     pub token: String,
     pub began: i64,
 }
@@ -44,7 +45,7 @@ struct Source<'a> {
     remote_state: RemoteState,
     platform: &'a dyn Platform,
     context: &'a Context,
-    /// The file as it is now, if it is sound.
+    /// The current file, if it is valid.
     current: Option<Applied>,
 }
 
@@ -90,7 +91,8 @@ pub(crate) async fn before_upgrade(cluster: &Cluster, to: Version) -> Result<()>
     Ok(())
 }
 
-/// From the member that is furthest. One without a quorum may be behind, so it serves only when there is no other.
+/// Takes the snapshot from the member with the highest revision. A member without quorum may be behind, so it is used
+/// only if no member has quorum.
 async fn snapshot(source: &Source<'_>) -> Result<File> {
     let nodes: Vec<_> = source.remote_state.state.layout.control_planes().collect();
     let states = join_all(nodes.iter().map(async |node| etcd::status(&source.platform.shell(node)).await)).await;
@@ -124,7 +126,7 @@ async fn snapshot(source: &Source<'_>) -> Result<File> {
 
 async fn take(mut source: Source<'_>) -> Result<(Backup, Proof)> {
     let (state, progress) = (&mut source.remote_state.state, &*source.context.progress);
-    // Until an apply has succeeded, only the release is on record.
+    // Until an apply has succeeded, the state has only the Kubernetes version, so the current file fills in the rest.
     let version = state.immutable.target_version().context("the cluster has not been created")?;
     let stand_in = source.current.clone().map(|it| Applied { spec: Spec { version, ..it.spec }, ..it });
     state.last = state.last.take().or(stand_in);
@@ -160,7 +162,7 @@ async fn take(mut source: Source<'_>) -> Result<(Backup, Proof)> {
     Ok((backup, proof))
 }
 
-/// Makes, in `folder`, the data with which `node` starts as one of `members`.
+/// Creates, in `folder`, the etcd data directory with which `node` starts as one of `members`.
 pub(crate) async fn unpack_snapshot(
     backup: &Backup,
     store: &Store,
@@ -169,7 +171,7 @@ pub(crate) async fn unpack_snapshot(
     epoch: &Epoch,
     folder: &Path,
 ) -> Result<()> {
-    // etcd 3.5 still has this in etcdctl, and Debian ships no etcdutl.
+    // etcd 3.5 still has the snapshot commands in etcdctl, and Debian ships no etcdutl.
     let program = if store.provides(Artifact::Etcdutl) { Artifact::Etcdutl } else { Artifact::Etcdctl };
     let members: Vec<_> = members.iter().map(|it| (it.name.clone(), it.etcd_peer_url())).collect();
     let program = store.verified(program, Arch::NATIVE).await?.path;

@@ -15,7 +15,7 @@ use crate::Validation;
 use crate::persistence::state::State;
 use crate::validation::validate::store_in;
 
-/// What runs on the computer that seatrial does: the trial, `kubectl`, and the tools of a backup.
+/// The artifacts that run on the same computer as seatrial: for the trial, for `kubectl` and for backups.
 const HERE: [Artifact; 11] = [
     Artifact::Etcd,
     Artifact::Etcdctl,
@@ -32,12 +32,12 @@ const HERE: [Artifact; 11] = [
 
 pub struct Bundled {
     pub bytes: u64,
-    /// What must come from a registry or its mirror.
+    /// The images that are not in the bundle, and must come from a registry or its mirror.
     pub images: Vec<String>,
 }
 
 impl Validation {
-    /// For a cluster that exists, the bundle also has its release and those on the way to the file's.
+    /// For an existing cluster, the bundle also has its current Kubernetes version and each intermediate version.
     pub async fn write_bundle(&mut self, path: &Path) -> Result<Bundled> {
         let (spec, folder) = self.checked.spec().zip(self.folder.clone()).context("the file has errors")?;
         files::require_replaceable(path, "bundle", || is_bundle(path))?;
@@ -61,7 +61,7 @@ impl Validation {
             let wanted = of_nodes
                 .chain(HERE.map(|it| (it, Arch::NATIVE)))
                 .filter(|(it, _)| *it != Artifact::Agent && store.provides(*it));
-            // An image is assembled where it is needed, from a program that is only described then.
+            // An image is assembled where it is needed, so the bundle holds the program that the image is built from.
             let programs = wanted.map(|(artifact, arch)| {
                 store.verified(seatrial_artifacts::program_of(artifact).unwrap_or(artifact), arch)
             });

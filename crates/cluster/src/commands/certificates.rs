@@ -14,29 +14,29 @@ const LIST: &str = r#"
 for file in "$1"/*.crt "$1"/*/*.crt /var/lib/kubelet/pki/*-current.pem; do
   [ ! -f "$file" ] || { echo "@$file"; sed -n '/-BEGIN CERTIFICATE-/,/-END CERTIFICATE-/p' "$file"; }
 done"#;
-/// Nothing renews an authority, so its end is told of long before.
+/// Nothing renews a CA, so the warning comes a year before it expires.
 const AUTHORITY_WARNING: i64 = 365 * 86_400;
 
 pub struct Certificate {
-    /// A node, or the folder.
+    /// The node or the folder that holds the certificate.
     pub holder: String,
     pub name: String,
     /// Seconds since 1970.
     pub expires: i64,
     pub renewed_by: &'static str,
-    /// Its renewal should have come by now, or none will.
+    /// The certificate should have been renewed by now, or it expires soon and nothing renews it.
     pub is_overdue: bool,
 }
 
 #[derive(Default)]
 pub struct Certificates {
     pub listed: Vec<Certificate>,
-    /// Why a node could not be asked.
+    /// The error of each node that could not be queried.
     pub unasked: Vec<String>,
 }
 
 impl Installed {
-    /// As they are on the nodes, which renew their own.
+    /// Lists the certificates. Those of the nodes are read from the nodes, since each node renews its own.
     pub async fn certificates(&self) -> Result<Certificates> {
         self.require_nodes()?;
         let mut all = Certificates::default();
@@ -79,7 +79,7 @@ impl Installed {
                 answer.inspect_err(|error| all.unasked.push(format!("{}: {error:#}", node.name))).unwrap_or_default();
             for (path, pem) in answer.split('@').filter_map(|file| file.split_once('\n')) {
                 let is_authority = Ca::ALL.iter().any(|it| path == format!("{}.crt", it.stem()));
-                // The kubelet may wait until a tenth is left.
+                // The kubelet may wait to rotate its certificate until a tenth of the lifetime is left.
                 let (renewer, warning) =
                     if path.ends_with(".pem") { ("the kubelet", life / 20) } else { ("the agent", life / 4) };
                 if !is_authority {
@@ -97,7 +97,8 @@ fn short(path: &str) -> &str {
 }
 
 impl Cluster {
-    /// Gives every node new keys and certificates. They are read without a restart, unless the old ones have ended.
+    /// Gives every node new keys and certificates. They are reloaded without a restart, unless the old ones have
+    /// expired.
     pub async fn renew_certificates(&mut self, approvals: &Approvals, show: impl Fn(&Plan)) -> Result<()> {
         anyhow::ensure!(
             self.current_version().is_some(),

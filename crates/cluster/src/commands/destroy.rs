@@ -21,7 +21,7 @@ pub struct Destruction {
     installed: Installed,
     plan: Plan,
     volumes: Volumes,
-    /// On someone else's cluster, where they are removed one by one.
+    /// This is set only on the `existing` platform, where the add-ons are removed one by one.
     addons: Option<Arc<Addons>>,
     _control_plane_status: ControlPlaneStatus,
 }
@@ -45,7 +45,7 @@ fn require_same_name(installed: &Installed) -> Result<(), Failure> {
 
 async fn find_volumes(installed: &Installed, control_plane_status: &ControlPlaneStatus) -> Result<Volumes> {
     let Installed { metadata, state, platform, ledger, layout, .. } = installed;
-    // A cluster whose API has never answered has no volumes. A ledger that is lost, or behind, does not tell.
+    // A cluster whose API has never answered has no volumes. A lost or outdated ledger cannot prove that.
     let generation = state.as_ref().map_or(0, |state| state.generation);
     let has_served = ledger.entries().contains_key(&ResourceId::Api);
     let is_ledger_current = state.is_some() && generation >= metadata.generation && !ledger.entries().is_empty();
@@ -64,7 +64,7 @@ async fn find_volumes(installed: &Installed, control_plane_status: &ControlPlane
         api.find_ready_server().await?;
         anyhow::Ok((api.cluster_uid().await?, find(Some(api)).await?))
     };
-    // However the API fails, `--delete-volumes` must still be able to answer for it.
+    // An API error is not fatal here, so that `--delete-volumes` can still allow the destroy.
     let (has_lost_data, mut volumes) = match through_api.await {
         Ok((uid, volumes)) => (state.as_ref().is_some_and(|state| state.require_uid(&uid).is_err()), volumes),
         Err(_) if was_never_up => return Ok(Volumes::default()),
@@ -117,11 +117,11 @@ impl Destruction {
         })
     }
 
-    /// Adds what the platform finds to the ledger, and returns what of that is to be deleted.
+    /// Adds the resources that the platform finds to the ledger, and returns the ids of those to delete.
     async fn add_owned_resources(installed: &Installed, approvals: &Approvals) -> Result<Vec<ResourceId>> {
         let found = installed.platform.owned_resources(approvals.delete_volumes).await?;
         let (made, kept): (Vec<_>, Vec<_>) = found.iter().partition(|meta| meta.ownership == Ownership::Made);
-        // What lives in something that stays, stays with it.
+        // The children of a resource that is kept are kept too.
         installed.ledger.retain(|meta| kept.iter().all(|it| meta.parent.as_ref() != Some(&it.id)));
         let made = made.into_iter().map(|meta| meta.id.clone()).collect();
         found.into_iter().for_each(|meta| installed.ledger.revise(meta));
@@ -199,7 +199,7 @@ impl Destruction {
             for phase in &plan.phases {
                 match phase {
                     Phase::SaveState { .. } => self.save_state()?,
-                    // A failure must not hide what else there is to delete, so it is reported at the end.
+                    // A failure is reported at the end, so that it does not stop the search for more to delete.
                     Phase::Remove { changes, .. } => {
                         removed = seatrial_engine::remove(changes, &removal, ledger, progress).await
                     }
@@ -216,7 +216,7 @@ impl Destruction {
         }
     }
 
-    /// The ledger is written too, since the tag by which something was found may be gone before the thing is.
+    /// The ledger is saved too, since the tag by which a resource was found may be deleted before the resource is.
     fn save_state(&self) -> Result<()> {
         let Installed { folder, state, layout, ledger, .. } = &self.installed;
         folder.prepare()?;
@@ -225,7 +225,7 @@ impl Destruction {
             state.layout = layout.clone();
             state.write(folder)?;
         }
-        // Why something stays is judged anew by each run.
+        // Each run decides again which tagged resources to keep, so those entries are not saved.
         ledger.retain(|meta| meta.reason.is_none() || meta.ownership == Ownership::Made);
         ledger.compact()
     }

@@ -1,4 +1,4 @@
-//! `gather`: what someone who helps needs to see, and no secret.
+//! `gather`: collects logs and settings for troubleshooting, without any secret.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,11 +20,11 @@ use seatrial_render::machine_types::Machine;
 use seatrial_spec::{Spec, logins};
 use serde_json::{Value, json};
 
-/// This starts each part of a node's answer, followed by its name.
+/// This separator starts each part of a node's output, and the part's name follows it.
 const PART: &str = "\n\u{1e}";
 const PARALLEL_NODES: usize = 16;
 
-/// All of a configuration that a log must not quote.
+/// Every secret in a configuration, so that it can be redacted from logs.
 pub(crate) fn secrets_of(spec: &Spec) -> Secrets {
     let mut secrets = spec.secrets.clone();
     let settings = spec.components.values().chain(spec.pools.iter().map(|pool| &pool.kubelet));
@@ -103,7 +103,8 @@ impl Archive {
         }
     }
 
-    /// Puts the files under `folder` in a tar file, with `secrets` hidden. Returns the gaps, which it lists there too.
+    /// Writes a tar file with the files under `folder`, and `secrets` redacted. Returns the gaps, which the archive
+    /// also lists.
     pub fn write(mut self, path: &Path, folder: &str, secrets: &Secrets) -> Result<Vec<String>> {
         self.add("missing.txt", self.gaps.iter().map(|gap| format!("{gap}\n")).collect::<String>());
         files::write_with(path, 0o600, |file| {

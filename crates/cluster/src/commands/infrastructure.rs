@@ -1,4 +1,4 @@
-//! `create infrastructure`: all that a cloud has to make, with nothing installed on it.
+//! `create infrastructure`: creates the cloud's resources, and installs nothing on them.
 
 use anyhow::Result;
 use seatrial_base::{ExitCode, Failure};
@@ -24,7 +24,7 @@ impl Cluster {
         if let Err(failure) = self.control_plane_status.require_answers(&self.layout)
             && self.is_bootstrapped()
         {
-            // This may be the very change that opens the way to the control planes.
+            // This is only a note, since this very change may be the one that opens SSH access to the control planes.
             let note = "so it is not known whether another copy of this folder has changed the cluster";
             self.context.progress.note(&format!("{}; {note}", failure.message()));
         }

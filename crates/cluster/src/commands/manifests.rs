@@ -1,4 +1,4 @@
-//! `create manifests`: all that would be installed, for reading. Nothing ever reads it back.
+//! `create manifests`: writes out everything that would be installed, for the user to read. It is never applied.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use seatrial_spec::Spec;
 use crate::Folder;
 use seatrial_api::name_of;
 
-/// The digest of each file that was written, which tells them from the user's.
+/// This file lists the digest of each written file, so that the user's edits and additions can be detected.
 const LISTING: &str = ".written.json";
 const LEFT_OUT: &str = "# Left out: this file holds a key, a certificate or a secret.\n";
 
@@ -67,7 +67,7 @@ pub(crate) fn write(folder: &Folder, spec: Spec, layout: Layout, facts: impl Fn(
     Ok(texts.len())
 }
 
-/// `openshift-install` applies what it finds there, so a user may well expect the same.
+/// `openshift-install` applies the files in `manifests/`, so a user may well expect seatrial to do the same.
 pub(crate) fn warn_of_edits(folder: &Folder, progress: &dyn Progress) {
     if let Ok(Some(file)) = foreign_file(&folder.0.join("manifests")) {
         progress

@@ -1,4 +1,4 @@
-//! `restore`: new control planes from a backup. The workers stay as they are, and find them again.
+//! `restore`: rebuilds the control planes from a backup. The workers stay as they are, and reconnect.
 
 use std::path::Path;
 
@@ -20,10 +20,11 @@ use crate::persistence::state::{Metadata, State};
 use crate::resources::removal::check_forgotten;
 use crate::{Approvals, Cluster, Context, Depth, Folder, Installed, Purpose, Validation, format_time};
 
-/// A backup that is whole.
+/// A backup that has been read and has passed its checksums.
 pub struct Restoration(Backup);
 
-/// No API can be asked which volumes a control plane that must go has on its disk.
+/// Requires `--delete-volumes` to remove a control plane that may hold volume data. The API is not available to tell
+/// which volumes it has.
 async fn require_consent(cluster: &Cluster, approvals: &Approvals) -> Result<()> {
     if approvals.delete_volumes || !cluster.platform.deletes_disks() {
         return Ok(());
@@ -41,7 +42,7 @@ async fn require_consent(cluster: &Cluster, approvals: &Approvals) -> Result<()>
 }
 
 impl Restoration {
-    /// A plain name that is no file here may be that of a backup which the control planes keep.
+    /// Reads the backup. A bare name that is not a local file is looked up among the backups on the control planes.
     pub async fn read(file: &Path, identity: Option<&Path>, folder: &Folder, context: &Context) -> Result<Self> {
         if let Some(name) = file.to_str().filter(|name| !name.contains('/') && !file.exists())
             && let Some(mut installed) = Installed::find(folder, context)?.filter(Installed::is_ours)
@@ -51,7 +52,7 @@ impl Restoration {
         Backup::read(file, identity).map(Self)
     }
 
-    /// Asks, and gives the folder whatever it lacks of the cluster.
+    /// Asks for approval, then restores from the backup whatever files the folder lacks.
     pub fn begin(&self, folder: &Folder, context: &Context, approvals: &Approvals) -> Result<()> {
         let Self(backup) = self;
         let (theirs, applied) = (&backup.metadata, backup.applied()?);
@@ -88,8 +89,8 @@ impl Restoration {
         Ok(())
     }
 
-    /// The file says where the control planes are now. Where the files and variables that it names are lost, the backup's
-    /// own settings stand.
+    /// Validates the file, which says where the control planes are now. If the files or variables that it refers to are
+    /// lost, the backup's settings are used instead.
     pub async fn validation(&self, folder: &Folder, context: &Context) -> Result<Validation> {
         let applied = self.0.applied()?;
         let mut validation = Validation::of_version(&folder.config(), applied.spec.version, context)?;
@@ -115,7 +116,7 @@ impl Restoration {
         Ok(validation)
     }
 
-    /// With those of its files that can still be found.
+    /// The backup's spec, with its SSH files looked up in `folder` first. Paths that no longer exist are dropped.
     fn relocated(&self, folder: &Folder) -> Result<Spec> {
         let mut spec = self.0.applied()?.spec.clone();
         if let (Platform::Ssh(settings), Some(saved)) = (&mut spec.platform, &self.0.metadata.ssh) {
@@ -176,7 +177,7 @@ impl Restoration {
             // The control planes all start one new etcd cluster, so none joins the old one.
             cluster.control_plane_status.uninitialized.clear();
             let is_chosen = |id: &ResourceId| stage.observes(id, &cluster.layout);
-            // The snapshot has the Helm releases as they were, and the next `apply` sees to those.
+            // The snapshot has the Helm releases as they were. The next `apply` reconciles them.
             let observe = Observe { is_chosen: &is_chosen, with_releases: false, approvals: run.approvals };
             let planner = |input: &Input<'_>| plan_restore(input, *stage, &self.0.remote_state.state.layout);
             let planned = cluster.observe_and_plan(observe, &scope, run.completed, planner).await?;

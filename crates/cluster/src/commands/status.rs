@@ -1,4 +1,4 @@
-//! The cluster's health, as its API and its machines report it. What cannot be asked is a problem too.
+//! The cluster's health, as its API and its machines report it. Anything unreachable counts as a problem.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct Health {
     pub etcd: Vec<EtcdHealth>,
     /// Each check of the whole cluster that has passed.
     pub passed: Vec<String>,
-    /// Worth knowing, and no fault.
+    /// Information that is worth showing but is not a problem.
     pub notes: Vec<String>,
     /// Empty if all is well.
     pub problems: Vec<String>,
@@ -43,11 +43,11 @@ pub struct NodeHealth {
 pub struct EtcdHealth {
     pub node: String,
     pub state: &'static str,
-    /// `None` if the member gave none.
+    /// `None` if the member reported no status.
     pub status: Option<etcd::Status>,
 }
 
-/// What a machine says of itself.
+/// The state that one machine reports.
 struct Answer {
     units: Vec<UnitState>,
     etcd: Option<Result<etcd::Status>>,
@@ -87,7 +87,7 @@ impl Installed {
                 Volumes::find(Some(&api), &*self.platform, &self.metadata.cluster_id, &nodes, Scope::Cluster).await?;
             health.notes.extend(volumes.orphans());
             health.problems.extend(volumes.losses(&nodes));
-            // A host that is away is among the problems already.
+            // An unreachable host is among the problems already, and must not be reported twice.
             if health.problems.is_empty() {
                 health.problems.extend(volumes.unknown);
                 health.problems.extend(self.probe_if_needed(&api, &nodes).await);
@@ -111,7 +111,8 @@ impl Installed {
         Ok(Answer { units: units?, etcd })
     }
 
-    /// After an apply that failed or was cut short, units that run do not show that a pod can start.
+    /// Starts a probe pod on each node after a failed or interrupted apply, since running units do not prove that a pod
+    /// can start.
     async fn probe_if_needed(&self, api: &Arc<Api>, nodes: &[Node]) -> Vec<String> {
         let Some(state) = self.state.as_ref().filter(|state| state.needs_probe) else { return Vec::new() };
         let Some(applied) = state.last.as_ref().or(self.current.as_ref()) else {
@@ -125,7 +126,7 @@ impl Installed {
         outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect()
     }
 
-    /// Returns the Nodes.
+    /// Checks the API, and returns its Nodes.
     async fn ask_api(&self, api: &Api, health: &mut Health) -> Result<Vec<k8s::Node>> {
         let (chosen, current) = tokio::join!(api.find_ready_server(), api.try_current_context());
         chosen?;
@@ -137,7 +138,8 @@ impl Installed {
                 health.problems.push(format!("the kubeconfig's address {address} does not answer: {error:#}"))
             }
         }
-        // The kubeconfig's user has no rights in another cluster's data.
+        // This uses the installer's credentials, since the kubeconfig's user has no rights if etcd holds another
+        // cluster's data.
         if let Some(state) = &self.state {
             state.require_uid(&state.api(&*self.platform, self.name(), &self.layout).await?.cluster_uid().await?)?;
         }

@@ -1,6 +1,7 @@
-//! `verify`: real pods on every node that takes them, and traffic between them.
+//! `verify`: runs real pods on every schedulable node, and sends traffic between them.
 //!
-//! The pods run the node's own agent inside the pause image, so they need no registry and no particular source.
+//! The pods run the node's own agent inside the pause image, so they need no registry and work with any artifact
+//! source.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,9 +29,9 @@ use crate::resources::addons::OWNER;
 
 const PORT: u16 = 8080;
 const LABEL: &str = "seatrial/verify";
-/// The name of the Service, and the start of the name of each of its pods.
+/// The name of the Service, and the name prefix of its pods.
 const SERVER: &str = "greeter";
-/// A run that began this long ago is surely over.
+/// A test namespace of this age belongs to a run that is over, and can be deleted.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 struct Test<'a> {
@@ -181,7 +182,7 @@ impl Test<'_> {
         until(LONG, is_deleted).await
     }
 
-    /// Also removes what an interrupted run has left.
+    /// Deletes this run's namespace, and those that interrupted runs have left.
     async fn clean_up(&self) -> Result<()> {
         let namespaces = self.api.all::<Namespace>();
         let cutoff = Timestamp::now() - ABANDONED_AFTER;
@@ -208,7 +209,7 @@ fn pod_ip(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.pod_ip.as_deref()
 }
 
-/// Without a key, it tolerates every taint.
+/// A toleration without a key tolerates every taint.
 fn tolerate(key: Option<&str>) -> Toleration {
     Toleration { key: key.map(Into::into), operator: Some("Exists".into()), ..Toleration::default() }
 }
@@ -228,7 +229,7 @@ fn only_on(node: &Node) -> Affinity {
     Affinity { node_affinity: Some(node_affinity), ..Affinity::default() }
 }
 
-/// A pod that writes a file to a claim and ends. It has no label, so it is no part of the Service.
+/// A pod that writes a file to a claim and exits. It has no label, so the Service does not select it.
 fn writer_pod(claim: &str) -> Pod {
     let mut spec = agent_pod(&["scribble", "/data/note"]);
     spec.restart_policy = Some("OnFailure".into());

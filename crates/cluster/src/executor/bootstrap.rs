@@ -34,7 +34,7 @@ struct EarlyKubelet {
 
 #[async_trait]
 impl Resource for EarlyKubelet {
-    /// It needs what the first API server needs, so its wait begins when that server starts.
+    /// The kubelet gets the first API server's prerequisites, so its wait begins when that server starts.
     fn meta(&self) -> ResourceMeta {
         let mut meta = self.kubelet.meta();
         meta.needs.retain(|id| *id != ResourceId::Api);
@@ -51,7 +51,7 @@ impl Resource for EarlyKubelet {
     }
 
     async fn apply(&self) -> Result<()> {
-        // The API server's own timeout comes first, since its failure shows its log.
+        // This timeout is longer than the API server's own, because that failure is more useful: it shows the log.
         until(2 * LONG, || self.api.find_server_with(LEASE_NAMESPACE)).await?;
         self.kubelet.apply().await
     }

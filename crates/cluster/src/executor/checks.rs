@@ -23,7 +23,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Some control planes can be asked only once they have been started, or the way to them has been fixed.
+    /// Checks again that the folder's state is the newest. Some control planes answer only after they have been started
+    /// or their SSH access has been repaired.
     pub(crate) fn require_newest_state(&self) -> Result<(), Failure> {
         self.control_plane_status.require_answers(&self.layout)?;
         if self.control_plane_status.newest.as_ref().is_some_and(|copy| copy.state.generation > self.state.generation) {
@@ -59,7 +60,7 @@ impl Cluster {
         }
     }
 
-    /// Fails if a removal would lose data, pass over a lifecycle hook, or take a CSI driver that is in use.
+    /// Fails if a removal would lose data, skip a lifecycle hook, or remove a CSI driver that is in use.
     async fn check_removals(&self, Planned { plan, graph }: &Planned, approvals: &Approvals) -> Result<()> {
         if self.is_ours() && !self.is_bootstrapped() {
             return Ok(());
@@ -90,7 +91,7 @@ impl Cluster {
         Volumes::find(Some(api), &*self.platform, &self.metadata.cluster_id, &nodes, Scope::Nodes).await
     }
 
-    /// Tells of data that no volume owns, and of volumes that have lost their data.
+    /// Warns of data that no volume owns, and of volumes that have lost their data.
     pub(crate) async fn warn_of_volumes(&self, api: &Api) -> Result<()> {
         let nodes = self.all_nodes().with_leaving(&self.user_managed).0;
         let volumes =

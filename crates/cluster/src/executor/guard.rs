@@ -1,8 +1,9 @@
-//! What surrounds each restart on a running cluster: a check of etcd's quorum before it, and a probe after it. A change
-//! after which the probe fails is rolled back, and reaches no second machine. A controller manager or a scheduler shows
-//! its faults only once it leads, so all of those change first, and are rolled back together.
+//! Guards each restart on a running cluster with a check of etcd's quorum before it and a probe after it. If the probe
+//! fails, the change is rolled back and reaches no second machine. A controller manager or a scheduler shows its faults
+//! only once it is the leader, so all of its instances change first, and are rolled back together.
 //!
-//! The same probe runs before the first change. What fails even then is not blamed on a change, which may be its repair.
+//! The same probe runs before the first change, as a baseline. A check that fails even then is not blamed on the
+//! change, which may be the fix.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -30,7 +31,7 @@ const UPGRADE_HELP: &str =
 
 const TIMEOUT_BEFORE: Duration = Duration::from_secs(30);
 const TIMEOUT_AFTER: Duration = Duration::from_secs(60);
-/// After the API has been away, client-go makes CoreDNS wait for up to a minute before it watches again.
+/// After an API outage, client-go's backoff makes CoreDNS wait for up to a minute before it watches again.
 const DNS_BACKOFF: Duration = Duration::from_secs(60);
 /// A member that has just restarted may still be catching up.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,20 +41,22 @@ pub(crate) struct Guard {
     units: HashMap<ResourceId, Arc<UnitResource>>,
     /// `None` while the API is being repaired.
     probe: Option<Arc<Probe>>,
-    /// For each node on which a pod started before: whether that pod needed the host's network.
+    /// The baseline of each node: whether its probe pod needed the host network, or `None` if the pod did not start.
     nodes: HashMap<String, OnceCell<Option<bool>>>,
     control_plane: OnceCell<Baseline>,
     is_upgrade: bool,
-    /// A standby shows its faults only once it leads, so these stay uncommitted until all of their kind have changed.
-    /// So does a node's unit that was down, since a pod can start only once all of them run again.
+    /// The units whose probe is deferred. A standby shows its faults only once it is the leader, so it stays
+    /// uncommitted until all instances have changed. So does a node's unit that was down, since a pod can start only
+    /// once all of the node's units run again.
     uncommitted: Mutex<Vec<Arc<UnitResource>>>,
 }
 
-/// How a unit was found before its change.
+/// The state of a unit before its change.
 #[derive(Clone, Copy, PartialEq)]
 enum PriorState {
     Running,
-    /// An earlier command was cut short after it changed this unit. That change may be the fault, so no baseline is taken.
+    /// An earlier command was interrupted after it changed this unit. That change may be the fault, so no baseline is
+    /// taken.
     Unfinished,
     Down,
 }
@@ -65,7 +68,7 @@ enum Group {
     Node(String),
 }
 
-/// What the control plane did before its first change.
+/// Which functions of the control plane worked before its first change.
 struct Baseline {
     token: Option<String>,
     scheduler_works: bool,
@@ -88,7 +91,7 @@ impl Guard {
         })
     }
 
-    /// The same resources, with the guard around each unit that `changes` restart.
+    /// Returns `resources`, with each unit that `changes` restart wrapped in the guard.
     pub fn around(self: &Arc<Self>, resources: Vec<Arc<dyn Resource>>, changes: &[Change]) -> Vec<Arc<dyn Resource>> {
         let changes: HashMap<_, _> = changes.iter().map(|change| (&change.id, change)).collect();
         let wrap = |resource: Arc<dyn Resource>| {
@@ -168,7 +171,8 @@ impl Guard {
         self.verify_and_commit_units(|_| true).await
     }
 
-    /// Does the same for the controller managers and schedulers alone. A drain needs them to replace the evicted pods.
+    /// Like [`Self::verify_and_commit`], but only for the controller managers and schedulers. A drain needs them to
+    /// replace the evicted pods.
     pub async fn verify_and_commit_leader_elected(&self) -> Result<()> {
         self.verify_and_commit_units(Unit::elects_leader).await
     }
@@ -221,7 +225,7 @@ impl Guard {
     }
 }
 
-/// An API that does not answer says nothing about the node, so that is waited for.
+/// Takes a node's baseline. It waits for the API first, since an API outage says nothing about the node.
 async fn pod_started_before(probe: &Probe, machine: &NodeHost, prior_state: PriorState) -> Result<Option<bool>> {
     until(SHORT, || probe.api.find_ready_server()).await?;
     let host_network = probe.lacks_network(&machine.node.name).await?;
@@ -263,7 +267,7 @@ impl Baseline {
         })
     }
 
-    /// `machine` is the control plane that has changed.
+    /// Checks that everything that worked in the baseline still works. `machine` is the control plane that has changed.
     async fn verify(&self, probe: &Probe, machine: &NodeHost) -> Result<()> {
         until(TIMEOUT_AFTER, || probe.api.find_ready_server()).await?;
         if let Some(token) = &self.token {

@@ -27,11 +27,11 @@ use crate::{Approvals, Cluster};
 pub(crate) struct Run<'a> {
     pub approvals: &'a Approvals,
     pub completed: Completed,
-    /// The user has agreed to these.
+    /// The removals that the user has approved.
     pub approved: Removals,
     /// The API has been asked whether the removals are safe.
     pub has_checked_removals: bool,
-    /// What a restore puts back.
+    /// The backup to restore, if the command is `restore`.
     pub backup: Option<&'a Backup>,
 }
 
@@ -141,7 +141,7 @@ impl Cluster {
         }
     }
 
-    /// The cluster's id is saved first, so that `destroy` finds whatever gets made.
+    /// The cluster's id is saved first, so that `destroy` finds every resource that gets created.
     pub(crate) async fn provision(&mut self, resources: &[Arc<dyn Resource>], changes: &[Change]) -> Result<()> {
         self.save().await?;
         self.apply_changes(resources, changes).await.and(self.ledger.compact())
@@ -152,7 +152,7 @@ impl Cluster {
     }
 
     async fn drain(&self, graph: &Graph, nodes: &[String], approvals: &Approvals) -> Result<()> {
-        // A volume may have come since the plan was approved.
+        // A volume may have been created since the plan was approved.
         self.volumes_on(&graph.api, nodes).await?.require_consent(approvals.delete_volumes)?;
         let help = "the node stays cordoned; make room for the pod or relax its budget and apply again, or put the node \
                     back in the file";

@@ -1,7 +1,8 @@
 //! Short-lived pods and Services that show whether the cluster works right now.
 //!
-//! They go into `kube-system`, which admission webhooks tend to leave alone. The pods meet the `restricted` Pod Security
-//! level, tolerate every taint and request nothing. They have no priority, so they never evict a pod of the user's.
+//! They go into `kube-system`, which admission webhooks tend to leave alone. The pods meet the `restricted` Pod
+//! Security level, tolerate every taint and request nothing. They have no priority, so they never evict a pod of the
+//! user's.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -40,7 +41,7 @@ pub(crate) struct Probe {
     dns: Ipv4Addr,
 }
 
-/// The cluster's admission control does not let the probe in, so the probe says nothing about the cluster's health.
+/// Admission control has denied the probe, so the probe says nothing about the cluster's health.
 #[derive(Debug, thiserror::Error)]
 #[error("the API refuses the probe: {0}")]
 pub(crate) struct Refused(seatrial_api::Error);
@@ -58,7 +59,8 @@ impl Probe {
         Ok(!self.api.all::<Node>().get(node).await?.is_some_and(|node| node.is_ready()))
     }
 
-    /// Where the API or the kubelet takes no more pods, containerd runs a pod sandbox instead.
+    /// Checks that a pod starts on `node`. If the API or the kubelet refuses the pod, containerd runs a pod sandbox
+    /// instead.
     pub async fn pod_starts(&self, node: &str, shell: &Shell, host_network: bool, timeout: Duration) -> Result<()> {
         let spec = PodSpec { node_name: Some(node.into()), host_network: Some(host_network), ..pause_pod() };
         let has_started = match self.create_pod(spec, timeout).await? {
@@ -75,7 +77,7 @@ impl Probe {
         if has_started {
             return Ok(());
         }
-        // Other CNI plugins look the pod up in the API.
+        // Only seatrial's own pod network works for a bare sandbox. Other CNI plugins look the pod up in the API.
         let flags: &[_] = if self.network == NetworkType::Routed { &["--pod-network"] } else { &[] };
         let outcome = shell.agent(&[&["run-sandbox"], flags].concat(), &[]).await;
         outcome.map(drop).with_context(|| format!("a new pod does not start on {node}"))
@@ -126,7 +128,7 @@ impl Probe {
             if pod.node_name().is_some() || is_unschedulable && self.is_full().await? {
                 return Ok(Ok(()));
             }
-            // A scheduler that has said no will not change its mind once it knows all nodes.
+            // Once the scheduler has retried and knows all nodes, `Unschedulable` is final, so stop waiting.
             let reason = anyhow!(describe_pod(&pod));
             if is_unschedulable && began.elapsed() > SCHEDULER_RETRIES { Ok(Err(reason)) } else { Err(reason) }
         };
@@ -135,7 +137,7 @@ impl Probe {
         outcome.context("a new pod is not scheduled")
     }
 
-    /// Whether every node has as many pods as it may.
+    /// Whether every node has reached its pod limit.
     async fn is_full(&self) -> Result<bool> {
         let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
         let pods = self.api.all::<Pod>().list_with(&unfinished).await?;
@@ -147,7 +149,7 @@ impl Probe {
         Ok(self.api.all::<Node>().list().await?.iter().all(is_full))
     }
 
-    /// Where no pod network is installed yet, there is no DNS to try.
+    /// Checks that a new Service resolves. The check is skipped while there is no pod network, since DNS cannot run.
     pub async fn service_resolves(&self, from: &NodeHost, timeout: Duration) -> Result<()> {
         if self.lacks_network(&from.node.name).await? {
             return Ok(());
@@ -155,14 +157,16 @@ impl Probe {
         let service = self.create_service(timeout).await?;
         let name = format!("{}.{NAMESPACE}.svc.cluster.local", service.name());
         let query = ["resolve", &self.dns.to_string(), &name, cluster_ip(&service).unwrap_or_default()];
-        // CoreDNS remembers for five seconds that a name was missing, so it gets a moment to learn of this one.
+        // CoreDNS caches a negative answer for five seconds, so it gets a moment to see the Service before the first
+        // query.
         tokio::time::sleep(Duration::from_millis(200)).await;
         let outcome = until(timeout, || from.shell.agent(&query, &[])).await;
         self.delete(&service).await;
         outcome.map(drop).context("a new Service does not resolve")
     }
 
-    /// A controller manager that has restarted answers its health checks long before it leads.
+    /// Checks that a new Service gets an EndpointSlice. A health check is not enough, since a restarted controller
+    /// manager passes it long before it is the leader.
     pub async fn controllers_work(&self, timeout: Duration) -> Result<()> {
         let service = self.create_service(timeout).await?;
         let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name()));
@@ -174,7 +178,7 @@ impl Probe {
         outcome.map(drop).context("kube-controller-manager does no work")
     }
 
-    /// A token like those of running pods. Its account has no rights.
+    /// Requests a token like those of running pods. Its ServiceAccount has no rights.
     pub async fn token(&self) -> Result<String> {
         let spec = TokenRequestSpec { expiration_seconds: Some(TOKEN_SECONDS), ..TokenRequestSpec::default() };
         let request = TokenRequest { spec, ..TokenRequest::default() };
@@ -183,7 +187,7 @@ impl Probe {
         Ok(answer.status.context("the API gave no token")?.token)
     }
 
-    /// Removes what a command that was killed has left.
+    /// Deletes all probe objects, including those that a killed command has left.
     pub async fn clean_up(&self) -> Result<()> {
         let ours = ListParams::default().labels(LABEL);
         self.api.namespaced::<Pod>(NAMESPACE).delete_all(&ours).await?;
@@ -206,7 +210,7 @@ impl Probe {
         Ok(until(timeout, || self.create(service.clone())).await.context("cannot create a Service")??)
     }
 
-    /// Each attempt has a new name, since one that timed out may have been stored.
+    /// Each attempt uses a new name, since a request that timed out may still have created its object.
     async fn create<K>(&self, mut object: K) -> Result<Result<K, Refused>>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Serialize + DeserializeOwned,
@@ -220,14 +224,14 @@ impl Probe {
             Ok(created) => Ok(Ok(created)),
             Err(error) if error.is_denied() => Ok(Err(Refused(error))),
             Err(error) => {
-                // The next attempt may go to another server.
+                // Look for a ready server, so that the next attempt can fail over to it.
                 let _ = self.api.find_ready_server().await;
                 Err(error.into())
             }
         }
     }
 
-    /// An object that this fails to delete is removed by [`Self::clean_up`].
+    /// Errors are ignored, since [`Self::clean_up`] removes any object that is left.
     async fn delete<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, object: &K) {
         let _ = self.api.namespaced::<K>(NAMESPACE).once().delete(object.name()).await;
     }

@@ -1,5 +1,5 @@
-//! Waiting until the cluster is ready, while watching for a unit that dies. After a change, "ready" means that a new pod
-//! has just started on each node.
+//! Waits until the cluster is ready, and watches for crashing units meanwhile. After a change, "ready" means that a new
+//! pod has just started on each node.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +37,7 @@ pub(crate) async fn wait(machines: &[Arc<NodeHost>], spec: &Spec, probe: &Probe,
         let starts =
             async { if readiness == Readiness::Unchanged { Ok(()) } else { pods_start(machines, probe).await } };
         tokio::try_join!(answers, starts)?;
-        // A new cluster's own DNS has just shown all this.
+        // A new cluster skips these checks, since CoreDNS has just been scheduled and has answered.
         if readiness == Readiness::Changed {
             control_plane_works(&machines[0], probe).await?;
             await_dns_replicas(probe, has_network).await?;
@@ -93,7 +93,8 @@ async fn control_plane_works(from: &NodeHost, probe: &Probe) -> Result<()> {
     Ok(())
 }
 
-/// DNS answers already. A replica that finds no node, as when the user has cordoned one, is only worth a note.
+/// Waits for all CoreDNS replicas. DNS answers already, so a replica that cannot be scheduled, as when the user has
+/// cordoned a node, only causes a note.
 async fn await_dns_replicas(probe: &Probe, has_network: bool) -> Result<()> {
     let nodes = probe.api.all::<Node>().list().await?;
     let has_room = has_network && !nodes.iter().any(Node::is_cordoned);
@@ -148,7 +149,8 @@ async fn dns_answers(machine: &NodeHost, spec: &Spec, api: &Api) -> Result<()> {
 pub(crate) async fn a_unit_keeps_dying<F: Future<Output = Result<()>>>(watch: impl Fn() -> F) -> anyhow::Error {
     let mut failures = 0;
     loop {
-        // Each check costs a login on every machine. The pause is no multiple of the second between a unit's restarts.
+        // Each check costs a login on every machine. The interval is not a multiple of a unit's one-second restart
+        // delay.
         tokio::time::sleep(Duration::from_millis(1700)).await;
         if let Err(error) = watch().await {
             failures += 1;

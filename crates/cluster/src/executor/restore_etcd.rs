@@ -11,7 +11,7 @@ use crate::Cluster;
 use crate::commands::backup::{Epoch, unpack_snapshot};
 use crate::persistence::archive::Backup;
 
-/// An API server without its etcd is slow to stop, and has nothing to lose.
+/// The units are killed, since an API server without its etcd is slow to stop and has nothing to lose.
 const STOP: &str = r#"
 for unit in kube-scheduler kube-controller-manager kube-apiserver etcd; do
   [ -e "/etc/systemd/system/$unit.service" ] || continue
@@ -20,7 +20,7 @@ for unit in kube-scheduler kube-controller-manager kube-apiserver etcd; do
   systemctl stop "$unit"
 done"#;
 
-/// The new data is whole before the old is moved, and the old is never deleted.
+/// The new data is fully written before the old is moved aside, and the old is never deleted.
 const SWAP: &str = r#"
 data=$1 kept=$2
 umask 077
@@ -32,7 +32,7 @@ if [ -e "$data/member" ]; then mkdir -p "$kept"; mv "$data/member" "$kept"; echo
 mv "$data/incoming/member" "$data"
 rmdir "$data/incoming""#;
 
-/// From here on, no other command may use the cluster until the restore has ended.
+/// Stops the control planes. From here on, no other command may change the cluster until the restore has finished.
 pub(crate) async fn stop(cluster: &mut Cluster, backup: &Backup, names: &[String]) -> Result<()> {
     cluster.state.restoring = true;
     cluster.state.uid.clone_from(&backup.remote_state.state.uid);

@@ -30,7 +30,7 @@ pub(crate) struct NodeUpgrader<'a> {
 }
 
 impl NodeUpgrader<'_> {
-    /// After a failure no further node is drained, and those that are on their way are finished.
+    /// After a failure no further node is drained, but the nodes in progress are finished.
     pub async fn upgrade(&self, pools: &[PoolUpgrade]) -> Result<()> {
         let has_failed = AtomicBool::new(false);
         let upgrade_node = async |upgrade: &NodeUpgrade| {

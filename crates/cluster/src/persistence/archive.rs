@@ -1,4 +1,5 @@
-//! A backup's file: a gzip-compressed tar file, perhaps inside age. `backup.json` comes first, with each member's digest.
+//! The backup file: a gzip-compressed tar file, optionally encrypted with age. `backup.json` comes first, and has each
+//! member's digest.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -24,7 +25,7 @@ const METADATA: &str = "metadata.json";
 const STATE: &str = "state.json";
 const LOCK: &str = "seatrial.lock";
 const SNAPSHOT: &str = "etcd.snapshot";
-/// Of any member but the snapshot.
+/// The size limit for every archive member except the snapshot.
 const LARGEST: u64 = 1 << 30;
 const AGE: &[u8] = b"age-encryption.org/";
 const STANZA: &str = "seatrial-cluster";
@@ -41,10 +42,10 @@ struct Contents {
 pub(crate) struct Backup {
     pub taken: i64,
     pub metadata: Metadata,
-    /// Its state has what was last applied.
+    /// This state includes the configuration that was last applied.
     pub remote_state: RemoteState,
     pub lock: Vec<u8>,
-    /// It has no name, so no kill can leave it behind.
+    /// The file is unlinked, so a killed process cannot leave it behind.
     pub snapshot: File,
 }
 
@@ -52,7 +53,7 @@ pub(crate) type Recipient = Box<dyn age::Recipient>;
 
 #[expect(deprecated, reason = "most people's keys are of the classic kind")]
 pub(crate) fn recipients(keys: &[String]) -> Result<Vec<Recipient>, Failure> {
-    // What was given may be the secret key by mistake, so it is not quoted.
+    // The user may have passed the secret key by mistake, so the error does not quote it.
     let failure = |_| {
         Failure::new(ExitCode::Usage, "a --recipient is not an age public key")
             .help("give the line of `age-keygen` that starts with age1")
@@ -64,8 +65,8 @@ pub(crate) fn recipients(keys: &[String]) -> Result<Vec<Recipient>, Failure> {
     keys.iter().map(parse).collect()
 }
 
-/// Adds a stanza with the backup's [`Backup::identity`] to age's header, where it can be read without a key. A reader
-/// passes over stanzas that it does not know.
+/// Adds a stanza with the backup's [`Backup::identity`] to age's header, where it can be read without a key. age
+/// ignores stanzas that it does not know.
 struct Labelled<'a> {
     recipient: &'a dyn age::Recipient,
     identity: String,
@@ -110,12 +111,12 @@ impl Backup {
         self.remote_state.state.last.as_ref().context("the backup holds no configuration")
     }
 
-    /// For a program that this process runs.
+    /// A path by which a child process can open the snapshot.
     pub fn snapshot_path(&self) -> PathBuf {
         files::path_of(&self.snapshot)
     }
 
-    /// The same for all backups of one cluster's data, and for no other.
+    /// A digest that all backups of one cluster's data share, and that no other backup has.
     fn identity(&self) -> String {
         digest::of(format!(
             "{} {}",
@@ -186,7 +187,7 @@ impl Backup {
         Self::read_from(File::open(path), path, identity)
     }
 
-    /// `path` is what messages call the file.
+    /// `path` only names the file in messages.
     pub fn read_from(file: io::Result<File>, path: &Path, identity: Option<&Path>) -> Result<Self> {
         let usage = |message: String| Failure::new(ExitCode::Usage, message);
         let opened = file.map(BufReader::new).and_then(|mut file| Ok((file.fill_buf()?.to_vec(), file)));
@@ -236,7 +237,7 @@ impl Backup {
             ensure!(sha256.remove(&name) == Some(hashed.finish()), "its {name} is not as it was written");
             small.insert(name, content);
         }
-        // Only at their ends do gzip and age know that nothing was cut off.
+        // gzip and age detect truncation only at the end of the stream, so read that far.
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         snapshot.rewind()?;
         let mut member = |name: &str| small.remove(name).with_context(|| format!("it has no {name}"));

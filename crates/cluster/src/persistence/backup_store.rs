@@ -1,4 +1,5 @@
-//! The backups that the control planes keep. They hold the cluster's keys anyway, so these need no encryption.
+//! The backups stored on the control planes. They need no encryption, since those machines hold the cluster's keys
+//! anyway.
 
 use std::fs::File;
 use std::io::Seek;
@@ -13,7 +14,7 @@ use crate::Installed;
 use crate::persistence::archive::Backup;
 use crate::persistence::remote_state::on_majority;
 
-/// All but the newest five go.
+/// Deletes all but the five newest backups.
 const PRUNE: &str = r#"cd "$1"; ls -t | tail -n +6 | xargs -r rm -f --"#;
 
 pub(crate) async fn put(platform: &dyn Platform, nodes: &[Node], name: &str, backup: &Backup) -> Result<()> {
@@ -22,7 +23,7 @@ pub(crate) async fn put(platform: &dyn Platform, nodes: &[Node], name: &str, bac
     on_majority(nodes, async |node| {
         let shell = platform.shell(node);
         shell.run(r#"mkdir -p -m 700 "$1""#, &[paths::BACKUPS]).await?;
-        // Each upload needs an offset of its own.
+        // The file is opened again, since each upload needs its own file offset.
         shell.upload(&format!("{}/{name}", paths::BACKUPS), File::open(seatrial_base::files::path_of(&file))?).await?;
         shell.run(PRUNE, &[paths::BACKUPS]).await.map(drop)
     })

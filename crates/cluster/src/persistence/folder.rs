@@ -9,7 +9,7 @@ use seatrial_base::{ExitCode, Failure, files};
 use seatrial_engine::Ledger;
 
 pub(crate) const STATE: &str = "cluster.json";
-/// In `state/`: the whole of a `metadata.json` that had to leave something out.
+/// This file in `state/` is the complete metadata, if the public `metadata.json` had to omit a secret.
 pub(crate) const PRIVATE_METADATA: &str = "metadata.json";
 pub(crate) const CONFIG: &str = "install-config.yaml";
 pub(crate) const LEDGER_HELP: &str =
@@ -20,7 +20,7 @@ const IGNORED: [&str; 7] = ["/auth/", "/state/", "/manifests/", "*.backup", "*.b
 #[derive(Clone, Debug)]
 pub struct Folder(pub PathBuf);
 
-/// In full, as `.` reads badly in a sentence.
+/// Shows the absolute path, since `.` reads badly in a sentence.
 impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         std::path::absolute(&self.0).as_ref().unwrap_or(&self.0).display().fmt(f)
@@ -48,7 +48,7 @@ impl Folder {
         self.0.join("state")
     }
 
-    /// A ledger that cannot be read gives an empty one, and the reason.
+    /// If the ledger cannot be read, this returns an empty one and the error.
     pub(crate) fn open_ledger(&self) -> (Ledger, Option<String>) {
         match Ledger::open(&self.state()) {
             Ok(ledger) => (ledger, None),
@@ -56,7 +56,7 @@ impl Folder {
         }
     }
 
-    /// For files that are of no use once the command has ended.
+    /// The folder for temporary files, which are not needed after the command.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.state().join("scratch")
     }
@@ -69,7 +69,7 @@ impl Folder {
         Ok(STATE_FILES.iter().try_for_each(|name| files::unless_missing(rename(name)).map(drop))?)
     }
 
-    /// Keeps other commands out until the result is dropped or the process dies. Commands that only look can share it.
+    /// Locks the folder until the result is dropped or the process dies. Read-only commands can share the lock.
     pub fn lock(&self, exclusive: bool) -> Result<File> {
         let folder = File::open(&self.0).map_err(|error| {
             Failure::new(ExitCode::Configuration, format!("cannot open {}: {error}", self.0.display()))
@@ -85,7 +85,7 @@ impl Folder {
         }
     }
 
-    /// Makes the private folders, after seeing to it that git leaves them out.
+    /// Adds the private folders to `.gitignore`, then creates them.
     pub(crate) fn prepare(&self) -> Result<()> {
         self.ignore(&IGNORED)?;
         ["state", "auth"].iter().try_for_each(|name| files::make_folder(&self.0.join(name), 0o700))
@@ -136,7 +136,7 @@ impl Folder {
         Ok(String::from_utf8(files::read(&self.kubeconfig())?.ok_or_else(missing)?)?)
     }
 
-    /// Removes what belonged to a cluster that is gone. The user's own files stay, wherever they are.
+    /// Removes the files of a destroyed cluster. The user's own files stay, wherever they are.
     pub(crate) fn clear(&self) -> Result<()> {
         let state = STATE_FILES.map(|name| self.state().join(name));
         seatrial_base::mounts::remove_folder(&self.scratch())?;

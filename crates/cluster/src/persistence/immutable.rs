@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Purpose;
 
-/// This one may rise.
+/// The version is the one field that may change: it can be raised.
 const VERSION: &str = "kubernetes.version";
 const ENCRYPTION: &str = "kubernetes.apiServer.args.encryption-provider-config";
 
@@ -27,7 +27,7 @@ impl ImmutableFields {
         let networking = &spec.networking;
         let list = |items: Vec<String>| items.join(", ");
         let pods = networking.cluster_network.iter().map(|it| format!("{} in subnets of /{}", it.cidr, it.host_prefix));
-        // On hosts of the user's, the machine network only picks the address of a new node.
+        // On the `ssh` platform the machine network may change, since it only picks the address of a new node.
         let machines = networking
             .machine_network
             .iter()
@@ -45,20 +45,21 @@ impl ImmutableFields {
                 "networking.clusterNetworkMTU",
                 networking.cluster_network_mtu.map_or("the node's".into(), |mtu| mtu.to_string()),
             ),
-            // The keys of the one could not read the Secrets of the other.
+            // The keys in one encryption configuration cannot decrypt the Secrets written under the other.
             (ENCRYPTION, if own_encryption { "a file of yours" } else { "seatrial's own file" }.into()),
         ];
         Self(values.into_iter().map(|(path, value)| (path.into(), value)).chain(of_cloud(spec)).collect())
     }
 
-    /// A cloud's resources are made before anything is applied to them.
+    /// Records the cloud and network fields early, since a cloud's resources are created before the first apply.
     pub fn settle_cloud(&mut self, spec: &Spec) {
         self.0.extend(
             Self::of(spec).0.into_iter().filter(|(path, _)| path.starts_with("networking.")).chain(of_cloud(spec)),
         );
     }
 
-    /// The Kubernetes version that was last applied, perhaps only in part. It is stored here because it cannot be lowered.
+    /// The Kubernetes version that was last applied, perhaps only in part. It is stored here because it cannot be
+    /// lowered.
     pub fn target_version(&self) -> Option<Version> {
         self.0.get(VERSION)?.parse().ok()
     }
@@ -77,7 +78,7 @@ impl ImmutableFields {
     }
 }
 
-/// Where a cloud cluster stands, and what it has borrowed.
+/// The immutable fields of a cloud cluster, such as its region and the resources that it borrows.
 fn of_cloud(spec: &Spec) -> Vec<(String, String)> {
     let Some(cloud) = spec.cloud() else { return Vec::new() };
     let platform = cloud.kind().name();
@@ -100,7 +101,7 @@ pub(crate) fn cannot_change(path: &Path, was: &str) -> Finding {
     Finding::error(Code::CannotChange, path, message, help).given(&section)
 }
 
-/// Changes of the layout that no sequence of steps can make. `is_bootstrapped` says whether etcd has had a quorum.
+/// Finds the layout changes that are impossible. `is_bootstrapped` says whether etcd has ever had a quorum.
 pub(crate) fn layout_violations(
     spec: &Spec,
     before: &Layout,

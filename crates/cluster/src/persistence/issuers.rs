@@ -7,7 +7,7 @@ use crate::persistence::state::State;
 
 const FLAG: &str = "service-account-issuer";
 
-/// The first one signs.
+/// The spec's issuers. The first one signs new tokens.
 fn of(spec: &Spec) -> Vec<String> {
     let written = spec.components.get(&Component::ApiServer).and_then(|settings| settings.args.get(FLAG));
     written.cloned().unwrap_or_else(|| vec![DEFAULT_ISSUER.into()])

@@ -1,4 +1,4 @@
-//! Each control plane keeps a copy of the folder's state, and is where two copies of the folder meet.
+//! Each control plane keeps a copy of the folder's state, which keeps several copies of the folder in sync.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -35,24 +35,24 @@ impl RemoteState {
     }
 }
 
-/// What the control planes said.
+/// The result of querying the control planes.
 #[derive(Default)]
 pub(crate) struct ControlPlaneStatus {
     pub newest: Option<RemoteState>,
-    /// Those that are known to have no data in etcd, or to be learners still.
+    /// The control planes that are known to have no etcd data, or to be learners still.
     pub uninitialized: HashSet<String>,
-    /// Those that run, and could not be asked or locked.
+    /// The control planes that could not be queried or locked, other than stopped ones.
     pub unreachable: Vec<(String, Failure)>,
-    /// Those that are this cluster's, and answered.
+    /// The control planes that answered and belong to this cluster.
     pub reachable: Vec<Node>,
-    /// Whether any has etcd's membership or data. New keys would not fit such a cluster.
+    /// Whether any control plane has etcd's membership or data. If so, newly generated keys would not work.
     pub is_alive: bool,
-    /// The cluster is ours to change for as long as these are kept.
+    /// No other command can change the cluster while these child processes hold their locks.
     locks: HashMap<String, Child>,
 }
 
 impl ControlPlaneStatus {
-    /// Asks every control plane that answers. Locks that are held stay.
+    /// Queries every running control plane, and locks it if `lock` is set. Locks that are already held are kept.
     pub async fn ask(&mut self, platform: &dyn Platform, nodes: &[Node], cluster_id: &str, lock: bool) -> Result<()> {
         let mut locks = std::mem::take(&mut self.locks);
         locks.retain(|_, child| child.try_wait().is_ok_and(|status| status.is_none()));
@@ -113,7 +113,8 @@ impl ControlPlaneStatus {
         Ok(())
     }
 
-    /// Fails if one of `layout`'s control planes could not be asked. It may hold a newer state, or another command's lock.
+    /// Fails if one of `layout`'s control planes could not be asked. It may hold a newer state, or another command's
+    /// lock.
     pub fn require_answers(&self, layout: &Layout) -> Result<(), Failure> {
         match self.unreachable.iter().find(|(name, _)| layout.node(name).is_some()) {
             Some((name, failure)) => Err(failure.clone().context(name)),
@@ -129,7 +130,7 @@ pub(crate) async fn publish(platform: &dyn Platform, nodes: &[Node], remote_stat
         .context("cannot copy the state")
 }
 
-/// Writes to each node, and succeeds if most take it. Any majority that is asked later then has the newest copy.
+/// Writes to each node, and succeeds if a majority does. Any majority that is read later then has the newest copy.
 pub(crate) async fn on_majority(nodes: &[Node], write: impl AsyncFn(&Node) -> Result<()>) -> Result<()> {
     let outcomes = join_all(nodes.iter().map(async |node| write(node).await.context(node.name.clone()))).await;
     let mut errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();

@@ -1,4 +1,4 @@
-//! What the folder remembers of its cluster.
+//! The metadata and the state that the folder stores for its cluster.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,10 +18,11 @@ use serde::{Deserialize, Serialize};
 use crate::Folder;
 use crate::persistence::immutable::ImmutableFields;
 
-/// Covers `metadata.json`, all of `state/`, and the copy on the control planes. Format 2 lacks the fields with defaults.
+/// The format version of `metadata.json`, all of `state/`, and the copy on the control planes. Format 2 lacks the
+/// fields that have defaults.
 pub(crate) const FORMAT: u32 = 3;
 
-/// Reads any number, as [`parse`] has refused those that are too high, and writes the current one.
+/// The `format` field. It is written as [`FORMAT`] and read from any number, since [`parse`] refuses newer formats.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(from = "u32", into = "u32")]
 struct Current;
@@ -38,7 +39,7 @@ impl From<Current> for u32 {
     }
 }
 
-/// `metadata.json`: enough to destroy. The way to the machines is left out of the file if it holds a secret.
+/// `metadata.json`, which is enough to destroy the cluster. The file omits the access settings if they hold a secret.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Metadata {
@@ -59,22 +60,22 @@ pub(crate) struct Metadata {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ExistingMetadata {
-    /// With its path from the folder.
+    /// The kubeconfig's path is relative to the folder, if the file is inside it.
     #[serde(flatten)]
     pub access: KubeconfigContext,
-    /// That of the namespace `kube-system`.
+    /// The UID of the namespace `kube-system`.
     pub uid: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SshMetadata {
-    /// With paths from the folder.
+    /// The paths of files inside the folder are relative to it.
     #[serde(flatten)]
     pub settings: SshSettings,
     pub hosts: Layout,
 }
 
-/// A configuration, with all that it took from other files and the environment, and as it was written.
+/// A configuration: its spec, with every value from other files and the environment, and its original text.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Applied {
     pub spec: Spec,
@@ -91,17 +92,17 @@ pub(crate) struct State {
     pub applied: String,
     #[serde(rename = "fixed")]
     pub immutable: ImmutableFields,
-    /// With the nodes that are not removed yet.
+    /// The cluster's nodes, including those whose removal has not finished.
     pub layout: Layout,
     pub keys: Keyring,
-    /// On `local`, the loopback's port for the API.
+    /// On the `local` platform, the loopback port of the API.
     pub api_port: Option<u16>,
     pub destroying: bool,
     pub restoring: bool,
-    /// The Kubernetes version that every node has run. During an upgrade, `immutable` has the next.
+    /// The Kubernetes version that every node has run. During an upgrade, `immutable` has the target version.
     #[serde(rename = "reached")]
     pub current_version: Option<Version>,
-    /// The last configuration that was applied with success.
+    /// The last configuration that was applied successfully.
     pub last: Option<Applied>,
     /// The apply of this generation has not ended.
     #[serde(default)]
@@ -109,13 +110,13 @@ pub(crate) struct State {
     /// Something has changed since a probe last showed that the whole cluster works.
     #[serde(default, rename = "unproven")]
     pub needs_probe: bool,
-    /// That of the namespace `kube-system`. Data with another is not this cluster's.
+    /// The UID of the namespace `kube-system`. etcd data with a different UID is not this cluster's.
     #[serde(default)]
     pub uid: Option<String>,
     /// The `service-account-issuer` values of earlier configurations. Running pods may still hold their tokens.
     #[serde(default)]
     pub issuers: Vec<String>,
-    /// Those of every configuration that has reached a machine, since its logs may still quote them.
+    /// The secrets of every configuration that has reached a machine, since the machine's logs may still quote them.
     #[serde(default)]
     pub secrets: Secrets,
 }
@@ -138,7 +139,7 @@ impl Metadata {
 
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
         let Some(public) = Self::read_file(&folder.metadata())? else { return Ok(None) };
-        // Nothing that is wrong with `state/` may stand in the way of a destroy.
+        // A damaged `state/` must not block a destroy.
         Ok(Some(match Self::read_file(&folder.state().join(PRIVATE_METADATA)) {
             Ok(Some(private))
                 if private.without_access() == Self { generation: private.generation, ..public.clone() } =>
@@ -230,7 +231,7 @@ impl State {
         secrets
     }
 
-    /// Fails if etcd holds other data than the cluster that was made from this folder.
+    /// Fails if etcd holds the data of a cluster other than this folder's.
     pub fn require_uid(&self, found: &str) -> Result<(), Failure> {
         match &self.uid {
             Some(uid) if uid != found => {
@@ -242,7 +243,7 @@ impl State {
         }
     }
 
-    /// The API, with rights that need no binding.
+    /// An API client with the installer's credentials, which need no RBAC binding.
     pub async fn api(&self, platform: &dyn Platform, cluster: &str, layout: &Layout) -> Result<Arc<Api>> {
         let endpoints = platform.endpoints(cluster, layout).await?;
         if endpoints.is_empty() {
@@ -256,7 +257,7 @@ impl State {
     }
 }
 
-/// JSON with a `format`, of which `newest` is the highest that is known.
+/// Parses JSON that has a `format` field, and refuses a format higher than `newest`.
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Format {
@@ -268,7 +269,7 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, newest: u32)
             .help("upgrade seatrial")
             .into());
     }
-    // The reason could quote a key.
+    // The parser's message could quote a private key, so only the line number is shown.
     Ok(serde_json::from_slice(bytes).map_err(|error| damaged(path, &format!("see line {}", error.line())))?)
 }
 

@@ -21,7 +21,7 @@ use seatrial_spec::Spec;
 use crate::resources::addons::Addons;
 use crate::resources::graph::{Graph, GraphInput};
 
-/// What cannot be asked.
+/// Which part of the cluster is unreachable.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
     None,
@@ -34,7 +34,7 @@ pub struct Past {
     pub spec: Option<Spec>,
     pub layout: Layout,
     pub ledger: Entries,
-    /// What is found, where that is not what the ledger has.
+    /// The observed state of the resources that differ from the ledger.
     pub found: HashMap<ResourceId, Found>,
     pub not_ready: Vec<&'static str>,
     keys: Keyring,
@@ -119,7 +119,7 @@ impl Past {
             last_spec: self.spec.as_ref(),
             makes_class: true,
             cluster_id: "test",
-            // It connects only when it is asked to observe, and gives each node a machine resource.
+            // The SSH platform gives each node a machine resource, and connects only when it is asked to observe.
             platform: &seatrial_ssh::Ssh::new(Default::default(), Arc::new(NoTerminal)),
             addons: Addons::new(Arc::new(Api::without_server()), store.clone(), "test", Arc::new(Silent)),
             store,
@@ -142,7 +142,7 @@ impl Past {
         }
     }
 
-    /// Gives the plan as text, followed by what the checks say of it.
+    /// Returns the plan as text, followed by the results of the planner's checks.
     pub async fn plan(&self, request: &Request<'_>, planner: impl Fn(&Input<'_>) -> Plan) -> String {
         let (spec, outage) = (spec_of(request.config), request.outage);
         let layout = lay_out_hosts(&spec, &self.layout, &Identities::new()).unwrap();
@@ -221,7 +221,7 @@ fn spec_of(config: &str) -> Spec {
     checked.spec().unwrap_or_else(|| panic!("{:?}", checked.document.findings()))
 }
 
-/// No resource is in two phases, or in an earlier one than something that it needs.
+/// Asserts that no resource changes in two phases, or in an earlier phase than one of its prerequisites.
 fn require_order(plan: &Plan, observation: &Observation) {
     let mut positions = HashMap::new();
     for (position, phase) in plan.phases.iter().enumerate() {

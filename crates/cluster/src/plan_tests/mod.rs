@@ -1,4 +1,4 @@
-//! Snapshots of plans, with no cluster. The resources and the planner are the real ones, and only what is found is made up.
+//! Snapshots of plans, with no cluster. The resources and the planner are real, and only the observations are faked.
 
 mod fixture;
 mod scenarios;

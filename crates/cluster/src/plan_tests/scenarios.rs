@@ -1,4 +1,4 @@
-//! Each scenario is planned three times: with everything answering, with the API down, and with a host away.
+//! Each scenario is planned three times: with no outage, with the API down, and with a host unreachable.
 
 use seatrial_engine::{Entry, Field, Found, ResourceId};
 use seatrial_plan::{Completed, PlanScope, RestoreStage, plan_apply, plan_destroy, plan_restore};
@@ -11,7 +11,7 @@ const GCP: &str =
     "apiVersion: v1\nmetadata: {name: test}\nplatform: {gcp: {projectID: example-project, region: us-central1}}
 controlPlane: {replicas: 1}\ncompute: [{replicas: 1}]\n";
 
-/// The hosts `cpN` and `wN` with these numbers.
+/// A file whose hosts are `cpN` and `wN`, for the given numbers.
 fn config(control_planes: &[u8], workers: &[u8], kubernetes: &str) -> String {
     let hosts = |prefix: &str, first_address: u8, numbers: &[u8]| {
         let host = |number: &u8| format!("{{name: {prefix}{number}, address: 192.0.2.{}}}", first_address + number);
@@ -193,7 +193,7 @@ async fn restore_onto_another_control_plane() {
     insta::assert_snapshot!(in_each_outage(plan).await);
 }
 
-/// It is planned from the ledger alone, so it is the same whatever does not answer.
+/// A destroy is planned from the ledger alone, so no outage changes the plan.
 #[tokio::test]
 async fn destroy() {
     let past = Past::after_applying(&three_and_two("")).await;

@@ -1,4 +1,4 @@
-//! Every resource of a cluster, and what each needs. The order of an upgrade or a restore is the planner's.
+//! Every resource of a cluster, and its prerequisites. The planner decides the order of an upgrade or a restore.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub(crate) struct GraphInput<'a> {
     pub etcd: Option<Membership>,
     pub is_bootstrapped: bool,
     pub is_upgrade: bool,
-    /// The spec that was last applied with success.
+    /// The spec that was last applied successfully.
     pub last_spec: Option<&'a Spec>,
     pub makes_class: bool,
     pub cluster_id: &'a str,
@@ -45,7 +45,7 @@ pub(crate) struct Graph {
     pub resources: Vec<Arc<dyn Resource>>,
     pub machines: Vec<Arc<NodeHost>>,
     pub units: HashMap<ResourceId, Arc<UnitResource>>,
-    /// Every control plane, with those that join and leave.
+    /// Every control plane, including those that are joining or being removed.
     pub quorum: EtcdMembers,
     pub is_upgrade: bool,
     pub api: Arc<Api>,
@@ -53,7 +53,7 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    /// It asks no machine and no API.
+    /// Builds the graph without querying any machine or the Kubernetes API.
     pub async fn build(input: GraphInput<'_>) -> Result<Self> {
         let GraphInput { platform, addons, .. } = &input;
         let of_platform = platform.resources(&input.blueprint, &input.artifacts).await?;
@@ -103,7 +103,8 @@ impl Graph {
         Ok(graph)
     }
 
-    /// Fetches and renders the charts. The first release comes after all else, and each other after the one before it.
+    /// Fetches and renders the charts. The releases are applied in the file's order, after the units, the objects and
+    /// the StorageClass.
     pub async fn add_releases(&mut self, spec: &Spec, delete_volumes: bool) -> Result<()> {
         let ids = self.resources.iter().map(|resource| resource.meta().id);
         let mut needs: Vec<_> = ids
@@ -165,15 +166,15 @@ impl Graph {
             let mut needs = Vec::from_iter(unit.needs_api.then_some(ResourceId::Api));
             match unit.name {
                 Unit::Etcd => needs.push(ResourceId::EtcdMember(name.clone())),
-                // A learner serves no client.
+                // A learner serves no clients, so the API server waits for the promotion.
                 Unit::ApiServer if joins_etcd => needs.push(ResourceId::EtcdPromotion(name.clone())),
-                // It cannot start while etcd refuses writes.
+                // The API server cannot start while an alarm makes etcd refuse writes.
                 Unit::ApiServer if input.is_bootstrapped => needs.push(ResourceId::EtcdAlarms),
                 Unit::KubeProxy => needs.push(ResourceId::Node(name.clone())),
                 _ => {}
             }
             if !unit.artifacts.is_empty() {
-                // The other units wait for the API anyway, so their binaries are copied while that starts.
+                // The other units wait for the API anyway, so their binaries are copied while the API starts.
                 let mut after = Vec::new();
                 if !API_UNITS.contains(&unit.name) {
                     after.extend(API_UNITS.map(|unit| ResourceId::Artifacts(first_control_plane.clone(), unit)));

@@ -51,12 +51,12 @@ fn fields(set: &machine_types::MachineSet, machines: &[Machine]) -> Fields {
 
 async fn members(api: &Api, set: &str) -> Result<Vec<Machine>> {
     let mut members = machines(api).list_with(&ListParams::default().labels(&format!("{SET_LABEL}={set}"))).await?;
-    // A user's copy of a set may still have this one's label.
+    // A user's copy of a MachineSet may still have this set's label, so the owner is checked too.
     members.retain(|machine| machine.owner_references().iter().all(|owner| owner.name == set));
     Ok(members)
 }
 
-/// Fails if `apply` would remove a Machine that has a hook, or the Secret from which a user's own set installs.
+/// Fails if `apply` would remove a Machine that has a lifecycle hook, or the user-data Secret of a user's MachineSet.
 pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[Node]) -> Result<()> {
     let refuse = |message: String, help: &str| {
         Err(Failure::new(ExitCode::Other, format!("nothing was changed: {message}")).help(help).into())
@@ -83,7 +83,7 @@ pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[Node
     Ok(())
 }
 
-/// A cluster whose first `apply` was cut short may not have the CRDs yet.
+/// Treats a missing CRD as an empty list. A cluster whose first `apply` was interrupted may not have the CRDs yet.
 fn unless_unserved<K>(listed: Result<Vec<K>, seatrial_api::Error>) -> Result<Vec<K>> {
     match listed {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
@@ -134,7 +134,7 @@ impl MachineSet {
         Ok(())
     }
 
-    /// The controller would otherwise put a label or taint that has left the file back on the Node.
+    /// Without this, the controller would put a label or taint that was removed from the file back on the Node.
     async fn update_labels_and_taints(&self, mut machine: Machine) -> Result<()> {
         let template = &self.body.spec.template.spec;
         if machine.spec.metadata != template.metadata || machine.spec.taints != template.taints {
@@ -164,7 +164,7 @@ impl Resource for MachineSet {
         Ok(Found::Present(fields(&live, &members(&self.api, live.name()).await?)))
     }
 
-    /// A new CRD is served only after a moment, and the controller's writes cause conflicts.
+    /// The write is retried, since a new CRD is served only after a moment and the controller's writes cause conflicts.
     async fn apply(&self) -> Result<()> {
         until(SHORT, || self.write()).await
     }

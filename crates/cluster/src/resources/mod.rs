@@ -1,4 +1,4 @@
-//! The graph of resources, those of them that live in the API, and how each kind is deleted.
+//! The graph of resources, the resources that are Kubernetes objects, and how each kind is deleted.
 
 pub(crate) mod addons;
 pub(crate) mod graph;

@@ -1,4 +1,4 @@
-//! A Node's labels and taints. Those that others have set are left as they are.
+//! A Node's labels and taints. Labels and taints that others have set are left as they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +19,8 @@ use seatrial_render::{LabelsAndTaints, Node, Role, STARTUP_TAINT, api_taint, lab
 use seatrial_spec::Spec;
 use serde_json::{Value, json};
 
-/// This annotation holds the labels and taints that seatrial set last, so that one that leaves the file can be removed.
+/// This annotation holds the labels and taints that seatrial set last, so that they can be removed once the file drops
+/// them.
 const LAST_APPLIED: &str = "seatrial/marks";
 const REGISTRATION: &str = "registration";
 const MANAGED: &str = "managed labels and taints";
@@ -28,9 +29,11 @@ pub(crate) struct NodeObject {
     api: Arc<Api>,
     machine: Arc<NodeHost>,
     wanted: LabelsAndTaints,
-    /// Those of the last apply, for a Node that the Machine controller has set up since.
+    /// The labels and taints of the last apply. They stand in for the annotation on a Node that the Machine controller
+    /// has set up since.
     former: LabelsAndTaints,
-    /// An upgrade uncordons each node itself, once it is Ready. Any other apply undoes a drain that was given up.
+    /// An upgrade uncordons each node itself, once it is Ready. Any other apply uncordons a node whose drain was
+    /// abandoned.
     is_upgrade: bool,
 }
 
@@ -48,7 +51,7 @@ impl NodeObject {
 
     pub fn meta_of(node: &Node) -> ResourceMeta {
         let meta = ResourceMeta::new(Self::id(&node.name), Scope::Node(node.name.clone()), "Node", ExitCode::Install);
-        // A control plane is drained before it loses its vote in etcd, as removal goes in the reverse order.
+        // Removal runs in reverse order, so this prerequisite deletes the Node before its etcd member is removed.
         let vote = (node.role == Role::ControlPlane).then(|| EtcdPromotion::id(&node.name));
         let needs = vote.into_iter().chain([ResourceId::Installation(node.name.clone())]);
         meta.parent(ResourceId::Api).needs(needs).requires_approval()
@@ -67,7 +70,8 @@ impl NodeObject {
         ours
     }
 
-    /// Only a kubelet makes a Node whole, with its capacity, its labels and its CSINode, and it does so only at its start.
+    /// Waits until the kubelet has registered the Node. Only the kubelet adds the capacity, the labels and the CSINode,
+    /// and only at startup, so a running kubelet is restarted if need be.
     async fn await_registration(&self) -> Result<()> {
         let registered = async || self.live().await?.filter(is_registered).context("its kubelet has not registered");
         if self.machine.was_seen_running("kubelet") && !self.live().await?.as_ref().is_some_and(is_registered) {
@@ -79,11 +83,11 @@ impl NodeObject {
         }
     }
 
-    /// A merge patch, in which `null` removes a label.
     fn must_uncordon(&self, live: &k8s::Node) -> bool {
         is_draining(live) && !self.is_upgrade
     }
 
+    /// Builds a merge patch, in which `null` removes a label.
     fn patch(&self, live: &k8s::Node) -> Value {
         let ours = self.ours(live);
         let labels: BTreeMap<_, _> = ours.labels.keys().map(|key| (key, self.wanted.labels.get(key))).collect();
@@ -122,7 +126,8 @@ fn is_registered(live: &k8s::Node) -> bool {
     live.label("kubernetes.io/hostname").is_some()
 }
 
-/// A label that was set by hand and then put into the file changes only this field.
+/// The names of the labels and taints that seatrial manages. If a label was set by hand and then added to the file,
+/// only this field changes.
 fn managed(set: &LabelsAndTaints) -> Field {
     let taints = set.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect));
     let names: BTreeSet<_> = set.labels.keys().cloned().chain(taints).collect();
@@ -174,7 +179,8 @@ impl Resource for NodeObject {
 
     async fn apply(&self) -> Result<()> {
         self.await_registration().await?;
-        // The taints are one list that controllers write too, so a patch holds only for the version that was read.
+        // Controllers write the list of taints too, so the patch carries a `resourceVersion` and is retried on a
+        // conflict.
         let update = async || {
             let live = self.live().await?.context("it was deleted")?;
             self.api.all::<k8s::Node>().patch(live.name(), &self.patch(&live)).await?;

@@ -14,11 +14,11 @@ use seatrial_render::yaml;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// This annotation holds the digest of the object as it was applied, which tells a change of ours from an edit.
+/// This annotation holds the digest of the object as applied, to distinguish a changed manifest from a manual edit.
 const DIGEST: &str = "seatrial/digest";
 const FIELD: &str = "object";
 
-/// It is present once the API answers this computer.
+/// The API as a resource, which is present once the API is reachable from this computer.
 pub(crate) struct ApiGate {
     pub api: Arc<Api>,
     pub servers: Vec<ResourceId>,
@@ -43,7 +43,7 @@ impl Resource for ApiGate {
     }
 
     async fn apply(&self) -> Result<()> {
-        // Objects can be made once the server has made the namespace that they go into.
+        // Objects can be created only once the API server has created `kube-system`.
         let has_namespace = async || {
             self.api.find_ready_server().await?;
             self.api.all::<Namespace>().once().get("kube-system").await?.map(drop).context("kube-system is missing")
@@ -66,7 +66,8 @@ impl Object {
         ResourceId::Object(path_of(body)[1..].into())
     }
 
-    /// A request that is cut off can leave a Service's address taken, and the server's own repair takes minutes.
+    /// An interrupted request can leave a Service's cluster IP allocated, and the API server's own repair takes
+    /// minutes.
     async fn free_leaked_address(&self) -> Result<()> {
         // Decoding fails for any other kind.
         let Ok(service) = Service::deserialize(&self.body) else { return Ok(()) };
@@ -115,7 +116,7 @@ impl Resource for Object {
     async fn observe(&self) -> Result<Found> {
         let Some(live) = self.live().await? else { return Ok(Found::Absent) };
         let objects = self.api.collection_of(&self.body);
-        // Another release of seatrial may have written the same object with its keys in another order, and that changes
+        // Another version of seatrial may have written the same object with its keys in another order, and that changes
         // the digest. So a digest that differs counts only if applying the manifest would change the object.
         if let Some(applied) = live["metadata"]["annotations"][DIGEST].as_str()
             && applied != self.wanted()[FIELD].digest
@@ -137,12 +138,12 @@ impl Resource for Object {
         let body = self.with_digest(&self.wanted()[FIELD].digest);
         let objects = self.api.collection_of(&body);
         let live = objects.apply(name_of(&body), &body).await?;
-        // A server-side apply leaves what others have added.
+        // Server-side apply keeps the fields that others have added, so those edits are undone separately.
         Ok(drift::undo(objects, &body, live, Installer::Seatrial).await?)
     }
 }
 
-/// Of a live object, the parts that `shape` speaks of and the items that were added, for a diff without the defaults.
+/// Reduces a live object to the fields in `shape` and any added list items, so that the diff shows no defaults.
 fn project(live: &Value, shape: &Value) -> Value {
     match (live, shape) {
         (Value::Object(live), Value::Object(shape)) => {

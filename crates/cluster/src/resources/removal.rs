@@ -1,4 +1,4 @@
-//! Deleting what the ledger has and the file has not.
+//! Deletes the resources that are in the ledger but no longer in the file.
 
 use std::path::Path;
 
@@ -25,24 +25,25 @@ use crate::volumes::Volumes;
 pub(crate) struct Removal<'a> {
     pub platform: &'a dyn Platform,
     pub cluster_id: &'a str,
-    /// With the nodes that go.
+    /// The cluster's nodes, including those being removed.
     pub layout: &'a Layout,
-    /// `None` when the API goes too.
+    /// `None` if the whole cluster is being destroyed.
     pub addons: Option<&'a Addons>,
     pub approvals: &'a Approvals,
-    /// What the nodes that go hold.
+    /// The volumes on the nodes that are being removed.
     pub volumes: &'a Volumes,
     /// `artifacts.agent`, for hosts of another architecture.
     pub foreign_agent: Option<&'a Path>,
     pub progress: &'a dyn Progress,
 }
 
-/// Notes what these nodes may have left, in case the ledger was lost or a crash came before its entry.
+/// Adds the resources that these nodes may have to the ledger, in case it was lost or a crash came before an entry.
 pub(crate) fn assume_implied_resources(ledger: &Ledger, platform: &dyn Platform, nodes: &[Node]) {
     if !nodes.is_empty() {
         let installations = nodes.iter().map(|node| Installation::meta_of(&node.name));
         let implied_resources = platform.implied_resources(nodes);
-        // The controller may have made the node, and its pods must stay reachable until it is drained.
+        // The Machine controller may have created the node, so the ledger may lack its Node. The Node is made to depend
+        // on the node's cloud resources, since its pods must stay reachable until it is drained.
         for node in nodes.iter().filter(|node| node.placement.is_some() && ledger.was_applied(&ResourceId::Api)) {
             let own =
                 implied_resources.iter().filter(|meta| meta.node() == Some(&node.name)).map(|meta| meta.id.clone());
@@ -118,7 +119,7 @@ impl Remover for Removal<'_> {
                 addons()?.delete(meta).await
             }
             ResourceId::EtcdPromotion(name) => {
-                // A member is known by its address, which a control plane that stays may have by now.
+                // etcd identifies a member by its address, which a remaining control plane may have taken over.
                 let node = node(name)?;
                 let first_at_address = self.layout.control_planes().find(|other| other.address == node.address);
                 if first_at_address.is_some_and(|other| other.name != *name) {
@@ -127,7 +128,7 @@ impl Remover for Removal<'_> {
                 let members = self.layout.control_planes().map(|node| (node.clone(), self.platform.shell(node)));
                 EtcdMembers(members.collect()).remove(node).await
             }
-            // These go with the control planes' data.
+            // These are deleted with the control planes' data.
             ResourceId::Api | ResourceId::EtcdMember(_) | ResourceId::EtcdAlarms => Ok(()),
             // The agent deletes the binaries that no unit uses any more.
             ResourceId::Artifacts(..) => Ok(()),

@@ -1,4 +1,4 @@
-//! Asks the hosts, and brings together what the folder and the control planes remember.
+//! Loads a cluster: queries the hosts, and merges the folder's state with the control planes' copy.
 
 use crate::platforms::api_port;
 use anyhow::Result;
@@ -66,7 +66,7 @@ impl Validation {
             metadata.cluster_id = owner.cluster_id;
         }
 
-        // A cloud's controller adds machines while no folder is at hand.
+        // The Machine controller adds machines without updating any folder, so the cloud is asked for them.
         let inventory = if spec.cloud().is_some() { platform.inventory().await? } else { Inventory::default() };
         let with_found = |known: &Layout| known.with_leaving(&inventory.nodes);
         let lay_out = async |known: &Layout| {

@@ -9,12 +9,12 @@ pub enum Depth {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Judge the file. It needs no rights.
+    /// Check the file. This needs no privileges.
     Check,
     /// Look at the cluster as it is, even where a host does not answer.
     Inspect,
     Plan,
-    /// Copy artifacts. That needs no trial.
+    /// Copy the artifacts, which needs no trial.
     Stage,
     Change,
     Restore,

@@ -1,4 +1,4 @@
-//! What stands in the way of an upgrade, and the versions that it passes through.
+//! The preflight checks of an upgrade, and the intermediate versions that it passes through.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
@@ -16,11 +16,12 @@ use seatrial_spec::releases_between;
 use crate::Cluster;
 use crate::executor::upgrade::kubelet_version;
 
-/// How many minors a kubelet may be behind the API servers.
+/// How many minor versions a kubelet may be behind the API servers.
 const SKEW: u32 = 3;
 
 impl Cluster {
-    /// The releases to pass through on the way to the file's: one that was begun, and one of each minor between.
+    /// The versions to pass through before the file's: that of an unfinished upgrade, and one for each minor in
+    /// between.
     pub(crate) fn intermediate_version_numbers(&self) -> Vec<Version> {
         let Some((reached, begun)) = self.current_version().zip(self.state.immutable.target_version()) else {
             return Vec::new();
@@ -29,7 +30,7 @@ impl Cluster {
         unfinished.into_iter().chain(releases_between(begun, self.spec.version, self.spec.artifacts.source)).collect()
     }
 
-    /// What the running cluster has against the file's release.
+    /// Finds what in the running cluster blocks an upgrade to the file's version.
     pub(crate) async fn upgrade_findings(&self, api: &Api) -> Result<Vec<Finding>> {
         let (target, path) = (self.spec.version, Path::of("kubernetes.version"));
         if self.current_version().is_none_or(|reached| reached.minor >= target.minor) {
@@ -53,7 +54,8 @@ impl Cluster {
                 }
             }
         }
-        // An upgrade that was cut short may have left a server down, and has been through this check.
+        // An interrupted upgrade may have left a server down. It passed this check when it began, so those errors are
+        // dropped.
         if self.state.immutable.target_version() == Some(target) {
             findings.clear();
         }
@@ -82,7 +84,7 @@ impl Cluster {
     }
 }
 
-/// The APIs that were called and are gone by `target`, each with the minor that drops it.
+/// The APIs that clients have called and that `target` no longer serves, each with the minor version that removes it.
 fn removed_apis(metrics: &str, target: Version) -> BTreeSet<(String, u32)> {
     static LABEL: LazyLock<Regex> = LazyLock::new(|| seatrial_base::pattern(r#"(\w+)="([^"]*)""#));
     let removed = |line: &str| {

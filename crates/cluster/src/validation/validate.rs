@@ -1,4 +1,4 @@
-//! All that comes before a change: the file's rules, the hosts' answers, the cluster's past, and the trial.
+//! Validates a file before a change: its rules, the hosts' preflight checks, the stored state, and the trial.
 
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use crate::{Cluster, Context, Folder};
 
 pub struct Validation {
     pub checked: Checked,
-    /// The cluster, if the review went as deep as that and found no error.
+    /// The cluster, if validation ran at [`Depth::Live`] and found no error.
     pub cluster: Option<Cluster>,
     pub(crate) context: Context,
     file: PathBuf,
@@ -42,7 +42,7 @@ impl Validation {
         Self::with(file, Options::default(), context)
     }
 
-    /// The file as it is without its bundle.
+    /// Reads the file for `seatrial bundle`, ignoring the bundle that the file names.
     pub fn for_bundle(file: &FilePath, context: &Context) -> Result<Self> {
         Self::with(file, Options { makes_bundle: true, ..Options::default() }, context)
     }
@@ -71,7 +71,7 @@ impl Validation {
         })
     }
 
-    /// Opens the cluster for a restore, with settings that were judged when they were applied.
+    /// Loads the cluster for a restore without checking the spec, which was validated when it was applied.
     pub(crate) async fn take_as_read(&mut self, spec: Spec, config: &str) -> Result<()> {
         self.checked = Checked::unread(&self.checked.document.sources[0].name, config);
         self.cluster =
@@ -79,7 +79,7 @@ impl Validation {
         Ok(())
     }
 
-    /// The trial of a chart that belongs to no install-config.
+    /// Runs the trial on a chart that belongs to no install-config.
     pub async fn of_chart(flags: &ValueFlags, kubernetes: Option<Version>, context: &Context) -> Result<Document> {
         let version = kubernetes.map(|version| format!("kubernetes: {{version: {version}}}")).unwrap_or_default();
         let text = format!("apiVersion: v1\nmetadata: {{name: trial}}\nplatform: {{local: {{}}}}\n{version}");
@@ -104,7 +104,8 @@ impl Validation {
         Ok(document)
     }
 
-    /// Someone else's cluster has a say in what the file means: its release, and its cloud.
+    /// On the `existing` platform, connects and checks the file again, since its meaning depends on the cluster's
+    /// version and cloud.
     async fn contact(&mut self) -> Result<Option<Contact>> {
         let Some(spec::Platform::Existing(access)) = self.spec_with_valid_platform().map(|spec| spec.platform) else {
             return Ok(None);
@@ -146,7 +147,7 @@ impl Validation {
             };
             if let Some(cluster) = self.cluster.as_mut().filter(has_api) {
                 let addons = cluster.addons().await?;
-                // The only API server may be restarting, which must not turn an upgrade away.
+                // The only API server may be restarting, so an upgrade retries briefly before it gives up.
                 let is_upgrade =
                     cluster.state.immutable.target_version().is_some_and(|version| version != cluster.spec.version);
                 let timeout = Duration::from_secs(if is_upgrade && purpose.changes() { 10 } else { 0 });
@@ -176,13 +177,15 @@ impl Validation {
                 self.try_intermediate_versions().await?;
             }
         }
-        // These come after the trial. It leaves out each setting that has an error, and would then try the old version.
+        // These findings are reported after the trial, which omits each setting that has an error and would otherwise
+        // test the old version.
         self.checked.document.report_all(upgrade_findings);
         // An error can hide the finding that an `allow` entry is for, so no entry counts as unused while there is one.
         let is_whole = !self.checked.document.has_errors();
         self.checked.report_unused_allowances(|code| match code {
             Code::HostUnfit | Code::CloudPermission => is_whole && asked,
-            // These come up only while something is about to be made or upgraded.
+            // These findings arise only before something is created or upgraded, so their entries never count as
+            // unused.
             Code::OverQuota | Code::RemovedApi => false,
             Code::NoEffect | Code::Deprecated | Code::Unjudged | Code::Inactive => is_whole && tried,
             Code::MissingKind | Code::UnsupportedPairing => is_whole && tried && asked,
@@ -194,7 +197,7 @@ impl Validation {
         Ok(())
     }
 
-    /// Holds the trial on each release that an upgrade would pass through.
+    /// Runs the trial on each intermediate version of an upgrade.
     async fn try_intermediate_versions(&mut self) -> Result<()> {
         let Some(cluster) = &mut self.cluster else { return Ok(()) };
         for release in cluster.intermediate_version_numbers() {

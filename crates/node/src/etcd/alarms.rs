@@ -7,9 +7,9 @@ use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, 
 use super::client::{PROBE_KEY, RETRY, SLOW, Status, etcdctl, status};
 use super::quorum::EtcdMembers;
 
-/// etcd's alarms. After NOSPACE it refuses every write until the alarm is disarmed, even if there is room again.
+/// etcd's alarms. After NOSPACE, etcd refuses every write until the alarm is disarmed, even if there is room again.
 pub struct Alarms {
-    /// It must not be empty.
+    /// The list must have at least one member.
     pub quorum: EtcdMembers,
 }
 
@@ -55,7 +55,7 @@ impl Resource for Alarms {
         if status.alarms.is_empty() {
             return Ok(());
         }
-        // This fails if the API server has compacted up to here already.
+        // Compaction fails if the API server has already compacted to this revision, which is harmless.
         let _ = self.quorum.ask(None, &["compact", "--physical", &status.revision.to_string(), SLOW]).await;
         for (node, shell) in &self.quorum.0 {
             etcdctl(shell, &["defrag", SLOW]).await.with_context(|| format!("cannot defragment {}", node.name))?;

@@ -9,10 +9,10 @@ use seatrial_render::paths;
 
 use crate::Shell;
 
-/// etcd refuses a change for five seconds after another, and a promotion until the learner has caught up.
+/// etcd refuses a membership change for five seconds after another, and a promotion until the learner has caught up.
 pub(super) const RETRY: Retry = Retry::slow_polling(Duration::from_secs(120));
 
-/// This flag is for work that grows with the data.
+/// This flag raises the timeout for commands whose duration grows with the size of the data.
 pub(super) const SLOW: &str = "--command-timeout=10m";
 
 pub(super) async fn etcdctl(shell: &Shell, args: &[&str]) -> Result<String> {
@@ -21,27 +21,28 @@ pub(super) async fn etcdctl(shell: &Shell, args: &[&str]) -> Result<String> {
           --cert="$pki/healthcheck-client.crt" --key="$pki/healthcheck-client.key" "$@""#;
     let (program, pki) = (paths::program(Artifact::Etcdctl), paths::pki("etcd"));
     let outcome = shell.run(script, &[&[program.as_str(), &pki], args].concat()).await;
-    // Its last line says what went wrong; those before are its client's log.
+    // etcdctl prints the error on its last line. The lines before it are the client's log.
     outcome.map_err(|error| anyhow!("{}", error.to_string().lines().last().unwrap_or_default()))
 }
 
-/// What a member says of itself.
+/// The status that a member reports.
 pub struct Status {
-    /// It serves a linearizable read, so it is part of a quorum. Unlike `endpoint health`, that holds during an alarm.
+    /// The member serves a linearizable read, so it is part of a quorum. Unlike `endpoint health`, the read also works
+    /// during an alarm.
     pub has_quorum: bool,
     pub is_leader: bool,
     pub revision: i64,
-    /// In bytes.
+    /// The size of the database, in bytes.
     pub size: u64,
-    /// Those of the whole cluster: `NOSPACE` or `CORRUPT`.
+    /// The active alarms of the whole etcd cluster: `NOSPACE` or `CORRUPT`.
     pub alarms: Vec<&'static str>,
 }
 
 const ALARMS: [&str; 2] = ["NOSPACE", "CORRUPT"];
-/// It lies outside the API server's `/registry`.
+/// This key is outside the API server's `/registry` prefix.
 pub(super) const PROBE_KEY: &str = "/seatrial/probe";
 
-/// Only a member that is part of a quorum can serve this.
+/// Only a member that is part of a quorum can serve this read.
 pub(super) async fn linearizable_read(shell: &Shell) -> Result<()> {
     etcdctl(shell, &["get", PROBE_KEY, "--consistency=l"]).await.map(drop)
 }

@@ -16,19 +16,20 @@ const INSPECT: &str = r#"
 [ ! -e "$2" ] || echo joining
 if find "$3" -name '*.wal' -size +0 2>/dev/null | grep -q .; then echo data; fi"#;
 
-/// A member that has lost its log may still run, or have left a database. That is set aside, never deleted.
+/// Stops etcd and moves its data aside, never deleting it. A member that has lost its WAL may still run, or may have
+/// left a database.
 const START_OVER: &str = r#"
 [ ! -e /etc/systemd/system/etcd.service ] || systemctl stop etcd
 if [ -e "$1/member" ]; then mkdir -p "$2"; mv "$1/member" "$2/$(date +%s)-lost-member"; fi"#;
 
-/// What a control plane's disk says of its etcd.
+/// The state of a control plane's etcd, as read from its disk.
 #[derive(Default)]
 pub struct Disk {
-    /// It has been told who the members are.
+    /// The file with the initial member list exists.
     pub has_membership: bool,
-    /// It has not got its vote yet.
+    /// The member has not been confirmed as a voting member yet.
     pub is_joining: bool,
-    /// It joins a cluster that exists, as a learner.
+    /// The member is joining an existing cluster as a learner.
     pub is_learner: bool,
     pub has_data: bool,
 }
@@ -46,22 +47,23 @@ impl Disk {
     }
 }
 
-/// How a control plane's etcd learns who the others are.
+/// How a control plane's etcd gets its initial member list.
 pub enum JoinMode {
-    /// All of these start together, as a new cluster.
+    /// These control planes bootstrap a new etcd cluster together.
     Bootstrap(Vec<Node>),
-    /// It is one of these members of a cluster that exists, and has the data.
+    /// The control plane is one of these members of an existing cluster, and has its data.
     Existing(Vec<Node>),
     Joining {
         quorum: EtcdMembers,
-        /// Members on their way out. A dead one goes first, since etcd admits nobody while one is missing.
+        /// The members that are being removed. An unhealthy one is removed before the join, since etcd refuses a new
+        /// member while one is down.
         leaving: Vec<(Node, Shell)>,
-        /// etcd takes one learner at a time.
+        /// The join waits for this resource, since etcd allows only one learner at a time.
         after: Option<ResourceId>,
     },
 }
 
-/// A control plane's etcd membership, which is settled before its etcd starts.
+/// A control plane's etcd membership, which is configured before its etcd starts.
 pub struct EtcdMember {
     pub node: Node,
     pub shell: Shell,
@@ -80,7 +82,7 @@ impl EtcdMember {
                 quorum.remove(node).await?;
             }
         }
-        // A member of this address that has run before is this machine's past: its data is gone.
+        // A member with this address that has started before is a stale entry for this machine, whose data is gone.
         if quorum.member(&self.node).await?.is_some_and(|member| !member.name.is_empty()) {
             quorum.remove(&self.node).await?;
         }
@@ -137,7 +139,8 @@ impl Resource for EtcdMember {
         let script = match self.join_mode {
             JoinMode::Existing(_) => return Ok(()),
             JoinMode::Bootstrap(_) => r#": >"$1""#,
-            // A member that joins again has its unit already, which may have been seen running before it was stopped.
+            // A rejoining member is started here. Its unit exists, and may have been observed as running before `join`
+            // stopped it.
             JoinMode::Joining { .. } => r#": >"$1"; [ ! -e "$2" ] || systemctl start --no-block etcd"#,
         };
         self.shell.run(script, &[paths::ETCD_JOINING, &paths::unit("etcd")]).await.map(drop)
@@ -148,7 +151,7 @@ impl Resource for EtcdMember {
 pub struct EtcdPromotion {
     pub node: Node,
     pub shell: Shell,
-    /// `None` for a member that has its vote already.
+    /// `None` if the member is a voting member already.
     pub quorum: Option<EtcdMembers>,
 }
 

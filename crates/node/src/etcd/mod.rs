@@ -1,4 +1,5 @@
-//! etcd on the control planes. A member joins as a learner and is promoted once it has caught up, so quorum is never at stake.
+//! etcd on the control planes. A member joins as a learner and is promoted once it has caught up, so a join never risks
+//! quorum.
 
 mod alarms;
 mod client;

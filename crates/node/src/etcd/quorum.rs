@@ -20,7 +20,7 @@ const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Member {
     #[serde(rename = "ID")]
     pub id: u64,
-    /// Empty until it has started.
+    /// The name is empty until the member has started.
     #[serde(default)]
     pub name: String,
     #[serde(rename = "peerURLs")]
@@ -62,7 +62,8 @@ impl EtcdMembers {
         if missing.is_empty() { Ok(()) } else { Err(cut_off_from_quorum(&missing.join(" and ")).into()) }
     }
 
-    /// A healthy member fails a read during a leader election, which is just when it must not restart.
+    /// Retries the read, because a healthy member also fails it during a leader election, just when it must not
+    /// restart.
     async fn stays_unhealthy(&self, node: &Node) -> bool {
         let Some((_, shell)) = self.0.iter().find(|(member, _)| member.name == node.name) else { return false };
         Retry::slow_polling(ELECTION_TIMEOUT).run(|| linearizable_read(shell)).await.is_err()

@@ -1,4 +1,4 @@
-//! The default StorageClass. There is never a second one, and no volume loses its class.
+//! The default StorageClass. seatrial never creates a second default, and never deletes a class that is in use.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -59,7 +59,8 @@ fn differs_in_an_immutable_field(live: &StorageClass, wanted: &StorageClass) -> 
         || live.volume_binding_mode != wanted.volume_binding_mode
 }
 
-/// Deletes every class of ours but `kept`. One that a volume or claim still names stays, but is no longer the default.
+/// Deletes every class of ours except `kept`. A class that a volume or claim still names stays, but is no longer the
+/// default.
 pub(super) async fn retire(addons: &Addons, kept: Option<&str>) -> Result<()> {
     let classes = addons.api.all::<StorageClass>();
     for class in classes.list().await? {
@@ -108,7 +109,8 @@ impl Resource for ClassResource {
     async fn observe(&self) -> Result<Found> {
         let mut ours = self.addons.api.all::<StorageClass>().list().await?;
         ours.retain(|class| self.addons.owns(class));
-        // A default of another name counts first, since it has to be retired even if the wanted class exists.
+        // A default class with another name is reported first, since it must be retired even if the wanted class
+        // exists.
         let former = ours.iter().rfind(|class| is_default(class) && class.name() != self.body.name());
         let found = former.or_else(|| ours.iter().find(|class| class.name() == self.body.name()));
         Ok(found.map_or(Found::Absent, |class| Found::Present(fields(class))))
@@ -118,7 +120,7 @@ impl Resource for ClassResource {
         let classes = self.addons.api.all::<StorageClass>();
         let name = self.body.name();
         let live = classes.list().await?;
-        // The preflight looks for this too, but not on a cluster that was stopped.
+        // Preflight checks this too, but cannot if the cluster was stopped.
         if let Some(other) = live.iter().find(|other| is_in_the_way(&self.addons, other, name)) {
             let note = format!("the cluster has the class {} of its own, so seatrial makes none", other.name());
             self.addons.progress.note(&note);
@@ -130,7 +132,7 @@ impl Resource for ClassResource {
         let must_recreate = live.iter().any(|live| live.name() == name && differs_in_an_immutable_field(live, &wanted));
         match classes.apply(name, &wanted).await {
             Ok(_) => {}
-            // Deleting a class leaves its volumes as they are.
+            // An immutable field differs, so the class is recreated. Deleting a class does not affect its volumes.
             Err(error) if must_recreate && error.status() == Some(StatusCode::UNPROCESSABLE_ENTITY) => {
                 classes.delete(name).await?;
                 classes.apply(name, &wanted).await?;

@@ -11,17 +11,17 @@ use serde_json::Value;
 use super::context::Addons;
 use super::losses::{RELEASE_NAME, RELEASE_NAMESPACE};
 
-/// These run to their end, and may be removed afterwards.
+/// Objects of these kinds run to completion and may be deleted afterwards, so they are not compared.
 const FINITE_KINDS: [&str; 2] = ["Job", "Pod"];
 const PARALLEL_OBJECTS: usize = 16;
 
 pub(super) struct Edit {
     title: String,
-    /// It is `None` if the object's kind is no longer served.
+    /// `None` if the object's kind is no longer served.
     kind: Option<ServedKind>,
     namespace: String,
     wanted: Value,
-    /// It is empty if the object is gone.
+    /// The edited fields. The list is empty if the object was deleted.
     fields: Vec<String>,
 }
 
@@ -62,7 +62,7 @@ async fn compare(api: &Api, kinds: &[ServedKind], namespace: &str, object: Manif
     Ok(Some(edit))
 }
 
-/// As Helm reads YAML: `0400` is octal, and of a key that is rendered twice the last one wins.
+/// Parses YAML as Helm does: `0400` is octal, and the last value of a duplicate key wins.
 fn lenient() -> serde_saphyr::Options {
     serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, legacy_octal_numbers: true }
 }
@@ -102,7 +102,7 @@ impl Edit {
             }
         };
         match outcome {
-            // A claim that has been enlarged, or another field that cannot go back, must not hold up all other changes.
+            // An edit that cannot be reverted, such as an expanded claim, must not block all other changes.
             Err(error) if !self.fields.is_empty() && error.is_denied() => {
                 let advice = "give the chart's values what the object has now";
                 addons.progress.note(&format!("the edit of {} cannot be undone ({error}); {advice}", self.title));

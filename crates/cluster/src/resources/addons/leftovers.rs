@@ -1,4 +1,5 @@
-//! The CRDs and the namespace that were made for a release. They go with it, unless they hold something of the user's.
+//! The CRDs and the namespace that were created for a release. They are deleted with it, unless they hold the user's
+//! objects.
 
 use std::collections::BTreeSet;
 
@@ -12,10 +13,11 @@ use serde_json::json;
 
 use super::context::Addons;
 
-/// This annotation of a CRD lists the releases that it came with.
+/// This annotation on a CRD lists the releases that installed it.
 pub(super) const RELEASES: &str = "seatrial/releases";
 
-/// Kubernetes puts these in every namespace, or they only outlive their owner for a while.
+/// These objects do not keep a namespace from being deleted: Kubernetes puts them in every namespace, or they outlive
+/// their owner only briefly.
 const INCIDENTAL_KINDS: [&str; 5] = ["events", "leases", "endpoints", "endpointslices", "controllerrevisions"];
 const INCIDENTAL_OBJECTS: [(&str, &str); 2] = [("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")];
 
@@ -69,7 +71,7 @@ pub(super) async fn custom_resources(api: &Api, crd: &str) -> Result<Vec<Partial
     Ok(api.dynamic(&resource, None).list_metadata(&ListParams::default()).await?)
 }
 
-/// Names an object that somebody has put into the namespace, and that `counts`.
+/// Names an object that somebody has created in the namespace and that `counts` accepts.
 pub(super) async fn first_object_in(
     api: &Api,
     namespace: &str,

@@ -1,4 +1,5 @@
-//! What Helm would take from the user along with a release's objects. That needs `--delete-volumes`.
+//! Finds the user's data and objects that Helm would delete along with a release's. Deleting them needs
+//! `--delete-volumes`.
 
 use anyhow::Result;
 use k8s_openapi::Resource;
@@ -17,7 +18,7 @@ use super::leftovers::{custom_resources, first_object_in};
 pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub(super) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// Fails if there is any such loss. `staying` is what the release will consist of afterwards.
+/// Fails if Helm would delete the user's data or objects. `staying` lists the release's objects after the change.
 pub(super) async fn forbid(addons: &Addons, namespace: &str, name: &str, staying: &[Manifest]) -> Result<()> {
     let release = Release { namespace, name, staying };
     let Some(loss) = release.first_loss(&addons.api).await? else { return Ok(()) };

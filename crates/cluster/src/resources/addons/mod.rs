@@ -1,4 +1,5 @@
-//! The default class and the Helm releases, as resources. On someone else's cluster these are all there is.
+//! The default StorageClass and the Helm releases, as resources. On the `existing` platform, seatrial manages nothing
+//! else.
 
 mod class;
 mod context;

@@ -1,4 +1,4 @@
-//! What the running cluster holds that would clash with the file's add-ons.
+//! Preflight checks for objects in the running cluster that conflict with the file's add-ons.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume};
@@ -13,7 +13,7 @@ use super::context::Addons;
 use super::history::history;
 use super::release::POD_SECURITY;
 
-/// Returns false if the cluster has a default class of its own, and the file asks for none in particular.
+/// Reports the conflicts. Returns false if the cluster has its own default class and the file does not ask for one.
 pub(crate) async fn preflight(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<bool> {
     for release in &spec.releases {
         let name = &release.namespace;
@@ -93,7 +93,7 @@ async fn class(addons: &Addons, spec: &Spec, document: &mut Document) -> Result<
     Ok(true)
 }
 
-/// A driver that went away would leave its volumes impossible to attach or detach.
+/// Finds a CSI driver that would be removed while in use. Its volumes could no longer be attached or detached.
 pub(crate) async fn driver_in_use(addons: &Addons, spec: &Spec) -> Result<Option<Finding>> {
     if !spec.platform.has_nodes() {
         return Ok(None);

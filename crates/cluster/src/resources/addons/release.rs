@@ -1,4 +1,4 @@
-//! A Helm release: an ordinary one, which `helm list` shows, with a label that makes it this folder's.
+//! An ordinary Helm release, which `helm list` shows, with a label that says which folder owns it.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use super::history::{self, history, was_deployed};
 use super::leftovers::{self, RELEASES};
 use super::{losses, shown};
 
-/// These labels of a release hold the start of the chart's digest, the file's version, and the chart's own.
+/// These release labels hold a prefix of the chart's digest, the version in the file, and the chart's own version.
 const CONTENT: &str = "seatrial-chart";
 const VERSION: &str = "seatrial-version";
 const CHART_VERSION: &str = "seatrial-chart-version";
@@ -30,10 +30,12 @@ const CDI: &str = "CDI";
 /// The field that lists the objects which were edited or deleted.
 const LIVE: &str = "live objects";
 const AS_INSTALLED: &str = "as installed\n";
-/// Many charts leave a key empty in a custom resource, which a server-side apply refuses and any other request drops.
+/// Many charts leave a key empty in a custom resource. Server-side apply refuses such a key, while other requests drop
+/// it.
 const CLIENT_SIDE: &str = "--server-side=false";
 const TIMEOUT: &str = "--timeout=10m";
-/// Helm's default waiter watches, and both misses deletions and gives up early (helm/helm#31766). This one polls.
+/// Helm's default waiter uses a watch, which misses deletions and gives up early (helm/helm#31766). The legacy waiter
+/// polls.
 const UNTIL_GONE: [&str; 3] = ["--wait=legacy", "--cascade=foreground", TIMEOUT];
 
 pub(crate) struct ReleaseResource {
@@ -43,14 +45,14 @@ pub(crate) struct ReleaseResource {
     values: Value,
     needs: Vec<ResourceId>,
     kubernetes: Version,
-    /// `--delete-volumes`.
+    /// Whether `--delete-volumes` was given.
     pub may_lose_data: bool,
-    /// These two are for the diff, so secrets are left out.
+    /// The values and the objects as the diff shows them, without secrets.
     shown_values: Option<String>,
     shown_objects: Option<String>,
 }
 
-/// Helm keeps no order of keys, and holds every number as a float.
+/// Normalises values as Helm stores them: it keeps no key order, and holds every number as a float.
 fn as_stored(value: &Value) -> Value {
     match value {
         Value::Object(map) => {
@@ -82,7 +84,8 @@ impl ReleaseResource {
         let chart = seatrial_helm::fetch(&release, &addons.store, &helm, &*addons.progress).await?;
         let mut values = release.effective_values(&|_| false);
         values.sort_all_objects();
-        // Only for the diff. A chart that does not render without its cluster, or with its secrets masked, goes without.
+        // This rendering is only for the diff. A chart that does not render without its cluster, or with its secrets
+        // masked, shows less detail there.
         let cluster = Capabilities { kubernetes: spec.version, api_versions: Vec::new() };
         let render = async |values: &Value| {
             helm.render(&release, &chart, values, &cluster, false).await.ok().map(|it| manifests(&it))
@@ -116,7 +119,7 @@ impl ReleaseResource {
             .requires_approval()
     }
 
-    /// A label's value cannot hold the `+` of a version.
+    /// The version for a label, with `+` replaced because a label value cannot hold it.
     fn version(&self) -> String {
         let stated =
             self.release.version.as_ref().filter(|it| self.chart.name == gpu::NAME && it.parse::<Version>().is_ok());
@@ -155,7 +158,7 @@ impl ReleaseResource {
         Ok(())
     }
 
-    /// The release's objects as the cluster would have them rendered. `crds` adds the chart's `crds/` folders.
+    /// Renders the release's objects with the cluster's capabilities. `crds` adds the chart's `crds/` folders.
     async fn objects(&self, crds: bool) -> Result<Vec<Manifest>> {
         let cluster = Capabilities {
             kubernetes: self.kubernetes,
@@ -166,7 +169,8 @@ impl ReleaseResource {
         ))
     }
 
-    /// Helm never upgrades a chart's `crds/`. One that somebody else installed is left as it is.
+    /// Applies the chart's `crds/`, since Helm never upgrades them. A CRD that somebody else installed is left as it
+    /// is.
     async fn apply_crds(&self, templated: &[Manifest]) -> Result<()> {
         if !self.chart.has_crds() {
             return Ok(());
@@ -204,7 +208,7 @@ impl ReleaseResource {
         until(SHORT, is_bootstrapped).await
     }
 
-    /// As Helm's records have it.
+    /// The release's fields according to Helm's records, or `None` if there is no such release.
     async fn recorded(&self) -> Result<Option<Fields>> {
         let Release { name, namespace, .. } = &self.release;
         let Some(record) = history(&self.addons.api, namespace, name).await?.pop() else { return Ok(None) };
@@ -218,7 +222,7 @@ impl ReleaseResource {
         if values.is_null() {
             values = Map::new().into();
         }
-        // An upgrade by hand keeps our labels, so they count only while the chart is the one that they describe.
+        // A manual upgrade keeps our labels, so they are trusted only while they describe the installed chart version.
         let installed = about["version"].as_str().unwrap_or_default().replace('+', "_");
         let label = |key| record.label(key).unwrap_or_default();
         let version = if label(CHART_VERSION) == installed { label(VERSION) } else { &installed };
@@ -237,7 +241,7 @@ impl ReleaseResource {
         ensure!(records.last().is_none_or(|record| addons.owns(record)), "it exists, and seatrial did not make it");
         let objects = self.objects(false).await?;
         if !records.is_empty() && !self.may_lose_data {
-            // A first install that was cut short is removed whole, and its pods may have been in use since.
+            // An interrupted first install is uninstalled completely, though its pods may have written data since.
             let staying = if records.iter().any(was_deployed) { &objects[..] } else { &[] };
             losses::forbid(addons, &release.namespace, &release.name, staying).await?;
         }
@@ -265,7 +269,7 @@ impl ReleaseResource {
         })
     }
 
-    /// Brings a release that failed or was interrupted back to its last good revision, or to nothing.
+    /// Rolls a failed or interrupted release back to its last good revision, or uninstalls it if there is none.
     async fn undo(&self) -> Result<&'static str> {
         let Release { name, namespace, .. } = &self.release;
         let revisions = history(&self.addons.api, namespace, name).await?;
@@ -299,7 +303,7 @@ impl Resource for ReleaseResource {
 
     async fn observe(&self) -> Result<Found> {
         let Some(mut fields) = self.recorded().await? else { return Ok(Found::Absent) };
-        // What a failed revision holds may never have been installed.
+        // The objects of a failed revision may never have been installed, so they are not compared.
         let edits = if fields["status"] == self.wanted()["status"] { self.edits().await? } else { Vec::new() };
         if !edits.is_empty() {
             fields.insert(LIVE.into(), Field::text(edits.iter().map(Edit::line).collect::<String>()));
@@ -307,7 +311,7 @@ impl Resource for ReleaseResource {
         Ok(Found::Present(fields))
     }
 
-    /// An upgrade would run the hooks and draw the random values again, so it is not the way to undo an edit.
+    /// Edits are undone object by object, since an upgrade would run the hooks again and generate new random values.
     async fn apply(&self) -> Result<()> {
         let Some(recorded) = self.recorded().await? else { return self.upgrade().await };
         let is_current =

@@ -13,7 +13,7 @@ use super::losses;
 use super::release::{self, ReleaseResource};
 
 impl Addons {
-    /// The add-ons that carry this folder's label, should the ledger have lost them.
+    /// Finds the add-ons that have this folder's label, in case the ledger has lost them.
     pub async fn implied_resources(&self) -> Result<Vec<ResourceMeta>> {
         let mut found = Vec::new();
         let our_revisions = ListParams::default().labels(&format!("{},owner=helm", self.selector()));
@@ -36,7 +36,7 @@ impl Addons {
         }
     }
 
-    /// Fails if one of the plan's removals would take something of the user's with it, unless `delete_volumes` is set.
+    /// Fails if one of the plan's removals would delete the user's data or objects, unless `delete_volumes` is set.
     pub async fn forbid_planned_losses(&self, plan: &Plan, delete_volumes: bool) -> Result<()> {
         if !delete_volumes {
             for change in plan.deletions() {
@@ -46,7 +46,7 @@ impl Addons {
         Ok(())
     }
 
-    /// Fails if removing this would take something of the user's with it.
+    /// Fails if removing this add-on would delete the user's data or objects.
     pub async fn forbid_losses(&self, id: &ResourceId) -> Result<()> {
         match id {
             ResourceId::Release { namespace, name } => losses::forbid(self, namespace, name, &[]).await,

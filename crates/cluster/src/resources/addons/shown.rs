@@ -1,11 +1,11 @@
-//! A release as `plan` may show it and the ledger may keep it.
+//! Redacts a release, so that `plan` can show it and the ledger can store it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use seatrial_config::{HIDDEN, Path};
 use seatrial_helm::Manifest;
 use serde_json::Value;
 
-/// Hides each text that the chart puts into a Secret, whatever its key is called.
+/// Hides each value that the chart puts into a Secret, whatever its key is called.
 pub(super) fn hide_secret_content(values: &mut Value, objects: &[Manifest]) {
     let mut content = String::new();
     for secret in
