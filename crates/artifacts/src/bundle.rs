@@ -1,4 +1,4 @@
-//! A bundle: a zstd-compressed tar file of `bundle.json`, and then each file that it lists.
+//! A bundle is a zstd-compressed tar file that holds `bundle.json`, followed by each file that `bundle.json` lists.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -34,7 +34,7 @@ pub(crate) struct Bundle {
     pub id: String,
 }
 
-/// Writes `contents`, which are files by their paths in a cache. Returns the size of the file.
+/// Writes a bundle of `contents`, whose keys are paths in a cache. Returns the bundle's size in bytes.
 pub fn write_bundle(
     path: &Path,
     contents: BTreeMap<String, Stored>,
@@ -82,7 +82,7 @@ impl Bundle {
         read().map_err(|error| unusable(path, &error))
     }
 
-    /// Hands each file to `store`, which returns what it has stored.
+    /// Calls `store` for each file, with its cache key, its name, its content, and the digest and size it must have.
     pub fn unpack(&self, mut store: impl FnMut(&str, &str, &mut dyn Read, &Stored) -> Result<()>) -> Result<()> {
         let mut unpack = || {
             for member in tar::Archive::new(zstd::Decoder::new(File::open(&self.path)?)?).entries()?.skip(1) {

@@ -47,7 +47,8 @@ impl Cache {
         Self { root: folder.into(), bundle: None, handed_out: Arc::default() }
     }
 
-    /// Opens the user's cache, or a bundle's part of it. Nothing of a bundle's reaches a cluster that does not name it.
+    /// Opens the user's cache. A bundle gets its own subfolder, so its files never reach a cluster
+    /// that does not use it.
     pub fn open(bundle: Option<&Path>) -> Result<Self> {
         let (cache, Some(bundle)) = (Self::of_user()?, bundle.map(Bundle::open).transpose()?) else {
             return Self::of_user();
@@ -66,7 +67,7 @@ impl Cache {
         files::make_folder(&folder, 0o755).map(|()| folder)
     }
 
-    /// Returns a folder that other users cannot list, for when even the file names are private.
+    /// Returns a folder that other users cannot list, so that even the file names stay private.
     pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.root.join(name);
         files::make_folder(&folder, 0o700).map(|()| folder)
@@ -107,7 +108,7 @@ impl Cache {
         let folder = self.folder(if bundle.is_some() { "" } else { key })?;
         let lock = files::open_private(&folder.join(".lock"))?;
         let lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
-        // Another process may have filled it while this one waited.
+        // Another process may have filled the entry while this one waited for the lock.
         if let Some(stored) = usable().await {
             return Ok(stored);
         }

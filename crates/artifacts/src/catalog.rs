@@ -1,9 +1,9 @@
-//! Which package of which source holds each artifact.
+//! Maps each artifact to the package that holds it, for each source.
 
 use seatrial_base::{Arch, Artifact, Version};
 use seatrial_config::model::ArtifactSource;
 
-/// For each Kubernetes minor from `.0` on, upstream's etcd and containerd.
+/// Each row has a Kubernetes minor, and the upstream etcd and containerd versions that are used from that minor on.
 const ETCD_AND_CONTAINERD: [(u32, &str, &str); 3] =
     [(31, "3.5.36", "2.1.5"), (35, "3.6.17", "2.1.5"), (36, "3.6.17", "2.3.7")];
 const RUNC: &str = "1.4.4";
@@ -38,9 +38,9 @@ pub(crate) enum Origin {
 pub(crate) struct Package {
     pub name: &'static str,
     pub origin: Origin,
-    /// `None` takes the newest, which the lock file then keeps.
+    /// `None` selects the newest version, which the lock file then pins.
     pub version: Option<String>,
-    /// The file's release sets its version. For any other package, the lock file's version stands.
+    /// The cluster's Kubernetes version decides this package's version. Other packages keep their locked version.
     pub follows_kubernetes: bool,
     /// The folder of the archive that holds the files.
     pub folder: String,
@@ -86,7 +86,7 @@ fn distributions(kubernetes: Version) -> Vec<Package> {
     ]
 }
 
-/// The names that an index of `origin` must list.
+/// Returns the names of the packages that seatrial takes from `origin`.
 pub(crate) fn names(origin: &Origin) -> Vec<&'static str> {
     distributions(Version::new(0, 0, 0)).iter().filter(|it| it.origin == *origin).map(|it| it.name).collect()
 }
@@ -94,7 +94,7 @@ pub(crate) fn names(origin: &Origin) -> Vec<&'static str> {
 fn releases(kubernetes: Version, arch: Arch) -> Vec<Package> {
     let (_, etcd, containerd) =
         ETCD_AND_CONTAINERD.into_iter().rfind(|row| row.0 <= kubernetes.minor).unwrap_or(ETCD_AND_CONTAINERD[0]);
-    // A checksum's name that starts with a dot is added to the file's.
+    // If `checksums` starts with a dot, it is a suffix for the downloaded file's name.
     let release =
         |name, version: &str, base: String, file: String, checksums: &str, folder: &str, holds: &[Artifact]| Package {
             name,

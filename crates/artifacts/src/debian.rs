@@ -1,4 +1,4 @@
-//! Debian's archive, through mmdebstrap: it knows the mirrors, and has apt check their signatures.
+//! Reads Debian's archive through mmdebstrap, which knows the mirrors and has apt check their signatures.
 
 use anyhow::{Context, Result};
 use seatrial_base::{Arch, ExitCode, Failure, process};
@@ -14,7 +14,7 @@ const USE_MIRROR: &str = r#"--setup-hook=list="$1/etc/apt/sources.list"; mv "$li
     while IFS= read -r line; do printf '%s\n' "${line%%http://*}$MIRROR/${line#*http://}"; done <"$list.real" >"$list""#;
 const RESTORE_SOURCES: &str = r#"--customize-hook=mv "$1/etc/apt/sources.list.real" "$1/etc/apt/sources.list""#;
 
-/// mmdebstrap, to be given a variant, [`SUITE`] and a target. `wrapper` is a command to run it under.
+/// Builds an mmdebstrap command that runs under `wrapper`. The caller adds a variant, [`SUITE`] and a target.
 pub fn mmdebstrap(wrapper: &[&str], arch: Arch, mirror: Option<&str>) -> Result<Command> {
     if process::find("mmdebstrap").is_none() {
         let failure = Failure::new(

@@ -1,4 +1,4 @@
-//! HTTP, with retries, through the mirror if there is one.
+//! Downloads over HTTP with retries, through the mirror if there is one.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -13,7 +13,7 @@ use seatrial_base::progress::Progress;
 use seatrial_base::retry::Retry;
 use seatrial_base::{ExitCode, Failure};
 
-/// One download may take many minutes, so the attempts are counted and not timed.
+/// One download may take many minutes, so retries are limited by count and not by time.
 const MAX_RETRIES: i32 = 4;
 
 fn is_retryable(error: &anyhow::Error) -> bool {

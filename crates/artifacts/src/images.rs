@@ -1,4 +1,4 @@
-//! The cluster's own few images, each one static program in one layer, as `ctr images import` takes them.
+//! Builds the cluster's own images for `ctr images import`. Each holds one static program in one layer.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
@@ -52,7 +52,7 @@ pub(crate) fn assemble(image: Artifact, program: &Stored, arch: Arch, entry: &mu
 
     let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{layer_digest}")]});
     let config = json!({"architecture": arch, "os": "linux", "config": run, "rootfs": rootfs}).to_string();
-    // containerd resumes an import that was cut short by the member's name, so no two contents may share one.
+    // containerd resumes an interrupted import by the tar member's name, so different contents need different names.
     let config_name = format!("{layer_digest}.json");
     let layer_name = format!("{layer_digest}.tar");
     let manifest =

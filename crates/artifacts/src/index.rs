@@ -1,4 +1,4 @@
-//! What a source offers: each file's address and digest, kept in the cache.
+//! Fetches and caches each source's index, which has the URL and digest of every file.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -15,7 +15,7 @@ use crate::{Cache, conda, debian};
 
 const MAX_CHECKSUM_FILE_BYTES: u64 = 1 << 20;
 
-/// Offers are listed oldest first.
+/// The indexes that were fetched in this run. Each lists its offers oldest first.
 #[derive(Default)]
 pub(crate) struct Indexes {
     fresh: Mutex<HashMap<String, Arc<OnceCell<Vec<Offer>>>>>,
@@ -30,12 +30,12 @@ fn key(package: &Package, arch: Arch) -> String {
 }
 
 impl Indexes {
-    /// Returns what the source offered when it was last asked.
+    /// Returns the offers from the cached index, without using the network.
     pub fn cached(package: &Package, arch: Arch, cache: &Cache) -> Result<Vec<Offer>> {
         Ok(files::read_json(&cache.folder("index")?.join(key(package, arch))).ok().flatten().unwrap_or_default())
     }
 
-    /// Asks the source, at most once in a run.
+    /// Fetches the source's index, at most once in a run.
     pub async fn current(
         &self,
         package: &Package,
@@ -67,7 +67,7 @@ impl Indexes {
     }
 }
 
-/// A checksum file holds a bare digest, or lines of digest and name, perhaps amid a signature.
+/// A checksum file holds a bare digest, or lines of digest and name, possibly inside a PGP-signed message.
 fn checksum(text: &str, file: &str) -> Option<String> {
     text.lines().find_map(|line| {
         let mut words = line.split_whitespace();

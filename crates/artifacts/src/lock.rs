@@ -1,4 +1,4 @@
-//! `seatrial.lock`.
+//! Reads and writes `seatrial.lock`.
 
 use std::path::Path;
 
@@ -27,7 +27,7 @@ pub struct Lock {
 pub struct ChartPin {
     /// `NAMESPACE/NAME`.
     pub release: String,
-    /// The pin holds for as long as the file asks for this source.
+    /// The pin applies as long as install-config.yaml names this source.
     pub source: String,
     pub version: String,
     pub sha256: String,
@@ -71,7 +71,7 @@ impl Lock {
         }
     }
 
-    /// Leaves the file alone if it says the same already.
+    /// Writes the lock file, unless its content would not change.
     pub fn write(mut self, path: &Path) -> Result<()> {
         self.artifacts.sort_by(|a, b| (&a.name, a.arch).cmp(&(&b.name, b.arch)));
         if Self::read(path)?.as_ref() == Some(&self) {

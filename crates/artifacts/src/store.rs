@@ -32,7 +32,7 @@ pub struct Store {
     pub cache: Cache,
     settings: Settings,
     lock: Mutex<Lock>,
-    /// These are the pins that the lock file had. Only those that are pinned again stay in it.
+    /// The chart pins from the previous lock file. The new lock file keeps only those that are pinned again.
     charts: Vec<ChartPin>,
     downloader: Downloader,
     indexes: Indexes,
@@ -57,7 +57,7 @@ impl Store {
         }
     }
 
-    /// The lock file, with all that has been resolved so far.
+    /// Returns the lock file's content, with every pin that has been resolved so far.
     pub fn lockfile(&self) -> Lock {
         locked(&self.lock).clone()
     }
@@ -82,13 +82,13 @@ impl Store {
         self.settings.mirror.as_deref()
     }
 
-    /// Whether the source has it. A static runc needs no library, and upstream has no BusyBox.
+    /// Whether the source provides `artifact`. Upstream has no BusyBox, and its static runc needs no libseccomp.
     pub fn provides(&self, artifact: Artifact) -> bool {
         artifact == Artifact::Agent
             || self.package(images::program_of(artifact).unwrap_or(artifact), Arch::NATIVE).is_ok()
     }
 
-    /// Returns the file's recorded digest, and downloads it if need be. Use [`Self::verified`] before reading it.
+    /// Returns the file with its recorded digest, downloading it if needed. Use [`Self::verified`] before reading it.
     pub async fn describe(&self, artifact: Artifact, arch: Arch) -> Result<Stored> {
         self.answer((artifact, arch, artifact == Artifact::Agent)).await
     }
@@ -164,8 +164,8 @@ impl Store {
             .ok_or_else(|| anyhow!("no package holds {}", artifact.file_name()))
     }
 
-    /// The lock file's choice; else the bundle's; else the last known offer, if the cache has it; else the source's
-    /// current one.
+    /// Chooses the file to use for a package. The order of preference is the lock file's pin, the bundle's pin, the
+    /// last known offer if its file is cached, and the source's current offer.
     async fn pin(&self, package: &Package, arch: Arch) -> Result<Pin> {
         let is_it = |pin: &Pin| pin.name == package.name && pin.arch == arch;
         let is_version = |version: &String| package.version.as_ref().is_none_or(|wanted| wanted == version);

@@ -1,4 +1,4 @@
-//! Takes the wanted files out of a download. No path of the archive's reaches the disk.
+//! Extracts the wanted files from a download. Paths inside the archive are never used as paths on disk.
 
 use std::fs::File;
 use std::io::Read;
@@ -47,7 +47,7 @@ fn take(mut archive: tar::Archive<impl Read>, package: &Package, entry: &mut Ent
     Ok(())
 }
 
-/// A conda build looks for its libraries under a long placeholder, which its installer is meant to overwrite.
+/// Rewrites a conda build's library search path, which is a long placeholder that conda's installer would overwrite.
 fn relocated(mut program: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     program.read_to_end(&mut bytes)?;

@@ -1,4 +1,4 @@
-//! Reading a file, and running the rules over it.
+//! Reads a file, and runs the rules over it.
 
 use std::collections::HashMap;
 use std::path::Path as FilePath;
@@ -19,7 +19,7 @@ pub struct Checked {
     allowances: Vec<(usize, usize)>,
 }
 
-/// A Machine from the API, by the same rules as one from a file. The error says all that is wrong with it.
+/// Validates a Machine from the API with the same rules as one from a file. The error lists every problem.
 pub fn machine(object: &serde_json::Value, registry: &dyn Registry) -> Result<MachineDocument, String> {
     let mut document = Document::default();
     let text = serde_json::json!({"apiVersion": object["apiVersion"], "kind": "Machine", "spec": object["spec"]});
@@ -36,7 +36,7 @@ pub fn machine(object: &serde_json::Value, registry: &dyn Registry) -> Result<Ma
 }
 
 impl Checked {
-    /// A file that is not judged, for the findings of a cluster that was judged long ago.
+    /// Loads a file without checking it, so that findings about an already validated cluster can point into it.
     pub fn unread(name: &str, text: &str) -> Self {
         let mut document = Document::default();
         document.add_source(name, text.into());
@@ -79,7 +79,7 @@ impl Checked {
         self.valid_part(&[]).filter(|_| !self.document.has_errors())
     }
 
-    /// The cluster without the settings that were reported or are `withheld`, so that the rest can be judged.
+    /// Returns the spec without the settings that were reported or are `withheld`, so that the rest can be checked.
     pub fn valid_part(&self, withheld: &[Path]) -> Option<Spec> {
         let is_out = |path: &Path| self.document.is_out(path, withheld);
         resolve::resolve(self.input.as_ref()?, &self.document, &is_out)

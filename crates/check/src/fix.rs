@@ -1,6 +1,6 @@
-//! `check --fix`: edits of single keys and values, which leave comments and layout as they are.
+//! Implements `check --fix`, which edits single keys and values and keeps comments and formatting.
 //!
-//! An edited text is read back, and counts only if it holds the old data with just the intended changes.
+//! The edited text is parsed again, and is used only if its data differs by exactly the intended changes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -19,7 +19,7 @@ pub struct Fixed<'d> {
 
 type Fixes<'d> = BTreeMap<Span, &'d Fix>;
 
-/// Each file that has fixes which are safe to make.
+/// Returns the new text of each file that has safe fixes.
 pub fn fixed_files(document: &Document) -> Vec<Fixed<'_>> {
     let mut files: BTreeMap<u32, Vec<(Span, &Path, &Fix)>> = BTreeMap::new();
     for (span, path, fix) in document.fixes() {
@@ -41,7 +41,7 @@ struct File<'d> {
     source: &'d Source,
     number: u32,
     roots: Vec<Arc<Node>>,
-    /// Each key and scalar, with its text and how often it stands in the data once aliases are expanded.
+    /// Each key and scalar, with its text and how often it occurs once aliases are expanded.
     words: HashMap<Span, (String, usize)>,
 }
 
@@ -64,7 +64,7 @@ impl<'d> File<'d> {
         Some(Self { source, number, roots, words })
     }
 
-    /// The fixes that every use of their word asks for, and that give no mapping the same key twice.
+    /// Returns the fixes on which all aliases of a word agree, and that create no duplicate key.
     fn unambiguous(&self, wanted: &[(Span, &Path, &'d Fix)]) -> Fixes<'d> {
         let mut fixes = Fixes::new();
         for &(span, _, fix) in wanted {
@@ -80,7 +80,7 @@ impl<'d> File<'d> {
         fixes
     }
 
-    /// Adds those of `candidates` to `made` that read back as intended. Returns the new text, if it added any.
+    /// Adds each candidate that parses back as intended to `made`. Returns the new text if any was added.
     fn add_safe(&self, candidates: &[(Span, &'d Fix)], made: &mut Fixes<'d>) -> Option<String> {
         if candidates.is_empty() {
             return None;
@@ -99,7 +99,7 @@ impl<'d> File<'d> {
         self.add_safe(second, made).or(after_first)
     }
 
-    /// The text with `fixes` made, if they changed nothing else.
+    /// Returns the text with `fixes` applied, or `None` if they changed anything else.
     fn verified(&self, fixes: &Fixes<'_>) -> Option<String> {
         let mut text = String::new();
         let mut copied = 0;
@@ -115,10 +115,10 @@ impl<'d> File<'d> {
         (duplicates.is_empty() && found == intended).then_some(text)
     }
 
-    /// The bytes that a fix replaces, and what it puts there.
+    /// Returns the byte range that a fix replaces, and the replacement.
     fn edit(&self, span: Span, fix: &Fix) -> Option<(Range<usize>, String)> {
         let text = &self.source.text;
-        // Only the word is replaced, so its quotes, or the line end of a block scalar, stay.
+        // Only the word is replaced, which keeps its quotes and a block scalar's line ending.
         let old = &self.words.get(&span)?.0;
         let start = span.range().start + text.get(span.range())?.rfind(old.as_str())?;
         let word = start..start + old.len();
@@ -135,7 +135,7 @@ impl<'d> File<'d> {
     }
 }
 
-/// What a text means, whatever its layout.
+/// The data in a text, without its formatting.
 #[derive(PartialEq)]
 enum Data {
     Scalar { text: String, plain: bool },
@@ -143,7 +143,7 @@ enum Data {
     Map(BTreeMap<String, Self>),
 }
 
-/// The data that `fixes` are meant to give, and the keys that would then stand twice in a mapping.
+/// Returns the data that `fixes` should produce, and the keys that would then be duplicates.
 fn data(roots: &[Arc<Node>], fixes: &Fixes<'_>) -> (Vec<Data>, BTreeSet<Span>) {
     let mut duplicates = BTreeSet::new();
     (roots.iter().map(|root| data_of(root, fixes, &mut duplicates)).collect(), duplicates)

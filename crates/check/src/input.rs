@@ -13,18 +13,18 @@ use seatrial_spec::{Component, Registry, ResolvedPool, Spec};
 
 const DEFAULT_MACHINE_NETWORK: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 0, 0, 0), 16);
 
-/// What decides a file's meaning besides its text.
+/// The inputs besides the file's text that affect how it is resolved.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// `--artifacts`.
+    /// The value of `--artifacts`.
     pub source: Option<ArtifactSource>,
-    /// The release in `seatrial.lock`.
+    /// The Kubernetes version in `seatrial.lock`.
     pub locked_version: Option<Version>,
-    /// The release to take in place of the file's: one on the way to it, or a backup's.
+    /// A Kubernetes version that overrides the file's: an intermediate version of an upgrade, or a backup's version.
     pub release: Option<Version>,
     /// The file's bundle is about to be written, so it need not exist.
     pub makes_bundle: bool,
-    /// On the `existing` platform, once the cluster was asked.
+    /// The cluster of the `existing` platform, once it has been queried.
     pub existing: Option<ExistingCluster>,
 }
 
@@ -34,13 +34,13 @@ pub struct ExistingCluster {
     pub cloud: Option<CloudProvider>,
 }
 
-/// The file's content, mistakes and all.
+/// The file's content, which may still have mistakes.
 #[derive(Clone)]
 pub struct Input {
     pub config: InstallConfig,
     pub options: Options,
     pub(crate) registry: &'static dyn Registry,
-    /// Where relative paths start.
+    /// The folder that relative paths start from.
     pub folder: PathBuf,
     /// The content of each `files` entry that has `from`, and whether only its owner may read the original.
     pub(crate) copies: HashMap<Path, (Arc<[u8]>, bool)>,
@@ -60,7 +60,7 @@ impl Input {
         self.platform()?.cloud()
     }
 
-    /// On a cloud, the pool's settings with every default.
+    /// Returns the pool's cloud settings with defaults filled in, or `None` if the platform is not a cloud.
     pub(crate) fn cloud_pool(&self, at: &PoolAt<'_>) -> Option<ResolvedPool> {
         Some(self.registry.cloud(self.cloud_kind()?).resolve_pool(&self.config, at))
     }
@@ -74,7 +74,7 @@ impl Input {
         self.options.source.or(self.config.artifacts.source).unwrap_or(default)
     }
 
-    /// For someone else's cluster, the nearest release that the trial can run.
+    /// Returns the Kubernetes version. For an `existing` cluster, this is the nearest version that the trial can run.
     pub fn version(&self) -> Version {
         if let Some(cluster) = self.options.existing {
             return match self.source() {
@@ -92,7 +92,7 @@ impl Input {
         )
     }
 
-    /// In seconds. `None` if it cannot be read.
+    /// Returns the validity in seconds, or `None` if it does not parse or is out of range.
     pub(crate) fn certificate_validity(&self) -> Option<i64> {
         let Some(text) = &self.config.kubernetes.certificate_validity else { return Some(Spec::DEFAULT_VALIDITY) };
         let seconds = humantime::parse_duration(text).ok()?.as_secs().try_into().ok()?;
@@ -103,7 +103,7 @@ impl Input {
         self.config.pools()
     }
 
-    /// The sections of the file that configure a component, the strongest first. `pool` counts from the control plane.
+    /// Returns the sections that configure a component, highest precedence first. Pool 0 is the control plane.
     pub fn sections_of(&self, component: Component, pool: usize) -> Vec<(Path, &Process, Option<&FreeMap>)> {
         let own = self.pools().into_iter().nth(pool).filter(|_| component == Component::Kubelet);
         let own = own.map(|at| (at.path.key("kubelet"), &at.pool.kubelet.process, Some(&at.pool.kubelet.config)));

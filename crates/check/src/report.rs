@@ -1,4 +1,4 @@
-//! Findings as text, JSON and SARIF. No secret passes through here.
+//! Formats findings as text, JSON and SARIF, with secrets redacted.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 const LONGEST_QUOTED_LINE: usize = 1000;
 const LONGEST_MESSAGE: usize = 1500;
 
-/// A finding with its place worked out.
+/// A finding with its file, line and column resolved.
 #[derive(Debug, Serialize)]
 pub struct Reported {
     pub severity: Severity,
@@ -26,7 +26,7 @@ pub struct Reported {
     pub path: String,
     #[serde(skip)]
     pub fixable: bool,
-    /// The finding's own line first, then those that it rests on.
+    /// The finding's own line comes first, followed by the lines of the values that it depends on.
     #[serde(skip)]
     quotes: Vec<Quote>,
 }
@@ -42,7 +42,7 @@ struct Quote {
 pub fn findings(document: &Document) -> Vec<Reported> {
     let clean = |text: &str| {
         let mut text = document.secrets.redact(text).replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
-        // Otherwise a value with such a space looks just like the right one.
+        // Unicode spaces are spelled out, since a value that has one would look just like the correct value.
         while let Some(space) = text.chars().find(|c| is_odd_space(*c)) {
             text = text.replace(space, &format!("<U+{:04X}>", u32::from(space)));
         }
@@ -87,7 +87,7 @@ fn quote(document: &Document, span: Span) -> Option<Quote> {
     Some(Quote { file: source.name.clone(), line, text, marked })
 }
 
-/// In the manner of rustc.
+/// Formats findings like rustc's diagnostics.
 pub fn text(findings: &[Reported], color: bool) -> String {
     let renderer = if color { Renderer::styled() } else { Renderer::plain() };
     let render = |finding: &Reported| {
@@ -111,7 +111,7 @@ pub fn json(findings: &[Reported]) -> Value {
     json!({"findings": findings})
 }
 
-/// SARIF 2.1.0, as code-scanning services read it.
+/// Formats findings as SARIF 2.1.0, for code-scanning services.
 pub fn sarif(findings: &[Reported]) -> Value {
     let codes: BTreeSet<_> = findings.iter().map(|finding| finding.code).collect();
     let rule = |code: &Code| json!({"id": code, "fullDescription": {"text": code.explanation()}});

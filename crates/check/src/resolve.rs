@@ -1,4 +1,4 @@
-//! Filling in the defaults.
+//! Turns a checked file into a [`Spec`] by filling in the defaults.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,11 +15,11 @@ use seatrial_spec::{
 use crate::addons::{self, storage};
 use crate::input::{Input, MAX_MACHINES};
 
-/// Flags whose file holds credentials, whatever it looks like.
+/// The files that these flags name hold credentials, even if their content does not look secret.
 const SECRET_FILE_FLAGS: &[&str] =
     &["token-auth-file", "encryption-provider-config", "service-account-signing-key-file"];
 
-/// `is_out` names the values to leave at their defaults. `None` means that too little is left.
+/// Values for which `is_out` is true keep their defaults. Returns `None` if too little is left to build a spec.
 pub(crate) fn resolve(input: &Input, document: &Document, is_out: &dyn Fn(&Path) -> bool) -> Option<Spec> {
     let config = &input.config;
     let pools = input.pools();
@@ -80,7 +80,7 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// A value that stands or falls as a whole.
+    /// Returns `value`, or its default if any part of it is in doubt or left out.
     fn kept<T: Clone + Default>(&self, keys: &str, value: &T) -> T {
         let path = Path::of(keys);
         if self.document.has_doubts(&path) || (self.is_out)(&path) { T::default() } else { value.clone() }
@@ -200,7 +200,8 @@ impl Resolver<'_> {
                     let secret = is_private || looks_secret || SECRET_FILE_FLAGS.iter().any(holds_credentials);
                     settings.files.push(UserFile { path: file.path.clone(), content, secret });
                 }
-                // A flag that names a file which is left out would only be refused for that.
+                // The component would refuse a flag whose file is missing, so the flag is left out
+                // together with its file.
                 _ => settings.args.retain(|_, values| !values.contains(&file.path)),
             }
         }

@@ -1,4 +1,4 @@
-//! `--fix` changes only what it means to, however a file is written. A second YAML library is the judge.
+//! `--fix` makes only the intended changes, however a file is written. A second YAML library verifies the result.
 
 use proptest::prelude::*;
 use proptest::sample::select;

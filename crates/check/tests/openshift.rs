@@ -6,7 +6,7 @@ use seatrial_config::shape::INSTALL_CONFIG;
 use seatrial_config::{Code, Path, Step};
 use serde_json::{Value, json};
 
-/// Each leaf of the schema, with each value that it lists or else one of its type.
+/// Collects each leaf of the schema, with each of its enum values or else a sample value of its type.
 fn leaves(schema: &Value, path: &Path, found: &mut Vec<(Path, Value)>) {
     let is_other_platform = |name: &str| path.last_key() == "platform" && !matches!(name, "gcp" | "ibmcloud");
     match (schema["type"].as_str(), schema["properties"].as_object(), schema["enum"].as_array()) {

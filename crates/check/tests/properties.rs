@@ -1,4 +1,4 @@
-//! What must hold for any input.
+//! Properties that must hold for any input.
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -92,7 +92,7 @@ fn all_reports(checked: &Checked) -> String {
     format!("{}{}{}", report::text(&findings, false), report::json(&findings), report::sarif(&findings))
 }
 
-/// The file in words and single signs.
+/// Splits the file into words and single punctuation characters.
 fn tokens() -> Vec<String> {
     let is_word = |c: char| c.is_alphanumeric() || "-_./".contains(c);
     FILE.chars()
@@ -128,12 +128,12 @@ proptest! {
         prop_assert_eq!(checked.spec().is_some(), !checked.document.has_errors());
     }
 
-    /// A slip may hit the punctuation around a secret, or any other part of the file.
+    /// A typo may hit the punctuation around a secret, or any other part of the file.
     #[test]
     fn no_report_shows_a_secret(at: Index, piece in select(PIECES)) {
         let mut tokens = tokens();
         let at = at.index(tokens.len());
-        // Without these, nothing would tell anybody that a secret is one.
+        // These tokens are the only sign that a value is secret, so they must stay intact.
         prop_assume!(!["VAULT_TOKEN", "PRIVATE", "KEY-----", "//user", "@", "fromFile"].contains(&tokens[at].as_str()));
         tokens[at] = piece.into();
         let reports = all_reports(&check(&tokens.concat()));

@@ -5,40 +5,40 @@ use crate::secrets::without_quotations;
 use crate::yaml::{self, Kind, Node};
 use crate::{At, Code, Finding, Fix, Path, Secrets, Severity, Source, Span, Step};
 
-/// Beyond this, more findings help nobody and only cost time.
+/// More findings than this would not help the user, and only cost time.
 const MAX_FINDINGS: usize = 1000;
 
 /// Where a value was written, and the values inside it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Origin {
     pub key: Option<Span>,
-    /// `None` for a list or mapping, which is pointed at by its key.
+    /// `None` for a list or mapping, whose findings point at its key.
     pub scalar: Option<Span>,
     pub start: Span,
     pub inner: HashMap<Step, Origin>,
 }
 
-/// The files that were read, where each value stands in them, and the findings so far.
+/// The files that were read, the position of each value in them, and the findings so far.
 #[derive(Clone, Debug, Default)]
 pub struct Document {
     pub sources: Vec<Source>,
     pub secrets: Secrets,
     pub(crate) origin: Origin,
-    /// Stretches of source that a report must not quote.
+    /// Spans of source text that a report must not quote.
     hidden: BTreeSet<Span>,
     /// The values that came from `fromFile` or `fromEnv`.
     referenced: HashMap<Path, String>,
     doubts: BTreeSet<Path>,
     findings: Vec<Finding>,
     allowed: Vec<(Code, String, bool)>,
-    /// How many findings were offered, with those that were allowed or were echoes.
+    /// The number of findings passed to `report`, including those dropped as allowed or as follow-on errors.
     pub offered: usize,
-    /// Its sources are not the user's files alone, so no fix can be made.
+    /// Some sources are not the user's own files, so `--fix` must change nothing.
     pub is_read_only: bool,
 }
 
 impl Document {
-    /// Adds a finding, unless it is allowed or echoes an earlier one. An error puts its value in doubt.
+    /// Adds a finding, unless it is allowed or follows from an earlier one. An error puts its value in doubt.
     pub fn report(&mut self, mut finding: Finding) {
         self.offered += 1;
         let echoes = self.is_in_doubt(&finding.path) || finding.given.iter().any(|path| self.has_doubts(path));
@@ -63,7 +63,7 @@ impl Document {
         self.push(finding);
     }
 
-    /// Adds findings that are no echoes of each other, though they may stand at one place.
+    /// Adds independent findings, which must not suppress each other even if they have the same path.
     pub fn report_all(&mut self, findings: Vec<Finding>) {
         let (before, mut after) = (self.doubts.clone(), self.doubts.clone());
         for finding in findings {
@@ -87,7 +87,7 @@ impl Document {
         self.doubts.insert(path.clone());
     }
 
-    /// Whether this value, or one that holds it, was reported.
+    /// Whether this value, or one that contains it, was reported.
     pub fn is_in_doubt(&self, path: &Path) -> bool {
         !self.doubts.is_empty() && (0..=path.0.len()).any(|length| self.doubts.contains(&path.prefix(length)))
     }
@@ -97,7 +97,7 @@ impl Document {
         self.is_in_doubt(path) || withheld.iter().any(|out| path.starts_with(out))
     }
 
-    /// Like [`Self::is_in_doubt`], and the values inside count too.
+    /// Like [`Self::is_in_doubt`], but also true if a value inside `path` was reported.
     pub fn has_doubts(&self, path: &Path) -> bool {
         self.is_in_doubt(path) || self.doubts.range(path..).next().is_some_and(|doubt| doubt.starts_with(path))
     }
@@ -120,7 +120,7 @@ impl Document {
         self.findings.len() >= MAX_FINDINGS
     }
 
-    /// In the order of the text, each once, though an anchor may bring one mistake to several paths.
+    /// Returns the findings in source order. A mistake that an anchor brings to several paths is listed once.
     pub fn findings(&self) -> Vec<&Finding> {
         let mut findings: Vec<_> = self.findings.iter().collect();
         findings.sort_by_key(|finding| self.span_of(finding));
@@ -137,7 +137,7 @@ impl Document {
         path.0.iter().try_fold(&self.origin, |origin, step| origin.inner.get(step))
     }
 
-    /// Where a finding points. A value that was not written is stood in for by the nearest that holds it.
+    /// Returns the span that a finding points at. For an unwritten value, this is the nearest written ancestor's span.
     pub fn span_of(&self, finding: &Finding) -> Span {
         self.span_at(&finding.path, finding.at)
     }
@@ -152,7 +152,7 @@ impl Document {
         }
     }
 
-    /// Where `key:` first stands inside the text value at `path`, such as a file written in place.
+    /// Finds the first `key:` inside the text value at `path`, such as an inline file.
     pub fn key_inside(&self, path: &Path, key: &str) -> Option<Span> {
         let span = self.origin_of(path)?.scalar?;
         let text = &self.sources[span.file as usize].text[span.range()];
@@ -164,7 +164,7 @@ impl Document {
         Some(Span::new(span.file, start..start + key.len()))
     }
 
-    /// Each fix that a finding asks for. A word under an anchor comes once for each path where it is a mistake.
+    /// Returns every finding's fix. A word under an anchor appears once for each path at which it is a mistake.
     pub fn fixes(&self) -> impl Iterator<Item = (Span, &Path, &Fix)> {
         self.findings.iter().filter(|_| !self.is_read_only).filter_map(|finding| {
             let span = match finding.at {
@@ -186,7 +186,7 @@ impl Document {
         self.referenced.contains_key(path)
     }
 
-    /// Says where a value that is not part of an install-config was given. A later place replaces an earlier one.
+    /// Records the position of a value from outside an install-config. A later call replaces an earlier one.
     pub fn place(&mut self, path: &Path, span: Span) {
         let spot = || Origin { start: span, ..Origin::default() };
         let origin =
@@ -194,7 +194,7 @@ impl Document {
         *origin = spot();
     }
 
-    /// The same for a whole file of values. Mappings merge, as they do in Helm.
+    /// Like [`Self::place`], for a whole values file. Mappings merge, as they do in Helm.
     pub fn place_tree(&mut self, path: &Path, node: &Node) {
         fn lay(origin: &mut Origin, node: &Node, key: Option<Span>) {
             let kept = std::mem::take(&mut origin.inner);
@@ -234,7 +234,7 @@ impl Document {
         self.hidden.contains(&span)
     }
 
-    /// A line of a source as a report may show it: of the same length in bytes, with secrets starred out.
+    /// Returns a source line for a report. Secrets are replaced by asterisks, and the length in bytes is kept.
     pub fn quotable_line(&self, file: u32, number: usize) -> String {
         let source = &self.sources[file as usize];
         let line = source.line(number);
@@ -254,7 +254,7 @@ impl Document {
         quoted
     }
 
-    /// The first file as a report may show it, and without its comments, where people keep old passwords.
+    /// Returns the first file with secrets masked. Comments are removed too, since people keep old passwords in them.
     pub fn quotable_text(&self) -> String {
         let lines = (1..=self.sources[0].text.lines().count()).map(|number| self.quotable_line(0, number));
         let kept = lines.map(|line| {
@@ -267,7 +267,7 @@ impl Document {
         kept.map(|line| line + "\n").collect()
     }
 
-    /// Adds a file and reads its one YAML document. `None` means that it was reported.
+    /// Adds a file and parses its one YAML document. Returns `None` after reporting an error.
     pub fn parse(&mut self, name: &str, bytes: Vec<u8>) -> Option<Arc<Node>> {
         let roots = self.parse_all(name, bytes)?;
         self.only(roots)
@@ -288,7 +288,7 @@ impl Document {
         Some(parsed.documents)
     }
 
-    /// The one document of the file that was added last.
+    /// Returns the only document of the file that was added last, and reports a second one.
     pub(crate) fn only(&mut self, roots: Vec<Arc<Node>>) -> Option<Arc<Node>> {
         if let Some(second) = roots.get(1) {
             let message = "a second YAML document starts here, but the file must hold only one";
@@ -309,7 +309,8 @@ impl Document {
             }
         };
         let end = text.len();
-        // A slip of indentation can scatter a private key's lines over several values.
+        // An indentation mistake can scatter a private key's lines over several values, so keys are
+        // hidden in the raw text.
         for (start, mark) in text.match_indices("PRIVATE KEY-----") {
             let (before, start) = (text[..start].rsplit("-----").next().unwrap_or_default(), start + mark.len());
             if before.starts_with("BEGIN") {
@@ -325,7 +326,7 @@ impl Document {
         is_whole.then_some(file)
     }
 
-    /// Reports a file that has no tree. Nobody knows where its secrets are, so if it may have any, none of it is quoted.
+    /// Reports a file that does not parse. Its secrets cannot be located, so if it may have any, none of it is quoted.
     pub(crate) fn unparsed(&mut self, finding: Finding, file: u32) {
         let text = &self.sources[file as usize].text;
         if Secrets::looks_secret(text) || text.to_ascii_lowercase().contains("secret") {
@@ -343,7 +344,7 @@ impl Document {
         self.push(Finding::error(code, &Path::default(), format!("cannot read {name}: {error}"), help).at(span));
     }
 
-    /// Works on the raw tree, so that a secret stays hidden under a misspelt or misplaced key too.
+    /// Finds secrets in the raw tree, so that they stay hidden under a misspelt or misplaced key too.
     pub(crate) fn find_secrets(&mut self, node: &Node, announced: bool) {
         match &node.kind {
             Kind::Scalar { text, .. } => {

@@ -24,7 +24,7 @@ pub enum At {
 pub enum Fix {
     Replace(String),
     Quote,
-    /// A new entry above the key.
+    /// Inserts a new entry above the key.
     InsertBefore {
         key: String,
         value: String,
@@ -40,9 +40,9 @@ pub struct Finding {
     pub at: At,
     pub message: String,
     pub help: String,
-    /// Other values that the finding rests on. If one is in doubt, the finding is dropped.
+    /// Other values that the finding depends on. If one is in doubt, the finding is dropped.
     pub given: Vec<Path>,
-    /// Where there is one right answer.
+    /// This is set only if there is exactly one right fix.
     pub fix: Option<Fix>,
 }
 

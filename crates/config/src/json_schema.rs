@@ -140,7 +140,7 @@ fn of_record(fields: &[Field], path: &Path, describe: Describe<'_>) -> Schema {
     }
 }
 
-/// The reader takes OpenShift's fields where they ask for nothing new, so an editor must not flag them.
+/// The reader accepts OpenShift's fields if their values match what seatrial does, so an editor must not flag them.
 fn add_openshift_fields(path: &Path, properties: &mut IndexMap<String, Schema>) {
     for name in openshift::FIELDS.iter().filter_map(|foreign| foreign.suffix.rsplit('.').next()) {
         match openshift::field(&path.key(name)) {

@@ -1,4 +1,4 @@
-//! `explain`, the JSON Schema and the reference page, all from the model's types.
+//! Generates `explain`, the JSON Schema and the reference page from the model's types.
 
 use std::fmt::Write;
 
@@ -127,7 +127,7 @@ pub fn schema() -> Value {
     serde_json::to_value(schema).expect("a schema has only text for keys")
 }
 
-/// `docs/reference.md`.
+/// Returns the text of `docs/reference.md`.
 pub fn reference() -> String {
     let mut page = String::from(
         "# Reference\n\n<!-- Made from the types in crates/config/src/model by `make reference`. -->\n\n\
@@ -148,7 +148,7 @@ pub fn reference() -> String {
     page
 }
 
-/// A section whose fields were listed before points there.
+/// Writes one section. If an earlier section has the same fields, this one only refers to it.
 fn section(parent: &Field, path: &str, seen: &mut Vec<(Vec<String>, String)>, page: &mut String) {
     let fields = parent.shape.fields();
     let _ = write!(page, "\n## {}\n\n", if path.is_empty() { "Top level".into() } else { format!("`{path}`") });

@@ -1,13 +1,13 @@
-//! Finding the name that the user meant.
+//! Finds the name that the user meant.
 
 /// The candidate closest to `word`, if one is close.
 pub fn nearest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
     ranked(word, candidates).first().map(|&(_, name)| name)
 }
 
-/// The nearest candidate, if it differs only by case or a slip of the fingers and no other comes as close.
+/// Returns the nearest candidate, if it differs only by case or one typo and no other candidate is as close.
 pub fn certain<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
-    // Two slips already lead from `insecure` to `secure`, and from `max` to `min`.
+    // Only one typo is allowed, since two edits already turn `insecure` into `secure`, and `max` into `min`.
     let slips = usize::from(word.len() > 4);
     match ranked(word, candidates)[..] {
         [(best, _), (second, _), ..] if best == second => None,
@@ -16,7 +16,7 @@ pub fn certain<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) ->
     }
 }
 
-/// "did you mean …?", or `otherwise`.
+/// Returns "did you mean …?" if a candidate is close, or else `otherwise`.
 pub fn suggest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>, otherwise: impl Into<String>) -> String {
     nearest(word, candidates).map_or_else(|| otherwise.into(), |name| format!("did you mean `{name}`?"))
 }

@@ -1,22 +1,22 @@
-//! The parts of OpenShift's install-config that are not fields of ours, and what to tell their users.
+//! The fields of OpenShift's install-config that seatrial lacks, and the advice for their users.
 
 use crate::Path;
 
 pub struct Foreign {
-    /// The end of the field's path, without list positions. A leading dot ties it to the top of the file.
+    /// The end of the field's path, without list indexes. A leading dot anchors it at the top of the file.
     pub suffix: &'static str,
     pub verdict: Verdict,
 }
 
 pub enum Verdict {
-    /// seatrial does what the `accepted` values ask anyway. Any other value is not supported.
+    /// The `accepted` values describe what seatrial does anyway. Any other value is not supported.
     Unsupported {
         accepted: &'static [&'static str],
         help: &'static str,
     },
     /// An older or other spelling of this field.
     Renamed(&'static str),
-    /// The cloud's own name for this field, whose content has other names too.
+    /// The cloud API's name for a field whose inner keys differ too. It holds seatrial's name and the help.
     Replaced(&'static str, &'static str),
     /// A spelling that OpenShift's own schema uses.
     Alias(&'static str),
@@ -97,7 +97,7 @@ const OTHER_PLATFORMS: &[&str] = &[
     "vsphere",
 ];
 
-/// Values that OpenShift allows in a field of ours, with what to write instead.
+/// Values that OpenShift allows in a field that seatrial also has, with what to write instead.
 const VALUES: &[(&str, &[&str], &str)] = &[
     ("networkType", &["OVNKubernetes", "OpenShiftSDN", "Kuryr"], "write `Routed`, `Cilium`, `Calico` or `None`"),
     ("publish", &["Mixed"], "write `External` or `Internal`"),

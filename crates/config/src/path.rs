@@ -3,7 +3,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Where a value stands in a document, such as `compute[0].replicas`.
+/// The location of a value in a document, such as `compute[0].replicas`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Path(pub Vec<Step>);
 
@@ -85,7 +85,7 @@ impl Path {
         })
     }
 
-    /// The paths of the values directly inside `value`, which stands at this path.
+    /// Returns the values directly inside `value` with their paths. `self` is the path of `value`.
     pub fn children<'v>(&self, value: &'v Value) -> Vec<(Self, &'v Value)> {
         match value {
             Value::Object(map) => map.iter().map(|(key, inner)| (self.key(key), inner)).collect(),
@@ -94,7 +94,7 @@ impl Path {
         }
     }
 
-    /// The scalars and empty collections inside `value`, which stands at this path.
+    /// Returns the scalars and empty collections inside `value` with their paths. `self` is the path of `value`.
     pub fn leaves<'v>(&self, value: &'v Value) -> Vec<(Self, &'v Value)> {
         match self.children(value) {
             children if children.is_empty() => vec![(self.clone(), value)],

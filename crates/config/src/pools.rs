@@ -1,11 +1,11 @@
-//! The file's pools, each with its place in the file.
+//! The file's pools, each with its path in the file.
 
 use seatrial_base::Arch;
 
 use crate::model::{CloudKind, Host, InstallConfig, Pool};
 use crate::{Document, Path};
 
-/// A pool of the file, with its place.
+/// A pool and its path in the file.
 pub struct PoolAt<'c> {
     pub pool: &'c Pool,
     pub path: Path,
@@ -28,7 +28,7 @@ impl<'c> PoolAt<'c> {
             .map(move |(at, host)| (list.index(at), host))
     }
 
-    /// Where a setting stands: with the pool, unless only `defaultMachinePlatform` has it.
+    /// Returns a setting's path: under the pool, unless only `defaultMachinePlatform` sets it.
     pub fn place_of(&self, cloud: CloudKind, keys: &str, document: &Document) -> Path {
         let own = self.path.key("platform").key(cloud.name()).keys(keys);
         let default = Path::of("platform").key(cloud.name()).key("defaultMachinePlatform").keys(keys);

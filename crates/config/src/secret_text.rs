@@ -1,4 +1,4 @@
-//! Text that is a secret.
+//! A string type for secrets.
 
 use std::borrow::{Borrow, Cow};
 use std::cmp::Ordering;
@@ -49,7 +49,7 @@ impl Ord for SecretText {
     }
 }
 
-/// A set of secrets is searched by plain text.
+/// This lets a set of secrets be searched with a `&str`.
 impl Borrow<str> for SecretText {
     fn borrow(&self) -> &str {
         self.expose()

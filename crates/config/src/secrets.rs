@@ -7,7 +7,7 @@ use crate::SecretText;
 
 pub const HIDDEN: &str = "(hidden)";
 
-/// A shorter secret is hidden only where it is quoted, or messages would lose their own words.
+/// A shorter secret is redacted only between quotes, since it would also match ordinary words in messages.
 const SHORTEST_LOOSE_MATCH: usize = 4;
 
 const SECRET_WORDS: &str = "secrets?|pass(w(or)?d|phrase)|token|credentials?|(api|access|private|client|secret|encryption|license|signing)[-_]?key(-data)?|auths?";
@@ -23,7 +23,7 @@ fn in_any_case(source: &str) -> Regex {
     seatrial_base::pattern(&format!("(?i){source}"))
 }
 
-/// `message` without the pieces in backticks that come from `secret`.
+/// Redacts each piece of `message` in backticks that is a part of `secret`.
 pub(crate) fn without_quotations(message: &str, secret: &str) -> String {
     let is_quotation = |position: usize, piece: &str| position % 2 == 1 && !piece.is_empty() && secret.contains(piece);
     let message = message.replace(&format!("`{secret}`"), HIDDEN);
@@ -36,7 +36,7 @@ pub(crate) fn without_quotations(message: &str, secret: &str) -> String {
 pub struct Secrets(BTreeSet<SecretText>);
 
 impl Secrets {
-    /// Whether a key such as `AWS_SECRET_ACCESS_KEY` announces a secret.
+    /// Whether a key's name, such as `AWS_SECRET_ACCESS_KEY`, implies that its value is secret.
     pub fn is_secret_name(key: &str) -> bool {
         SECRET_NAME.is_match(key)
     }
@@ -56,7 +56,7 @@ impl Secrets {
         }
     }
 
-    /// A file's content, and each word of it that is long enough to be a key or a token, since a log may quote one.
+    /// Adds a file's content and each word in it that is long enough to be a key or token, since a log may quote one.
     pub fn add_pieces(&mut self, text: &str) {
         self.add(text);
         text.split(|c: char| c.is_whitespace() || ",:\"'".contains(c))
@@ -64,7 +64,7 @@ impl Secrets {
             .for_each(|it| self.add(it));
     }
 
-    /// Like [`Self::redact`], and also without what only looks like a secret.
+    /// Like [`Self::redact`], but also hides unknown text that looks like a secret.
     pub fn scrub(&self, text: &str) -> String {
         static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
             let assigned = format!(
@@ -94,7 +94,7 @@ impl Secrets {
         self.0.contains(value)
     }
 
-    /// `text` without any secret, in its own spelling or with the escapes that logs and units use.
+    /// Hides every known secret in `text`, both as written and with the escapes that logs and systemd units use.
     pub fn redact(&self, text: &str) -> String {
         let mut longest_first: Vec<_> = self.0.iter().map(|secret| secret.expose().trim()).collect();
         longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

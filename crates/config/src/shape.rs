@@ -1,4 +1,4 @@
-//! The model's types as data: what the reader walks, and what `explain`, `schema` and the reference print.
+//! Describes the model's types as data, which the reader walks and `explain`, `schema` and the reference print.
 
 use std::sync::LazyLock;
 
@@ -31,7 +31,7 @@ impl MachineKind {
         Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
-    /// Where it has a Machine's `spec`.
+    /// Returns the path of the Machine `spec` in an object of this kind.
     pub fn spec_keys(self) -> &'static str {
         if self == Self::Set { "spec.template.spec" } else { "spec" }
     }
@@ -113,7 +113,7 @@ impl Shape {
     }
 
     fn from_schema(schema: &Value, change: &str) -> Self {
-        // An optional value is "this or null".
+        // The schema of an optional value is `anyOf: [value, null]`.
         if let Some(inner) = schema["anyOf"].get(0) {
             return Self::from_schema(inner, change);
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// The most that seatrial reads from one of the user's files.
 pub const MAX_BYTES: usize = 8 << 20;
 
-/// A stretch of bytes in one of a document's files.
+/// A byte range in one of a document's files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {
     pub file: u32,
@@ -15,7 +15,7 @@ pub struct Span {
 }
 
 impl Span {
-    /// Offsets fit, as files are at most [`MAX_BYTES`] long.
+    /// The offsets fit in a `u32`, as files are at most [`MAX_BYTES`] long.
     pub fn new(file: u32, range: Range<usize>) -> Self {
         Self { file, start: range.start as u32, end: range.end.max(range.start) as u32 }
     }
@@ -59,7 +59,7 @@ impl Source {
         (line, before.chars().count() + 1)
     }
 
-    /// The bytes of a line, without its end.
+    /// Returns the byte range of a line, without its line ending.
     pub fn line(&self, number: usize) -> Range<usize> {
         let start = self.line_starts[number - 1] as usize;
         let end = self.line_starts.get(number).map_or(self.text.len(), |&next| next as usize);
@@ -67,7 +67,7 @@ impl Source {
     }
 }
 
-/// Where a path that the user wrote leads: from `folder`, or from the home folder if it starts with `~/`.
+/// Resolves a user's path against `folder`, or against the home folder if it starts with `~/`.
 pub fn resolve_path(folder: &Path, written: &str) -> PathBuf {
     match written.strip_prefix("~/").zip(std::env::home_dir()) {
         Some((rest, home)) => home.join(rest),

@@ -1,4 +1,4 @@
-//! The forms that Kubernetes and DNS give to names and amounts.
+//! The syntax of Kubernetes and DNS names, and of quantities.
 
 use std::sync::LazyLock;
 
@@ -23,7 +23,7 @@ pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
-/// A name or IPv4 address, with or without a port.
+/// Whether `text` is a DNS name or IPv4 address, with an optional port.
 pub fn is_authority(text: &str) -> bool {
     let (host, port) = text.split_once(':').unwrap_or((text, "1"));
     is_dns_name(host) && port.parse::<u16>().is_ok_and(|port| port > 0)
@@ -38,7 +38,7 @@ pub fn is_label_key(text: &str) -> bool {
     is_dns_name(prefix) && !name.is_empty() && is_label_value(name)
 }
 
-/// An amount that is not negative, such as `400Mi` or `500m`.
+/// Whether `text` is a non-negative quantity, such as `400Mi` or `500m`.
 pub fn is_quantity(text: &str) -> bool {
     static QUANTITY: LazyLock<Regex> = LazyLock::new(|| {
         seatrial_base::pattern(r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$")
@@ -51,12 +51,12 @@ pub fn is_web_url(text: &str) -> bool {
     !text.contains(|c: char| c.is_whitespace() || c.is_control()) && text.parse().is_ok_and(has_host)
 }
 
-/// A node's name is also the value of its hostname label, hence the length.
+/// A node's name is also the value of its hostname label, which limits it to 63 characters.
 pub fn is_node_name(name: &str) -> bool {
     is_dns_name(name) && name.len() <= 63
 }
 
-/// The form that the clouds ask of a resource's name.
+/// Whether the clouds accept `name` as a resource name.
 pub fn is_resource_name(name: &str) -> bool {
     is_dns_label(name) && name.starts_with(char::is_alphabetic)
 }

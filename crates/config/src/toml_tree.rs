@@ -1,4 +1,4 @@
-//! TOML read into the same tree as YAML, so that the rest of the reader knows one kind of tree.
+//! Parses TOML into the same tree as YAML, so that the reader handles only one kind of tree.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::sources::{Format, Span};
 use crate::yaml::{self, Entry, Kind, Node};
 
 impl Format {
-    /// All the values of a text, with those that lost to a duplicate key. `None` if it cannot be read.
+    /// Returns the text's documents, followed by the values dropped as duplicate keys. `None` if it does not parse.
     pub fn parse(self, text: &str, file: u32) -> Option<Vec<Arc<Node>>> {
         match self {
             Self::Toml => Some(vec![toml_tree(text, file).ok()?]),

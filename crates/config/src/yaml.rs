@@ -15,14 +15,14 @@ pub(crate) const CODE_FENCE: &str = "```";
 pub struct Node {
     pub span: Span,
     pub kind: Kind,
-    /// It has a tag of some other program's, such as `!vault`, so its text is not its value.
+    /// The node has another program's YAML tag, such as `!vault`, so its text is not its value.
     pub is_tagged: bool,
     size: Size,
 }
 
 #[derive(Debug)]
 pub enum Kind {
-    /// `plain` is true for an unquoted scalar, whose type is open to reading.
+    /// `plain` is true for an unquoted scalar, whose type depends on its text.
     Scalar {
         text: String,
         plain: bool,
@@ -38,7 +38,7 @@ pub struct Entry {
     pub value: Arc<Node>,
 }
 
-/// What a node amounts to once its aliases are expanded.
+/// A node's size once its aliases are expanded.
 #[derive(Clone, Copy, Debug, Default)]
 struct Size {
     values: u32,
@@ -73,19 +73,19 @@ impl Node {
     }
 }
 
-/// The documents of a text, and the mistakes that did not stop the reading.
+/// The documents of a text, and the mistakes that did not stop the parser.
 pub struct Parsed {
     pub documents: Vec<Arc<Node>>,
     pub findings: Vec<Finding>,
-    /// Values that lost to a duplicate key. They may still be secret.
+    /// Entries that were dropped for a duplicate or invalid key. They may still hold secrets.
     pub dropped: Vec<Entry>,
-    /// The text is valid, but most likely does not mean what it seems to.
+    /// The finding for a Unicode space that leaves the YAML valid but most likely changes its meaning.
     odd_space: Option<Stop>,
 }
 
 type Stop = Box<Finding>;
 
-/// For a file that the user wrote, where a space that only looks like one is a mistake.
+/// Parses a file that the user wrote. Unlike [`parse`], this refuses a Unicode space in place of an ordinary one.
 pub fn parse_strictly(text: &str, file: u32) -> Result<Parsed, Stop> {
     let mut parsed = parse(text, file)?;
     parsed.odd_space.take().map_or(Ok(parsed), Err)
@@ -103,7 +103,7 @@ pub fn parse(text: &str, file: u32) -> Result<Parsed, Stop> {
     Ok(builder.parsed)
 }
 
-/// A list or mapping whose end has not come yet.
+/// A list or mapping that is still being parsed.
 struct Open {
     span: Span,
     is_map: bool,
@@ -194,7 +194,7 @@ impl Builder<'_> {
         self.add(Arc::new(Node { span, kind, is_tagged, size }), anchor);
     }
 
-    /// Pairs keys with values. A mapping's own keys beat merged ones, and an earlier merge beats a later one.
+    /// Pairs keys with values. A mapping's own keys override merged ones, and an earlier merge overrides a later one.
     fn entries(&mut self, children: &[Arc<Node>]) -> Vec<Entry> {
         let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for [key, value] in children.as_chunks().0 {
@@ -224,7 +224,7 @@ impl Builder<'_> {
         entries
     }
 
-    /// To YAML an odd space is a letter, so it joins a key to its value or becomes a part of the key.
+    /// YAML treats a Unicode space as a letter, so it joins a key to its value or becomes a part of the key.
     fn note_odd_space(&mut self, scalar: Span) {
         let text = self.text.get(scalar.range()).unwrap_or_default();
         let Some((at, space)) = odd_space_in_syntax(text) else { return };
@@ -248,7 +248,7 @@ impl Builder<'_> {
         let source = Source::new(String::new(), self.text.into());
         let (number, _) = source.position(span.start);
         let line = &self.text[source.line(number)];
-        // The parser often stumbles only in the line after the mistake.
+        // The parser often fails only on the line after the mistake.
         let odd_space = [number, number.max(2) - 1].into_iter().find_map(|number| {
             let line = source.line(number);
             odd_space_in_syntax(&self.text[line.clone()]).map(|(at, space)| (line.start + at, space))
@@ -271,7 +271,7 @@ impl Builder<'_> {
     }
 }
 
-/// Whether it looks like a space, or like nothing, but is no space to a parser.
+/// Whether `c` looks like a space or is invisible, but is not whitespace to a parser.
 pub fn is_odd_space(c: char) -> bool {
     (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2060}')
 }

@@ -1,4 +1,4 @@
-//! The documentation comes from the types, and must be whole.
+//! The documentation is generated from the types, and must be complete.
 
 use seatrial_config::shape::{Field, INSTALL_CONFIG, Shape};
 use seatrial_config::{Code, Document, manual, read_file};

@@ -29,7 +29,7 @@ pub async fn fetch(release: &Release, store: &Store, helm: &Helm, progress: &dyn
             (pull.pinned(release, &source).await.with_context(|| format!("cannot fetch the chart {source}"))?, source)
         }
     };
-    // A checkout of NVIDIA's chart does not know its own release, so there the version only says which rules apply.
+    // A checkout of NVIDIA's chart does not carry its real version, so `version` only selects the rules for it.
     let is_stated = matches!(release.source, ChartSource::Local(_)) && chart.name != gpu::NAME;
     if let Some(version) = release
         .version
@@ -95,7 +95,7 @@ impl Pull<'_> {
     /// Returns the chart's reference and its flags. With `--repo`, Helm would use none of the user's logins.
     async fn in_repository(&self, url: &str, private: &std::path::Path) -> Result<(String, Vec<String>)> {
         let (name, flags) = if Secrets::looks_secret(url) {
-            // A mirror's password must not stand on a command line.
+            // A mirror's password must not appear on a command line.
             let file = private.join("repositories.yaml");
             files::write_json(&file, &json!({"repositories": [{"name": "mirror", "url": url}]}), 0o600)?;
             (
@@ -130,7 +130,7 @@ impl Pull<'_> {
         };
         let named = [("version", version), ("destination", folder.to_str())];
         flags.extend(named.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
-        // As Docker does, a registry on this computer is spoken to without TLS.
+        // A registry on localhost is reached without TLS, as in Docker.
         let is_localhost = ["oci://localhost:", "oci://127.0.0.1:"].iter().any(|start| self.chart.starts_with(start));
         let args: Vec<_> = ["pull"]
             .into_iter()

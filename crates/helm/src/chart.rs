@@ -75,7 +75,7 @@ fn read_archive(archive: impl Read, prefix: &str, files: &mut Files, bytes_left:
     Ok(())
 }
 
-/// A chart that is packed inside another is laid out as if it were a folder.
+/// Adds a file. A packaged sub-chart is unpacked as if it were a folder.
 fn add(name: String, content: impl Read, files: &mut Files, bytes_left: &mut u64) -> Result<()> {
     let mut bytes = Vec::new();
     content.take(*bytes_left + 1).read_to_end(&mut bytes)?;
@@ -87,7 +87,7 @@ fn add(name: String, content: impl Read, files: &mut Files, bytes_left: &mut u64
     Ok(())
 }
 
-/// Reads YAML roughly as Helm does. This only guides the search for dead values, in which Helm has the last word.
+/// Reads YAML roughly as Helm does. The result only guides the search for dead values; Helm's rendering decides.
 pub(crate) fn read_yaml(bytes: &[u8]) -> Value {
     fn value(node: &Node) -> Value {
         match &node.kind {

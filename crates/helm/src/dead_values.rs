@@ -24,7 +24,7 @@ pub struct Search<'a> {
     pub cluster: &'a Capabilities,
 }
 
-/// The lines that every rendering of the same values has, so without what is random or tells the time.
+/// The lines that every rendering of the same values shares, which excludes random and time-dependent lines.
 struct Baseline {
     first: String,
     stable: HashMap<String, usize>,
@@ -102,7 +102,7 @@ fn alternatives(value: &Value, default: Option<&Value>) -> Vec<Value> {
 }
 
 impl Search<'_> {
-    /// `values` are those in force, with the preset. Only the user's own are checked.
+    /// `values` are the effective values, including the preset. Only the user's own values are checked.
     pub async fn findings(&self, values: &Value) -> Vec<Finding> {
         let templates = Templates::of(self.chart);
         let mut suspects = Vec::new();
@@ -167,7 +167,7 @@ impl Search<'_> {
             return suspects;
         };
         let began = Instant::now();
-        // Each string gets a unique suffix, so one rendering clears all the strings whose suffix shows up in it.
+        // Each string gets a unique suffix, so a single rendering shows which of the strings reach the output.
         let suffix = |at: usize| format!("q{at}zseatrial");
         let texts = suspects.iter().enumerate().filter_map(|(at, (path, value))| {
             Some((path.clone(), format!("{}{}", value.as_str()?, suffix(at)).into()))
@@ -191,7 +191,8 @@ impl Search<'_> {
                 break;
             }
             let renderings = self.render_all(probes).await;
-            // The probes lie between two baselines, so whatever the clock has changed in them is known to be unstable.
+            // The probes are rendered between two baselines, so any line that the clock changes is
+            // recognised as unstable.
             if templates.is_nondeterministic {
                 tokio::time::sleep(Duration::from_millis(1100).saturating_sub(began.elapsed())).await;
             }
@@ -223,7 +224,7 @@ impl Search<'_> {
         let others = || siblings.iter().copied().filter(|sibling| *sibling != key);
         let intended = certain(key, others());
         let is_default = at.find(&templates.defaults).is_some();
-        // Nothing is known of the keys of a mapping that is copied whole, unless a sibling has shown that it is in use.
+        // A mapping that the chart copies whole may take any key, unless a sibling's effect shows that it is rendered.
         let is_unseen =
             templates.passed_ancestor(&at).is_some_and(|ancestor| !is_alive(&ancestor)) && intended.is_none();
         let is_real = at == *path && (templates.names(path) || templates.may_reach(path));

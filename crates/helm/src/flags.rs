@@ -1,4 +1,4 @@
-//! `-f` and `--set`, for `check --chart`. Helm itself reads them, so they mean exactly what they mean to it.
+//! Handles `-f` and `--set` for `check --chart`. Helm itself parses them, so they mean exactly what they mean to Helm.
 
 use std::path::{Path as FilePath, PathBuf};
 
@@ -27,7 +27,7 @@ pub struct ValueFlags {
     pub sets: Vec<(&'static str, String)>,
 }
 
-/// Returns the release that the flags describe, or `None` after reporting them. Its values go into `document`.
+/// Returns the release that the flags describe, or `None` after reporting an error. Its values go into `document`.
 pub async fn release_from_flags(flags: &ValueFlags, helm: &Helm, document: &mut Document) -> Result<Option<Release>> {
     let source = match ChartSource::of(&flags.chart, flags.repo.as_deref(), FilePath::new("")) {
         // A name such as `bitnami/nginx` refers to a repository that the user has added to Helm.
@@ -116,7 +116,7 @@ pub async fn release_from_flags(flags: &ValueFlags, helm: &Helm, document: &mut 
     Ok(Some(release))
 }
 
-/// `580.10` reaches the chart as 580.1.
+/// Warns of unquoted numbers that Helm changes. For example, `580.10` reaches the chart as 580.1.
 fn changed_numbers(node: &Node, path: &Path, document: &mut Document) {
     match &node.kind {
         Kind::Scalar { text, plain: true } if text.contains('.') && text.ends_with('0') && !text.ends_with(".0") => {

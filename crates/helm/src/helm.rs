@@ -11,11 +11,11 @@ use serde_json::Value;
 
 use crate::Chart;
 
-/// Helm ran, and failed. Asking again with the same input would not help.
+/// Helm ran and failed. A retry with the same input would not help.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct HelmError {
-    /// These are Helm's own words.
+    /// Helm's error message.
     pub reason: String,
 }
 
@@ -34,7 +34,7 @@ impl Helm {
         Ok(Self(store.verified(Artifact::Helm, Arch::NATIVE).await?.path))
     }
 
-    /// The user's repositories and logins count. Variables that would point helm at another cluster or store do not.
+    /// Runs helm with the user's repositories and logins, but without variables that select another cluster or store.
     pub async fn run(&self, args: &[&str], input: &[u8]) -> Result<String> {
         let mut command = process::command(&self.0);
         let misleads = |name: &str| {
@@ -44,7 +44,7 @@ impl Helm {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(misleads)) {
             command.env_remove(name);
         }
-        // seatrial reaches a cluster directly, so helm must too.
+        // seatrial connects to a cluster without a proxy, so helm must too.
         command.envs(args.iter().any(|arg| arg.starts_with("--kubeconfig=")).then_some(("NO_PROXY", "*")));
         let output = process::output(command.args(args), input).await?;
         if output.status.success() {

@@ -1,4 +1,4 @@
-//! The real `helm`, and what can be learnt of a chart with it.
+//! Runs the real `helm` to fetch, render and analyse charts.
 
 mod cache;
 mod chart;

@@ -1,4 +1,4 @@
-//! What `helm template` prints, one object at a time.
+//! Splits the output of `helm template` into objects.
 
 use seatrial_config::yaml;
 
@@ -29,7 +29,7 @@ pub fn manifests(rendered: &str) -> Vec<Manifest> {
     documents.into_iter().filter_map(Manifest::of).collect()
 }
 
-/// Returns every `image`. An operator's settings spread one over `repository`, `image` and `version`.
+/// Returns every image reference. An operator's settings split one into `repository`, `image` and `version`.
 fn images(node: &yaml::Node) -> Vec<String> {
     let text = |key| node.get(key).filter(|it| !it.is_null()).and_then(|it| it.text()).filter(|it| !it.is_empty());
     let own = text("image").map(|image| match (text("repository"), text("version")) {

@@ -1,6 +1,6 @@
-//! What a chart's source says of its values: the defaults, and which paths the templates name.
+//! Scans a chart's source for its default values and for the value paths that its templates use.
 //!
-//! This never makes a value count as dead. It only says whether one that changes nothing might yet be real.
+//! The scan never marks a value as dead. It only tells whether the chart may still read a value that changes nothing.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
@@ -16,12 +16,12 @@ use crate::chart::{Files, read_yaml};
 
 static ACTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{.*?\}\}"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.Values((?:\)?\.[A-Za-z0-9_]+)*)"));
-/// A field of some other scope than `.Values` itself, or a key given as text.
+/// Matches a field of a scope other than `.Values`, or a key in a string literal.
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\.([A-Za-z0-9_]+)|"([A-Za-z0-9_./-]+)""#));
 static NONDETERMINISTIC: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\b(rand[A-Z][A-Za-z]*|uuidv4|now|ago|shuffle|gen[A-Z][A-Za-z]*|htpasswd|bcrypt|encryptAES)\b")
 });
-/// A test of a mapping's mere presence reads nothing inside it.
+/// Matches an `if` that only tests whether a mapping is present, and so reads nothing inside it.
 static BARE_TEST: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\{\{-?\s*(else )?if (and |or |not |\(?\$?\.Values[A-Za-z0-9_.]*\)?\s*)+-?\}\}$"));
 
@@ -32,10 +32,10 @@ pub(crate) struct Templates {
     named: BTreeSet<Path>,
     /// The named paths that are passed on whole, so that anything inside may be read.
     passed_whole: HashSet<Path>,
-    /// The paths that are looped over, so that their own keys are the user's to choose.
+    /// The paths that templates loop over, whose keys the user may choose freely.
     looped: HashSet<Path>,
     words: HashSet<String>,
-    /// Where each sub-chart's values stand, and a switch that it depends on.
+    /// The path of each sub-chart's values, and a condition that enables the sub-chart.
     conditions: Vec<(Path, Path)>,
     pub is_nondeterministic: bool,
 }
@@ -47,7 +47,7 @@ impl Templates {
         templates
     }
 
-    /// Reads the chart under `prefix`, whose values stand at `base`, and returns its defaults.
+    /// Reads the chart under `prefix`, whose values are at `base`, and returns its defaults.
     fn read(&mut self, files: &Files, prefix: &str, base: &Path) -> Value {
         let yaml = |name: &str| files.get(&format!("{prefix}{name}")).map(|bytes| read_yaml(bytes)).unwrap_or_default();
         let own = || files.iter().filter_map(|(name, content)| Some((name.strip_prefix(prefix)?, content)));
@@ -119,7 +119,7 @@ impl Templates {
             .extend(WORD.captures_iter(&rest).filter_map(|it| Some(it.get(1).or(it.get(2))?.as_str().to_owned())));
     }
 
-    /// The switches of the sub-charts that this path lies in.
+    /// Returns the conditions of the sub-charts that contain this path.
     pub fn conditions_of(&self, path: &Path) -> impl Iterator<Item = Path> {
         self.conditions.iter().filter(|(values, _)| path.starts_with(values)).map(|(_, switch)| switch.clone())
     }
@@ -159,7 +159,7 @@ impl Templates {
             .collect()
     }
 
-    /// A known path that ends with the same key, and shares the most with this one.
+    /// Returns the known path that ends with the same key as `path` and shares the most keys with it.
     pub fn elsewhere(&self, path: &Path) -> Option<Path> {
         let known =
             Path::default().leaves(&self.defaults).into_iter().map(|(path, _)| path).chain(self.named.iter().cloned());

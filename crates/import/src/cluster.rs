@@ -1,4 +1,4 @@
-//! The variables that are the whole cluster's: networks, control plane, proxy and storage.
+//! Translates the cluster-wide variables: networks, control plane, proxy and storage.
 
 use seatrial_config::Path;
 use serde_json::{Value, json};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::draft::{Draft, Scope, Setting, boolean, text, typed, values};
 use crate::{reasons, scheduler};
 
-/// Variables whose text is a field's, and that field.
+/// Variables that are copied directly into a field, each with that field.
 const DIRECT: &[(&[&str], &str)] = &[
     (&["openshift_clusterid"], "metadata.name"),
     (&["ansible_ssh_private_key_file", "ansible_private_key_file"], "platform.ssh.privateKeyFile"),
@@ -40,7 +40,7 @@ const AUDIT_FLAGS: [(&str, &str); 4] = [
 ];
 const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
 
-/// The first master's variables count. A different value on another is left unread, and so is reported.
+/// Uses the first master's variables. A different value on another master stays unread, and so is reported.
 pub(crate) fn translate(masters: &[Scope<'_>], draft: &mut Draft) {
     let scope = &masters[0];
     for (variables, field) in DIRECT {
@@ -80,7 +80,7 @@ fn networks(scope: &Scope<'_>, draft: &mut Draft) {
     let bits = draft.get(scope, &["osm_host_subnet_length"]);
     if let Some(origin) = range.as_ref().or(bits.as_ref()) {
         let cidr = range.as_ref().map_or("10.128.0.0/14".into(), |range| text(&range.value));
-        // The old number counts the bits that a node has for its pods.
+        // `osm_host_subnet_length` counts a node's host bits, whereas `hostPrefix` counts the network bits.
         let prefix = bits.as_ref().map_or(23.into(), |bits| {
             text(&bits.value).parse::<i32>().map_or(bits.value.clone(), |it| 32i32.saturating_sub(it).into())
         });

@@ -1,4 +1,4 @@
-//! The install-config as it grows, and which variable each part came from.
+//! The install-config under construction, and the variable that each value came from.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path as FilePath;
@@ -16,7 +16,7 @@ pub struct Imported {
     pub remarks: Vec<Remark>,
 }
 
-/// A variable that was read, with a value that needs no Ansible to be understood.
+/// A variable that was read, and whose value can be resolved without Ansible.
 #[derive(Clone, Debug)]
 pub(crate) struct Setting {
     pub name: String,
@@ -46,12 +46,12 @@ pub(crate) fn boolean(value: &Value) -> Option<bool> {
     }
 }
 
-/// A flag's values: openshift-ansible writes each as a list.
+/// Returns a flag's values, which openshift-ansible writes as a list.
 pub(crate) fn values(value: &Value) -> Vec<String> {
     value.as_array().map_or_else(|| vec![text(value)], |list| list.iter().map(text).collect())
 }
 
-/// Text as a number or a boolean where it plainly is one, so that the file reads as if typed.
+/// Converts text that is plainly an integer or a boolean, so that the output has no needless quotes.
 pub(crate) fn typed(text: &str) -> Value {
     serde_json::from_str(text)
         .ok()
@@ -71,13 +71,14 @@ impl Draft {
         }
     }
 
-    /// The first of `names` that is set. One that only Ansible could resolve is reported and counts as unset.
+    /// Returns the first of `names` that is set. A template or vault value is reported and counts as unset.
     pub fn get(&mut self, scope: &Scope<'_>, names: &[&str]) -> Option<Setting> {
         let (name, variable) = names.iter().find_map(|name| Some((*name, scope.get(name)?)))?;
         self.read.insert((variable.place.clone(), name.into()));
         let mut setting =
             Setting { name: name.into(), place: variable.place.clone(), value: Value::clone(&variable.value) };
-        // Ansible's templating makes a mapping or a list of text that looks like one, and inventories rely on it.
+        // Ansible's templating converts text that looks like a mapping or a list into one, and
+        // inventories rely on that.
         if let Some(text) = setting.value.as_str().filter(|text| text.starts_with(['{', '['])) {
             setting.value =
                 literal::parse(text).or_else(|| serde_json::from_str(text).ok()).unwrap_or_else(|| text.into());

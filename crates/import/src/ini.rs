@@ -60,7 +60,7 @@ pub(crate) fn read(text: &str, file: &str) -> Result<Inventory, Failure> {
     }
 }
 
-/// A host line may start with a bracket too, but then more follows.
+/// Returns a section header's name. A host line may also start with `[`, but has more text after the `]`.
 fn header(line: &str) -> Option<&str> {
     let (inside, rest) = line.strip_prefix('[')?.split_once(']')?;
     (rest.is_empty() || rest.trim_start().starts_with('#')).then_some(inside)
@@ -74,7 +74,7 @@ fn host(line: &str, group: &str, place: &Place, inventory: &mut Inventory) -> Re
         shell_words::split(line).map_err(|_| place.failure("a quote is not closed", "close it on this line"))?;
     let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
     let assign = |(position, word): (usize, &String)| {
-        // The word is not quoted, as it may be half of a password.
+        // The error does not show the word, as it may be half of a password.
         let help = "write NAME=VALUE, with quotes around a value that holds blanks; only `#` starts a comment here";
         let (name, value) =
             word.split_once('=').ok_or_else(|| place.failure(format!("word {} has no `=`", position + 2), help))?;

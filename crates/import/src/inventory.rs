@@ -23,7 +23,7 @@ pub type Variables = IndexMap<String, Variable>;
 #[derive(Default)]
 pub(crate) struct Group {
     pub variables: Variables,
-    /// From `group_vars/`.
+    /// The variables from `group_vars/`.
     pub from_files: Variables,
     parents: IndexSet<String>,
     depth: usize,
@@ -40,7 +40,7 @@ pub(crate) struct Host {
 pub struct Inventory {
     pub(crate) groups: IndexMap<String, Group>,
     pub(crate) hosts: IndexMap<String, Host>,
-    /// Files that could not be looked into.
+    /// Remarks on files that could not be read because they are encrypted.
     pub(crate) remarks: Vec<Remark>,
 }
 
@@ -79,7 +79,7 @@ impl Inventory {
         if self.hosts.len() > MAX_HOSTS { Err(patterns::too_many(place)) } else { Ok(()) }
     }
 
-    /// A group lies one below its deepest parent, and every group below `all`.
+    /// Sets each group's depth to one more than that of its deepest parent. Every group is below `all`.
     pub(crate) fn measure_depths(&mut self, file: &str) -> Result<(), Failure> {
         for _ in 0..=MAX_GROUP_DEPTH {
             let below = |(name, group): (&String, &Group)| {
@@ -100,7 +100,7 @@ impl Inventory {
         .help("check the `children`"))
     }
 
-    /// A host's groups, with their ancestors, from the weakest to the strongest.
+    /// Returns a host's groups and their ancestors, from the lowest precedence to the highest.
     pub fn groups_of(&self, host: &str) -> Vec<&str> {
         let mut found: IndexSet<&str> = self.hosts[host].groups.iter().map(String::as_str).chain(["all"]).collect();
         let mut next = 0;
@@ -119,7 +119,7 @@ impl Inventory {
         self.hosts.iter().map(|(name, host)| (name.as_str(), &host.place))
     }
 
-    /// The variables that count for a host. A mapping is replaced whole, never merged.
+    /// Returns a host's effective variables. A mapping is replaced whole, never merged.
     pub fn variables_of(&self, host: &str) -> HashMap<&str, &Variable> {
         let groups: Vec<_> = self.groups_of(host).into_iter().map(|name| &self.groups[name]).collect();
         let layers = groups.iter().map(|group| &group.variables).chain(groups.iter().map(|group| &group.from_files));

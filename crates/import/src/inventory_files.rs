@@ -16,7 +16,7 @@ impl Inventory {
             return Err(Place { file: name, line: 1 }
                 .failure("the inventory is encrypted", "decrypt a copy with `ansible-vault decrypt`"));
         }
-        // Without an extension, Ansible takes for YAML whatever is a YAML mapping.
+        // Ansible reads a file without an extension as YAML if it is a YAML mapping.
         let first =
             text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
         let is_yaml = has_yaml_extension(path) || first == "---" || first.ends_with(':') || first.starts_with('{');
@@ -50,7 +50,7 @@ fn read_text(path: &Path) -> Result<String, Failure> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// The first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json`. A folder stands for all such files in it.
+/// Reads the first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json`. If that is a folder, its files are read.
 fn variable_files(folder: &Path, name: &str, remarks: &mut Vec<Remark>) -> Result<Variables, Failure> {
     let candidates = ["", ".yml", ".yaml", ".json"].map(|extension| folder.join(format!("{name}{extension}")));
     let mut open = Vec::from_iter(candidates.into_iter().find(|path| !name.contains('/') && path.exists()));

@@ -1,4 +1,4 @@
-//! The old kubelet flags, as today's configuration.
+//! Translates the old kubelet flags into a KubeletConfiguration.
 
 use seatrial_config::Path;
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! `import inventory`: an openshift-ansible inventory as an install-config, and an account of what did not carry over.
+//! `import inventory` turns an openshift-ansible inventory into an install-config, and lists what did not carry over.
 
 mod cluster;
 mod draft;

@@ -1,10 +1,10 @@
-//! Python's literals, as Ansible reads a value of an INI inventory.
+//! Parses Python literals, which is how Ansible reads the values of an INI inventory.
 
 use serde_json::{Map, Value};
 
 const MAX_DEPTH: usize = 64;
 
-/// `None` if the text is no literal, in which case Ansible keeps it as text.
+/// Returns `None` if the text is not a literal, in which case Ansible keeps it as text.
 pub(crate) fn parse(text: &str) -> Option<Value> {
     let mut reader = Reader { rest: text, depth: 0 };
     let (mut items, has_comma) = reader.items(None)?;
@@ -35,7 +35,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Values up to `end`, and whether a comma made a tuple of them.
+    /// Reads values up to `end`, and returns whether a comma made them a tuple.
     fn items(&mut self, end: Option<char>) -> Option<(Vec<Value>, bool)> {
         let mut items = Vec::new();
         let mut has_comma = false;

@@ -1,4 +1,4 @@
-//! Hosts, and the pools that their labels and kubelet settings sort them into.
+//! Groups the hosts into pools by their labels and kubelet settings.
 
 use indexmap::IndexMap;
 use seatrial_base::{ExitCode, Failure};
@@ -136,7 +136,7 @@ fn write_pool(
                 );
             }
         }
-        // seatrial uses sudo wherever the user is not root.
+        // These variables are read only to avoid a remark, since seatrial always uses sudo if the user is not root.
         draft.get(&node.scope, &["ansible_become", "ansible_sudo"]);
     }
 }

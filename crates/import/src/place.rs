@@ -11,7 +11,7 @@ pub struct Place {
     pub line: usize,
 }
 
-/// What became of a variable, where that is not simply "it carried over".
+/// A note about a variable that did not simply carry over.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Remark {
     pub place: Place,

@@ -1,6 +1,6 @@
 //! Why a variable has no equivalent.
 
-/// The starts of names, separated by blanks, and the reason for them. The first match counts.
+/// Each row has space-separated prefixes of variable names, and their reason. The first match wins.
 const REASONS: &[(&str, &str)] = &[
     (
         "ansible_ssh_pass ansible_password ansible_become_pass",

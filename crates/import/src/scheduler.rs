@@ -1,4 +1,4 @@
-//! The old scheduler Policy as a KubeSchedulerConfiguration.
+//! Translates the old scheduler Policy into a KubeSchedulerConfiguration.
 //!
 //! Today's default filters all stay on: an old list that omits the taint filter would put pods on tainted nodes.
 
@@ -86,7 +86,7 @@ impl Translation {
         let name = text(&entry["name"]);
         let argument = &entry["argument"];
         let presence = &argument["labelsPresence"];
-        // A built-in name wins over an argument.
+        // A built-in predicate's name takes precedence over its `argument`.
         let why = match presence["labels"].as_array() {
             _ if COVERED_PREDICATES.split(' ').any(|known| known == name) => return,
             Some(labels) => {
@@ -160,7 +160,7 @@ impl Translation {
 
     fn finish(mut self, has_priorities: bool) -> Profile {
         if !self.spread_over.is_empty() {
-            // A list replaces the system's own constraints, of which this one is still wanted.
+            // A list replaces the system's default constraints, so their spread over hostnames is added back.
             self.spread_over.push("kubernetes.io/hostname".into());
             let keys: indexmap::IndexSet<_> = self.spread_over.iter().collect();
             let constraint = |key: &String| TopologySpreadConstraint {

@@ -71,7 +71,7 @@ pub(crate) enum ScoringStrategy {
     },
 }
 
-/// The inventory's own shape is passed on as it is, and the check judges it.
+/// The inventory's `shape` is passed on unchanged, and `check` validates it.
 #[derive(Serialize)]
 pub(crate) struct Ratio {
     pub shape: Value,

@@ -1,4 +1,4 @@
-//! YAML inventories and variable files, typed as YAML 1.1 is.
+//! Reads YAML inventories and variable files, with YAML 1.1's rules for types.
 
 use std::sync::Arc;
 

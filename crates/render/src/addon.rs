@@ -86,7 +86,7 @@ pub fn mount(name: &str, path: &str) -> VolumeMount {
     VolumeMount { name: name.into(), mount_path: path.into(), ..Default::default() }
 }
 
-/// A pod that holds the cloud's credentials, which no worker should.
+/// Returns a pod spec that runs only on control planes, because no worker should hold the cloud's credentials.
 pub fn control_plane_pod() -> PodSpec {
     let toleration =
         Toleration { operator: Some("Exists".into()), effect: Some("NoSchedule".into()), ..Default::default() };
@@ -98,7 +98,7 @@ pub fn control_plane_pod() -> PodSpec {
     }
 }
 
-/// Pods that run under a ServiceAccount of their own name.
+/// Pods that run under a ServiceAccount with the same name as the workload.
 pub struct Workload<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
@@ -169,7 +169,7 @@ pub(crate) fn admission_policy(name: &str, spec: ValidatingAdmissionPolicySpec) 
     ]
 }
 
-/// What an admission policy matches: each creation and change of one resource.
+/// Matches every create and update of one resource.
 pub(crate) fn on_writes(group: &str, version: &str, resource: &str) -> MatchResources {
     on_operations(&["CREATE", "UPDATE"], group, version, resource)
 }

@@ -1,4 +1,4 @@
-//! The resident agent's unit and configuration, and the keys that it lets in.
+//! The node agent's unit and configuration, and the unit that authorizes the user's SSH keys.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -14,26 +14,26 @@ use crate::keys::{Ca, Request, requests};
 use crate::unit_file::UnitFile;
 use crate::{Blueprint, File, HealthCheck, Node, NodeUnit, Process, Role, paths};
 
-/// The agent reads this again whenever it changes.
+/// The agent reloads this configuration whenever it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentConfig {
     pub node: String,
     pub api: ApiEndpoints,
-    /// The ranges of a `Routed` pod network, or none.
+    /// The pod network's ranges if it is `Routed`. Otherwise the list is empty.
     pub routed: Vec<Ipv4Net>,
-    /// Every node, as `[name, address, pod subnet]`. A cloud knows the others and routes to them, so there only this one.
+    /// Every node's name, address and pod subnet. A cloud routes between nodes, so there only this node is listed.
     pub nodes: Vec<(String, Ipv4Addr, Ipv4Net)>,
-    /// On a control plane, the kubeconfig with which it approves the kubelets' serving certificates and serves claims.
+    /// The kubeconfig with which a control plane's agent approves kubelet serving certificates and provisions claims.
     pub approver: Option<String>,
-    /// The kubeconfig with which it follows this node's volumes, and asks for certificates.
+    /// The kubeconfig with which the agent watches this node's volumes and requests certificates.
     pub volumes: String,
-    /// Those that it renews, by their stem under `/etc/kubernetes/pki`.
+    /// The certificates that the agent renews, by their file stem under `/etc/kubernetes/pki`.
     pub certificates: Vec<(String, Request)>,
-    /// In seconds.
+    /// The lifetime of a certificate, in seconds.
     pub certificate_validity: i64,
     pub is_in_cloud: bool,
-    /// On a cloud's control plane.
+    /// This is set only on the control planes of a cloud cluster.
     pub cloud: Option<Cloud>,
 }
 
@@ -46,7 +46,7 @@ pub struct ApiEndpoints {
 }
 
 impl Blueprint {
-    /// A control plane prefers itself, and workers spread evenly.
+    /// Orders the API servers for a node. A control plane prefers its own, and workers spread evenly over all.
     pub fn balancer(&self, node: Option<&Node>, authority: &str) -> ApiEndpoints {
         let staying = self.layout.control_planes();
         let leaving = self.leaving.iter().filter(|node| node.role == Role::ControlPlane);
@@ -99,7 +99,7 @@ impl Context<'_> {
             let key = |it: Ca| File::secret(&format!("{}.key", it.stem()), &keys.authority(it).key);
             files.extend([Ca::Etcd, Ca::FrontProxy].map(key));
         }
-        // It calls the cloud's API, as the controller manager would.
+        // The agent calls the cloud's API, so it gets the controller manager's proxy and trust settings.
         let outside = config.cloud.iter().flat_map(|_| self.outside_access(Component::ControllerManager));
         let process =
             Process { env: outside.map(|(name, value)| (name.into(), value)).collect(), ..agent_process(&["run"]) };
@@ -109,13 +109,13 @@ impl Context<'_> {
             probe: Some(HealthCheck::Port(paths::API_PROXY_PORT)),
             ..NodeUnit::new(Unit::Agent)
         };
-        // The node reaches the API only through the agent, so systemd replaces one that hangs.
+        // The node reaches the API only through the agent, so systemd's watchdog restarts an agent that hangs.
         let lines = ["OOMScoreAdjust=-999", "WatchdogSec=20", "WatchdogSignal=SIGKILL"];
         let unit = UnitFile { description: "seatrial's node agent", lines: &lines, ..UnitFile::default() };
         service.running(process, &unit)
     }
 
-    /// A unit that adds the keys when it starts and takes them out when it stops, leaving the user's own lines alone.
+    /// Returns a unit that authorizes the SSH keys on start and removes them on stop. The user's own lines are kept.
     pub(crate) fn ssh_keys(&self) -> Option<NodeUnit> {
         if self.spec.ssh_keys.is_empty() {
             return None;

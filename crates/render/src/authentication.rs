@@ -17,7 +17,7 @@ use crate::{File, yaml};
 const HEALTH_PATHS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 const ANONYMOUS_GATE: &str = "AnonymousAuthConfigurableEndpoints";
 const GATES: [&str; 2] = [ANONYMOUS_GATE, "StructuredAuthenticationConfiguration"];
-/// The flags that seatrial's file stands for.
+/// seatrial's authentication file replaces these flags.
 const REPLACED_FLAGS: [&str; 10] = [
     "authentication-config",
     "oidc-ca-file",
@@ -32,7 +32,7 @@ const REPLACED_FLAGS: [&str; 10] = [
 ];
 const SIGNING_ALGORITHMS: [&str; 9] = ["RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512"];
 
-/// The order of the fields here and below is that of the file, whose change would restart the API server.
+/// The field order here and below is the key order in the file. Changing it would restart the API server.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct JwtAuthenticator {
@@ -80,7 +80,7 @@ impl Context<'_> {
     ) -> &'static [&'static str] {
         let settings = self.unmasked_settings();
         let Some(config) = self.authentication_config() else {
-            // The flag is refused beside a file that speaks of anonymous requests.
+            // The API server refuses `--anonymous-auth` if its authentication file has an `anonymous` section.
             if users_config(settings).is_none_or(|config| config["anonymous"].is_null()) {
                 flags.extend(flags! {"anonymous-auth": false});
             }
@@ -102,7 +102,7 @@ impl Context<'_> {
         if self.spec.version.minor < 32 { &[ANONYMOUS_GATE] } else { &[] }
     }
 
-    /// Whether a flag of the user's reaches its component through seatrial's file, and so not as a flag.
+    /// Whether one of the user's flags is moved into seatrial's authentication file instead of being passed as a flag.
     pub(crate) fn is_replaced_flag(&self, component: Component, name: &str) -> bool {
         component == Component::ApiServer && REPLACED_FLAGS.contains(&name) && self.authentication_config().is_some()
     }
@@ -112,8 +112,8 @@ impl Context<'_> {
         &self.blueprint.spec.components[&Component::ApiServer]
     }
 
-    /// `None` leaves the user's settings as they are: they decide on anonymous requests, name a file that only the
-    /// node has, or hold a mistake for the API server to report.
+    /// Returns `None`, which keeps the user's settings unchanged, if those configure anonymous requests, name a file
+    /// that only the node has, or have a mistake that the API server should report.
     fn authentication_config(&self) -> Option<Value> {
         let settings = self.unmasked_settings();
         let is_gated_off = GATES.iter().any(|gate| self.spec.feature_gates.get(*gate) == Some(&false));
@@ -134,7 +134,7 @@ impl Context<'_> {
         Some(config)
     }
 
-    /// What the API server itself makes of the `--oidc-` flags, in its `ToAuthenticationConfig`.
+    /// Converts the `--oidc-` flags as the API server's own `ToAuthenticationConfig` does.
     fn jwt_authenticator(&self, settings: &Settings) -> Option<JwtAuthenticator> {
         let all = |name: &str| settings.args.get(name).into_iter().flatten();
         let given = |name: &str| last(settings, name).filter(|value| !value.is_empty());

@@ -7,12 +7,12 @@ use serde_json::Value;
 use crate::unit_file::UnitFile;
 use crate::{Blueprint, Facts, File, Node, NodeUnit, Process, Role, paths};
 
-/// Flags whose values the user adds to, not replaces.
+/// The user's values for these flags are added to seatrial's, and do not replace them.
 const ADDITIVE_FLAGS: &[&str] = &["enable-admission-plugins"];
 
 pub(crate) struct Context<'a> {
     pub blueprint: &'a Blueprint,
-    /// It is the blueprint's own, or a copy with the secrets masked.
+    /// The blueprint's spec, or a copy of it with the secrets masked.
     pub spec: &'a Spec,
     pub node: &'a Node,
     pub facts: &'a Facts,
@@ -35,7 +35,7 @@ impl Context<'_> {
         }
     }
 
-    /// A component's configuration: what is fixed, then `defaults`, then the user's.
+    /// Merges a component's fixed configuration, then `defaults`, then the user's configuration.
     pub(crate) fn config(&self, component: Component, defaults: &Value) -> Value {
         let mut config = managed::fixed_config(component).as_object().cloned().unwrap_or_default();
         if let Some(defaults) = defaults.as_object() {
@@ -58,7 +58,7 @@ impl Context<'_> {
         own.iter().map(|gate| ((*gate).into(), true)).chain(self.spec.feature_gates.clone()).collect()
     }
 
-    /// Lays the user's flags, environment and files over a component's defaults.
+    /// Applies the user's flags, environment and files on top of a component's defaults.
     pub(crate) fn component(&self, component: Component, defaults: Defaults<'_>) -> NodeUnit {
         let Defaults { mut service, flags, env, unit } = defaults;
         let settings = self.settings(component);
@@ -71,7 +71,7 @@ impl Context<'_> {
             }
             ours.extend(values.iter().cloned());
         }
-        // The order in which the user wrote them must not restart anything.
+        // Flags are sorted, so that reordering them in the file restarts nothing.
         flags.sort_keys();
         let args = flags.iter().flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")));
         let mut env: IndexMap<_, _> =
@@ -109,7 +109,8 @@ impl Context<'_> {
             let machines = self.spec.networking.machine_network.iter().map(|network| network.cidr);
             let networks: Vec<_> =
                 machines.chain(self.spec.pod_networks()).chain([self.spec.service_network()]).collect();
-            // Only the API server calls other nodes, so only it restarts when one is added outside the machine network.
+            // Only the API server calls other nodes. The rest list just their own, so that a new
+            // node does not restart them.
             let nodes =
                 self.blueprint.layout.0.iter().filter(|node| component == Component::ApiServer || *node == self.node);
             let outside = nodes
@@ -143,7 +144,7 @@ fn trust_folder(component: Component) -> String {
     format!("{}/trust/{}", paths::CONFIG, component.name())
 }
 
-/// `[("name", value), …]` with each value made text.
+/// Builds `vec![("name", value), …]`, converting each value to a string.
 macro_rules! flags {
     ($($name:literal: $value:expr),* $(,)?) => { vec![$(($name, $value.to_string())),*] };
 }

@@ -57,7 +57,8 @@ impl Context<'_> {
                 authority: Some(authority),
                 identity: Some(pki("etcd/healthcheck-client")),
             }),
-            // The API server loads while a lone member elects itself. It would not wait long enough for peers.
+            // A single member only needs its port open, so the API server starts during the election. With several
+            // members that is not enough, since the API server would not wait long enough for the peers.
             first_probe: (self.blueprint.layout.control_planes().count() == 1).then_some(HealthCheck::Port(2379)),
             ..NodeUnit::new(Unit::Etcd)
         };
@@ -67,7 +68,8 @@ impl Context<'_> {
             "ExecStartPre=/bin/sh -c 'test -e {joining} || find {wal} -name \"*.wal\" -size +0 2>/dev/null | grep -q . || \
              {{ echo \"etcd has lost its data, and is not started; run seatrial apply\"; exit 1; }}'"
         );
-        // Stopping, etcd waits seven seconds for watches that never end, while serving nobody. Its log survives a kill.
+        // On stop, etcd waits seven seconds for watches that never end, and serves nobody meanwhile. It is killed after
+        // one second instead, which its write-ahead log survives.
         let lines = [
             SHIELDED,
             "TimeoutStopSec=1",
@@ -92,7 +94,7 @@ impl Context<'_> {
             "advertise-address": self.node.address,
             "secure-port": API_PORT,
             "service-cluster-ip-range": self.spec.service_network(),
-            // Only its own member: a lost host then stalls no other API server.
+            // Each API server uses only its local etcd member, so a lost host stalls no other API server.
             "etcd-servers": "https://127.0.0.1:2379",
             "etcd-cafile": pki("etcd/ca.crt"),
             "etcd-certfile": pki("apiserver-etcd-client.crt"),
@@ -108,7 +110,7 @@ impl Context<'_> {
             "kubelet-certificate-authority": CA,
             "kubelet-preferred-address-types": "InternalIP",
             "service-account-issuer": DEFAULT_ISSUER,
-            // It cannot read a PKCS#8 EC private key here.
+            // This is the public key, because the API server cannot read a PKCS#8 EC private key from this flag.
             "service-account-key-file": pki("sa.pub"),
             "service-account-signing-key-file": pki("sa.key"),
             "requestheader-client-ca-file": pki("front-proxy-ca.crt"),
@@ -172,12 +174,13 @@ impl Context<'_> {
             "cluster-signing-cert-file": CA,
             "cluster-signing-key-file": pki("ca.key"),
             "flex-volume-plugin-dir": crate::worker::VOLUME_PLUGINS,
-            // At the default 20 requests a second, nodes stay tainted for four seconds while the controllers start.
-            // The API server's priority and fairness still bounds what it takes.
+            // At the default 20 requests a second, nodes stay tainted for four seconds while the controllers start. API
+            // Priority and Fairness still limits the load on the API server.
             "kube-api-qps": 200,
             "kube-api-burst": 400,
         });
-        // The kubelets renew their own certificates through it, and each looks ahead by minutes.
+        // This flag sets the lifetime of the certificates that kubelets renew themselves. It is at least an hour, since
+        // a kubelet renews minutes ahead.
         let validity = Some(self.spec.certificate_validity).filter(|seconds| *seconds != Spec::DEFAULT_VALIDITY);
         defaults.flags.extend(validity.map(|seconds| ("cluster-signing-duration", format!("{}s", seconds.max(3600)))));
         defaults.unit.description = "The Kubernetes controller manager";

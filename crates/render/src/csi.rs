@@ -13,11 +13,11 @@ use crate::addon::{Workload, control_plane_pod, mount, named, rule, strings, to_
 const SIDECARS: &str = "registry.k8s.io/sig-storage";
 const SOCKET: &str = "/csi/csi.sock";
 const READ: &[&str] = &["get", "list", "watch"];
-/// The node plugin sees these folders of its node at their own paths, as it does the kubelet's.
+/// The node plugin mounts these host folders at their host paths, like the kubelet's folder.
 const DEVICE_FOLDERS: [(&str, &str); 5] =
     [("dev", "/dev"), ("sys", "/sys"), ("udev-etc", "/etc/udev"), ("udev-lib", "/lib/udev"), ("udev-run", "/run/udev")];
 
-/// What sets one driver apart.
+/// The settings that differ between drivers.
 pub struct CsiDriver {
     /// The names of its objects start with this.
     pub name: &'static str,
@@ -30,7 +30,7 @@ pub struct CsiDriver {
     pub node_env: Vec<(&'static str, &'static str)>,
     /// The controller mounts this Secret.
     pub secret: Option<SecretMount>,
-    /// The controller and the node plugin each read a Secret of that name through the API.
+    /// The controller and the node plugin each read a Secret with the name in `secret` through the API.
     pub reads_secret_from_api: bool,
     pub pod_info_on_mount: bool,
     pub host_network: bool,

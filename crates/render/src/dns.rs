@@ -123,7 +123,7 @@ fn deployment(spec: &Spec) -> Deployment {
 }
 
 fn pod(spec: &Spec) -> PodSpec {
-    // Only replicas of one revision keep apart, so that a rollout finds room on a cluster of one or two nodes.
+    // The anti-affinity applies only within one revision, so that a rollout finds room on one or two nodes.
     let apart = PodAffinityTerm {
         label_selector: Some(selector()),
         match_label_keys: strings(&["pod-template-hash"]),
@@ -157,13 +157,13 @@ fn pod(spec: &Spec) -> PodSpec {
 fn tolerations(spec: &Spec) -> Vec<Toleration> {
     let control_plane = &spec.pools[0];
     let workers = &spec.pools[1..];
-    // However the workers are tainted, the control planes can always take it.
+    // CoreDNS always tolerates the control planes, so it can run however the workers are tainted.
     let mut taints = vec![control_plane_taint()];
     taints.extend(control_plane.taints.iter().cloned());
     let repels = |pool: &Pool| pool.taints.iter().any(|taint| taint.effect != TaintEffect::PreferNoSchedule);
     let open_workers: usize = workers.iter().filter(|pool| !repels(pool)).map(|pool| pool.machines.len()).sum();
     if control_plane.machines.len() + open_workers < REPLICAS {
-        // The second replica has no other machine to go to.
+        // The second replica can only run on a tainted worker.
         taints.extend(workers.iter().flat_map(|pool| pool.taints.iter().cloned()));
     }
     let tolerate = |key| Toleration { key: Some(key), operator: Some("Exists".into()), ..Default::default() };

@@ -1,7 +1,7 @@
-/// What was observed on a machine and changes its settings.
+/// Facts observed on a machine that affect its settings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Facts {
-    /// It shares its kernel, disk and swap with a larger machine.
+    /// The machine is a container, and shares its kernel, disk and swap with its host.
     pub container: bool,
     /// Without CAP_SYS_RESOURCE, no process can be shielded from the OOM killer.
     pub can_lower_oom_score: bool,
@@ -9,14 +9,14 @@ pub struct Facts {
     /// A resolver file whose servers pods can reach, which rules out loopback.
     pub resolv_conf: Option<String>,
     pub mtu: u32,
-    /// Who seatrial logs in as.
+    /// The user that seatrial logs in as.
     pub login_user: String,
-    /// containerd's configuration as it is, and the digest of the one that seatrial last meant it to have.
+    /// containerd's current configuration file, and the digest of the configuration that seatrial last rendered.
     pub containerd: Option<(String, String)>,
 }
 
 impl Default for Facts {
-    /// An ordinary server.
+    /// Returns the facts of an ordinary server.
     fn default() -> Self {
         Self {
             container: false,

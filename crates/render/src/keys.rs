@@ -1,7 +1,7 @@
-//! The cluster's authorities and certificates. Keys are P-256, which takes a thousandth of RSA's time to make.
+//! The cluster's CAs and certificates. Keys are P-256, which is a thousand times faster to generate than RSA.
 //!
-//! A node's certificates are issued afresh in each run and never stored: a node keeps those it has, and renews them
-//! itself, for as long as they answer the same [`Request`].
+//! Node certificates are issued anew in each run and never stored. A node keeps the certificates it has, and renews
+//! them itself, as long as they match the same [`Request`].
 
 use std::collections::BTreeMap;
 
@@ -25,9 +25,9 @@ const BACKDATE: Duration = Duration::minutes(10);
 
 const ADMIN: &str = "admin";
 pub const ADMIN_GROUP: &str = "seatrial:cluster-admins";
-/// The signer of the requests with which workers ask for their certificates.
+/// The `signerName` of the CSRs with which workers request their certificates.
 pub const SIGNER: &str = "seatrial.invalid/node";
-/// A joining machine's token is in this group, followed by the machine's name.
+/// A joining machine's bootstrap token is in the group named by this prefix and the machine's name.
 pub const JOINING_GROUP: &str = "system:bootstrappers:machine:";
 pub const NODE_USER: &str = "seatrial:node:";
 /// Every node's agent is in this group.
@@ -50,17 +50,17 @@ pub enum Ca {
 pub struct Pair {
     pub certificate: String,
     pub key: String,
-    /// Seconds since 1970.
+    /// The expiry time, in seconds since 1970.
     pub expires: i64,
 }
 
-/// What a certificate says.
+/// A certificate's CA, subject and usages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub authority: Ca,
     name: String,
     group: Option<String>,
-    /// The names and addresses that it serves under. With none, it is a client's only.
+    /// The DNS names and addresses of a serving certificate. The list is empty for a client-only certificate.
     serves: Vec<String>,
     client: bool,
 }
@@ -77,24 +77,24 @@ pub struct Keyring {
     authorities: BTreeMap<Ca, Pair>,
     pub service_account_key: String,
     pub service_account_public_key: String,
-    /// Encrypts Secrets in etcd. Base64.
+    /// The Base64 key that encrypts Secrets in etcd.
     pub encryption_key: String,
-    /// The user's.
+    /// The user's admin certificate, which is the only leaf that is stored.
     leaves: BTreeMap<String, Leaf>,
-    /// How often all certificates were replaced on demand.
+    /// The number of times that all certificates were renewed on demand.
     #[serde(default)]
     renewals: u32,
     #[serde(skip)]
     issued: BTreeMap<String, Leaf>,
 }
 
-/// An authority, ready to sign.
+/// A CA that is ready to sign.
 pub struct Signer(Issuer<'static, KeyPair>);
 
 impl Ca {
     pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
 
-    /// Its files on a control plane, without `.crt` and `.key`.
+    /// Returns the path of the CA's files on a control plane, without `.crt` or `.key`.
     pub fn stem(self) -> String {
         paths::pki(match self {
             Self::Cluster => "ca",
@@ -115,12 +115,12 @@ impl Signer {
         Ok(Self(Issuer::from_ca_cert_pem(certificate, key)?))
     }
 
-    /// The certificate as PEM. `life` is in seconds.
+    /// Returns the signed certificate as PEM. `life` is in seconds.
     pub fn sign(&self, request: &Request, key: &impl PublicKeyData, life: i64) -> Result<String> {
         let mut params = params(&request.name, request.group.as_deref(), Duration::seconds(life), &request.serves)?;
         params.use_authority_key_identifier_extension = true;
         params.is_ca = IsCa::ExplicitNoCa;
-        // Left alone, it would follow from the key, which a renewal keeps.
+        // By default the serial number is derived from the key, so a renewal, which keeps the key, would repeat it.
         params.serial_number = Some(digest::random::<16>().to_vec().into());
         params.extended_key_usages.extend(request.client.then_some(ExtendedKeyUsagePurpose::ClientAuth));
         params.extended_key_usages.extend((!request.serves.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
@@ -134,12 +134,12 @@ impl Signer {
     }
 }
 
-/// Seconds since 1970.
+/// Returns the current time in seconds since 1970.
 pub fn now() -> i64 {
     OffsetDateTime::now_utc().unix_timestamp()
 }
 
-/// When the first certificate in a PEM text ends.
+/// Returns when the first certificate in a PEM text expires.
 pub fn expiry(pem: &[u8]) -> Option<i64> {
     Some(x509_parser::pem::parse_x509_pem(pem).ok()?.1.parse_x509().ok()?.validity().not_after.timestamp())
 }
@@ -176,7 +176,7 @@ impl Keyring {
         })
     }
 
-    /// What a worker may know of it, which is no key.
+    /// Returns the part that a worker may have: the cluster CA's certificate, and no private key.
     #[must_use]
     pub fn public(&self) -> Self {
         let authority = Pair { key: String::new(), ..self.authority(Ca::Cluster).clone() };
@@ -193,12 +193,12 @@ impl Keyring {
         keyring
     }
 
-    /// Fails if an authority is missing, or its key is not the one that its certificate was made for.
+    /// Fails if a CA is missing, or its key does not match its certificate.
     pub fn verify(&self) -> Result<()> {
         Ca::ALL.into_iter().try_for_each(|authority| self.signer(authority).map(drop))
     }
 
-    /// Whether both hold the keys of one cluster.
+    /// Whether both keyrings have the same CAs, service account key and encryption key, and so belong to one cluster.
     pub fn has_roots_of(&self, other: &Self) -> bool {
         (&self.authorities, &self.service_account_key, &self.encryption_key)
             == (&other.authorities, &other.service_account_key, &other.encryption_key)
@@ -210,7 +210,7 @@ impl Keyring {
         pairs.map(|pair| &pair.key).chain([&self.service_account_key, &self.encryption_key])
     }
 
-    /// Makes every certificate that is out there one to replace.
+    /// Marks every existing certificate for replacement.
     pub fn renew_all(&mut self) {
         self.renewals += 1;
         self.leaves.clear();
@@ -229,12 +229,12 @@ impl Keyring {
         Ok(())
     }
 
-    /// Takes in a certificate that a control plane has issued.
+    /// Adds a certificate that a control plane has issued.
     pub fn accept(&mut self, node: &str, name: &str, request: Request, pair: Pair) {
         self.issued.insert(leaf_name(node, name), Leaf { request, pair });
     }
 
-    /// The user's identity, renewed if it is due. Its rights come from a binding, so they can be taken away.
+    /// Returns the admin certificate, renewed if it is due. Its rights come from a binding, so they can be revoked.
     pub fn admin(&mut self) -> Result<Pair> {
         let kept = self.leaves.remove(ADMIN).filter(|leaf| !is_due(leaf.pair.expires, Spec::DEFAULT_VALIDITY));
         let request = client(Ca::Cluster, "kubernetes-admin", Some(ADMIN_GROUP));
@@ -243,7 +243,7 @@ impl Keyring {
         Ok(leaf.pair)
     }
 
-    /// seatrial's own identity for one run. It needs no binding, and so can make the first one.
+    /// Issues seatrial's own certificate for one run. It is in `system:masters`, so it can create the first binding.
     pub fn installer(&self) -> Result<Pair> {
         let request = client(Ca::Cluster, "seatrial", Some("system:masters"));
         Ok(self.signer(Ca::Cluster)?.issue(request, Duration::days(7).whole_seconds())?.pair)
@@ -253,12 +253,12 @@ impl Keyring {
         &self.authorities[&authority]
     }
 
-    /// One of the certificates that [`Self::provide`] has seen to.
+    /// Returns one of the certificates that [`Self::provide`] has issued.
     pub fn of_node(&self, node: &Node, name: &str) -> &Pair {
         &self.issued[&leaf_name(&node.name, name)].pair
     }
 
-    /// The same for each certificate that would do as well as this one.
+    /// Returns a digest that is equal for all certificates that are interchangeable with this one.
     pub(crate) fn identity(&self, node: &Node, name: &str, life: i64) -> String {
         let request = &self.issued[&leaf_name(&node.name, name)].request;
         digest::of(

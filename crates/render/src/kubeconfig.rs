@@ -9,7 +9,7 @@ use crate::keys::{Ca, Pair};
 use crate::paths::{self, API_PROXY_PORT};
 use crate::{File, Keyring, yaml};
 
-/// One way to the API. A kubeconfig has a context for each, and uses the first.
+/// One address of the API. A kubeconfig has a context for each endpoint, and uses the first.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub name: String,
@@ -74,7 +74,7 @@ enum User {
     Token {
         token: String,
     },
-    /// The user has added one of some other kind to the file.
+    /// Any other kind of credential, which the user may have added to the file.
     Other {},
 }
 
@@ -85,7 +85,7 @@ pub fn kubeconfig(keys: &Keyring, identity: &Pair, endpoints: &[Endpoint]) -> St
     with_user(&keys.authority(Ca::Cluster).certificate, user, endpoints)
 }
 
-/// The certificate and the endpoints of what [`kubeconfig`] has written.
+/// Returns the client certificate and the endpoints of a file that [`kubeconfig`] has written.
 pub fn read_kubeconfig(text: &str) -> Option<(Vec<u8>, Vec<Endpoint>)> {
     let file: Kubeconfig = serde_saphyr::from_str(text).ok()?;
     let User::Embedded { client_certificate_data, .. } = file.users.into_iter().next()?.user else { return None };
@@ -127,7 +127,7 @@ fn through_agent() -> [Endpoint; 1] {
 }
 
 impl Context<'_> {
-    /// A component's kubeconfig, which leads through the node's own agent, and the pair that it names.
+    /// Returns a component's kubeconfig, which points at the node's own agent, and its certificate and key.
     pub(crate) fn kubeconfig(&self, path: &str, identity: &str) -> [File; 3] {
         let stem = paths::pki(identity);
         let [certificate, key] = self.pair(identity);

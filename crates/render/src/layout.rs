@@ -41,7 +41,7 @@ pub struct Placement {
     /// `None` until the instance exists.
     #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
-    /// Its region, zone and type, and what the cloud's storage driver looks for.
+    /// The region, zone and instance type labels, and the labels that the cloud's storage driver needs.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -52,7 +52,7 @@ pub struct Identity {
     /// `None` lets seatrial choose one from the machine network.
     pub address: Option<Ipv4Addr>,
     pub arch: Arch,
-    /// It has answered and holds nothing of the cluster's, so it may be another host under a known name.
+    /// The host is reachable and has none of the cluster's files, so it may be a new host with a known name.
     pub is_bare: bool,
 }
 
@@ -69,7 +69,7 @@ impl Role {
 }
 
 impl Identity {
-    /// All that the file alone says. A host without a name is called after its address.
+    /// Builds an identity from the file alone. A host without a name is named after its address.
     pub fn from_file(pool: &Pool, machine: &Machine) -> Self {
         let address = machine.login.as_ref().map(|login| login.address.as_str()).unwrap_or_default();
         let mut from_address = address.to_lowercase().replace(['.', '_'], "-");
@@ -86,9 +86,9 @@ impl Identity {
 }
 
 impl Layout {
-    /// Lays out the file's machines. Nodes of `previous` keep what they have, and nothing of theirs is given away.
+    /// Lays out the file's machines. Nodes in `previous` keep their address and pod subnet, which no new node gets.
     pub fn plan(spec: &Spec, previous: &Self, identify: impl Fn(&Pool, &Machine) -> Identity) -> Result<Self> {
-        // A range set aside for benchmarks stands in for the unknown addresses of hosts that have not been asked.
+        // Hosts that have not been contacted get placeholder addresses from the range that is reserved for benchmarks.
         let stand_in = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
         let network = spec.networking.machine_network.first().map_or(stand_in, |network| network.cidr);
         let known: HashMap<_, _> = previous.0.iter().map(|node| (node.name.as_str(), node)).collect();
@@ -142,7 +142,7 @@ impl Layout {
         Self::plan(spec, &Self::default(), Identity::from_file)
     }
 
-    /// These nodes, and after them those of `other` that are not among them.
+    /// Returns these nodes, followed by the nodes that only `other` has.
     #[must_use]
     pub fn with_leaving(&self, other: &Self) -> Self {
         let names: HashSet<_> = self.0.iter().map(|node| &node.name).collect();

@@ -10,10 +10,11 @@ pub const NAMESPACE: &str = "openshift-machine-api";
 pub const FINALIZER: &str = "machine.machine.openshift.io";
 pub const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
-/// A pool's MachineSet has its seal here, and each of its Machines the set's name.
+/// On a pool's MachineSet this annotation holds [`name_digest`]. On its Machines it holds the set's name.
 pub const POOL_SET: &str = "seatrial/pool-set";
 
-/// Annotates a pool's MachineSet. A user's copy has another name, so its annotation no longer matches.
+/// Returns the annotation value for a pool's MachineSet. A user's copy has another name, so the
+/// value no longer matches.
 pub fn name_digest(set: &str) -> String {
     seatrial_base::digest::of(set)[..16].into()
 }
@@ -22,7 +23,7 @@ pub fn user_data_secret_name(pool: &str) -> String {
     format!("{pool}-user-data")
 }
 
-/// The names of the Secrets that say what to install, each with its pool, if it has one.
+/// Returns the name of each user-data Secret, with the index of its pool if it has one.
 pub fn user_data_secret_names(spec: &Spec) -> Vec<(String, Option<usize>)> {
     let mut user_data_secret_names: Vec<_> =
         spec.pools.iter().enumerate().skip(1).map(|(at, it)| (user_data_secret_name(&it.name), Some(at))).collect();
@@ -32,7 +33,7 @@ pub fn user_data_secret_names(spec: &Spec) -> Vec<(String, Option<usize>)> {
     user_data_secret_names
 }
 
-/// A value without what says nothing: `null`, empty text, lists and mappings.
+/// Removes every mapping entry whose value is `null`, or an empty string, list or mapping.
 pub fn without_blanks(value: Value) -> Value {
     let is_blank = |value: &Value| match value {
         Value::Null => true,

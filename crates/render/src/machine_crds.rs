@@ -135,7 +135,7 @@ fn record_schema(fields: &[Field]) -> JSONSchemaProps {
     record
 }
 
-/// The type holds a schema's bounds as floats, but the API server returns integers, which would look like drift.
+/// `k8s-openapi` holds schema bounds as floats, but the API server returns integers, which would look like drift.
 fn floats_to_integers(value: &mut Value) {
     match value {
         Value::Object(map) => map.values_mut().for_each(floats_to_integers),

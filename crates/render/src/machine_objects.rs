@@ -40,7 +40,7 @@ fn controller_rights() -> Vec<Value> {
     objects
 }
 
-/// A new machine's bootstrap token reads its user data, and asks for the kubelet's certificate.
+/// Lets a new machine's bootstrap token read its user data and request the kubelet's certificate.
 fn joining_rights(user_data: Vec<String>) -> Vec<Value> {
     let name = "seatrial:joining-machines";
     let bootstrappers = subject("Group", "system:bootstrappers");

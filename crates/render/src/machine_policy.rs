@@ -17,7 +17,7 @@ pub(crate) fn objects(
     definition: &dyn CloudDefinition,
     user_data: &[String],
 ) -> [Value; 2] {
-    // The API server reports the first that fails, so these come before the rules on unknown fields.
+    // The API server reports only the first failed validation, so these come before the rules on unknown fields.
     let own_kind = cloud.kind().provider_spec_kind();
     let mut validations = vec![
         validation(
@@ -115,7 +115,7 @@ fn rules_of_kind(kind: MachineKind) -> Vec<Validation> {
     }
 }
 
-/// Adds a validation for each record. `records` is an expression for the list of all that stand at `path`.
+/// Adds a validation for each record type. `records` is a CEL expression that lists all records at `path`.
 fn unknown_fields(shape: &Shape, path: &str, records: &str, validations: &mut Vec<Validation>) {
     let names: Value = shape.fields().iter().map(|field| field.name.as_str()).collect();
     let unknown = format!("{records}.map(r, r.filter(key, !(key in {names}))).filter(keys, size(keys) > 0)");
@@ -127,7 +127,7 @@ fn unknown_fields(shape: &Shape, path: &str, records: &str, validations: &mut Ve
     });
     for field in shape.fields().iter().filter(|field| !field.shape.fields().is_empty()) {
         let values = format!("{records}.filter(r, '{0}' in r).map(r, r['{0}'])", field.name);
-        // No list of records lies inside another.
+        // Taking the first list is enough, because no list of records is nested inside another.
         let inner = if matches!(field.shape, Shape::List(_)) { format!("({values} + [dyn([])])[0]") } else { values };
         unknown_fields(&field.shape, &format!("{path}.{}", field.name), &inner, validations);
     }

@@ -135,7 +135,7 @@ pub struct ProviderSpecHolder {
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineStatus {
     pub phase: Option<Phase>,
-    /// It is set once the Machine has had an instance.
+    /// The controller sets this once the Machine has had an instance.
     pub addresses: Option<Vec<MachineAddress>>,
     pub provider_status: Option<ProviderStatus>,
     pub node_ref: Option<ObjectReference>,
@@ -249,7 +249,7 @@ impl MachineSet {
         Self::with_metadata(metadata, spec)
     }
 
-    /// It is false for a user's own set, even one that is a renamed copy of a pool's.
+    /// Whether this is a pool's set. A user's own set is not, even if it is a renamed copy of a pool's.
     pub fn is_of_a_pool(&self) -> bool {
         let recorded = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(POOL_SET));
         recorded == Some(&name_digest(self.metadata.name.as_deref().unwrap_or_default()))

@@ -16,14 +16,14 @@ pub struct NodeUnit {
     pub artifacts: Vec<(Artifact, String)>,
     /// The units of the same node that must be installed first.
     pub after: Vec<Unit>,
-    /// It can only become healthy once the API answers.
+    /// The unit can only become healthy once the API server answers.
     pub needs_api: bool,
-    /// What its unit runs.
+    /// The process that the systemd unit runs.
     pub process: Option<Process>,
     pub probe: Option<HealthCheck>,
-    /// What is enough at its first start, as the next unit then waits for the rest.
+    /// A weaker probe that is enough on the first install, because the next unit waits for full readiness.
     pub first_probe: Option<HealthCheck>,
-    /// A unit whose end is the reason if this one does not come up.
+    /// A unit that this one depends on. If it exits while this one starts, it is reported as the cause.
     pub stands_on: Option<Unit>,
 }
 
@@ -32,11 +32,11 @@ pub struct File {
     pub path: String,
     pub content: Arc<[u8]>,
     pub mode: u32,
-    /// The content as it may be shown.
+    /// The content with secrets masked, or `None` if it must not be shown.
     pub shown: Option<String>,
-    /// The unit reads it again by itself, so a change needs no restart.
+    /// The unit reloads the file by itself, so a change needs no restart.
     pub live: bool,
-    /// Of a certificate or its key: what is compared in place of the content, which the node renews.
+    /// A certificate or key is compared by this digest and not by its content, since the node renews the content.
     pub identity: Option<String>,
 }
 
@@ -47,7 +47,7 @@ pub enum HealthCheck {
     Port(u16),
     /// containerd serves the CRI and, once the images are on the node, runs a pod sandbox.
     Runtime,
-    /// The URL answers 200. `authority` is a PEM file; `identity` is the stem of a `.crt` and a `.key`.
+    /// The URL answers 200. `authority` is the CA's PEM file; `identity` is the stem of a `.crt` and a `.key`.
     Get { url: String, authority: Option<String>, identity: Option<String> },
 }
 
@@ -66,7 +66,7 @@ impl File {
         Self { path: path.into(), content: text.as_ref().into(), mode: 0o600, shown: None, live: false, identity: None }
     }
 
-    /// No secret, but nothing to read either.
+    /// A certificate is world-readable, but is not shown, since PEM tells a reader nothing.
     pub(crate) fn certificate(path: &str, pem: &str) -> Self {
         Self { mode: 0o644, ..Self::secret(path, pem) }
     }

@@ -16,7 +16,7 @@ use crate::key_order::{self, ordered};
 use crate::keys::{ADMIN_GROUP, APPROVER, KUBELET_CLIENT, SIGNER};
 use crate::{dns, load_balancers, machine_objects, storage};
 
-/// Every object but the Nodes.
+/// Returns every object except the Nodes.
 pub fn objects(spec: &Spec, registry: &dyn Registry) -> Vec<Value> {
     let mut objects = access_rights();
     objects.extend(dns::objects(spec));
@@ -77,7 +77,7 @@ fn agent_rules() -> Vec<PolicyRule> {
     ]
 }
 
-/// A NetworkPolicy that is stored but not enforced would promise a protection that is not there.
+/// Refuses NetworkPolicies, since one that is stored but not enforced would give a false sense of protection.
 fn refuse_network_policies() -> [Value; 2] {
     let message = "this cluster's pod network, Routed, does not enforce NetworkPolicy; to store such objects anyway, \
         set networking.unenforcedPolicies: Allow in install-config.yaml";

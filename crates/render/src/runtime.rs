@@ -30,7 +30,7 @@ impl Context<'_> {
                     "mtu": self.spec.networking.cluster_network_mtu.unwrap_or(self.facts.mtu),
                     "ipam": {
                         "type": "host-local",
-                        // A reboot ends every pod, so it must free every address.
+                        // A reboot stops every pod, so the allocations are kept under `/run`, which a reboot clears.
                         "dataDir": "/run/cni/networks",
                         "ranges": [[{"subnet": self.node.pod_subnet}]],
                         "routes": [{"dst": "0.0.0.0/0"}],
@@ -40,7 +40,7 @@ impl Context<'_> {
             ],
         });
         let is_routed = self.spec.networking.network_type == NetworkType::Routed;
-        // These bring their own copies, and would overwrite ours.
+        // Cilium and Calico install their own copies of the plugins, which would overwrite ours.
         let by_chart = matches!(self.spec.networking.network_type, NetworkType::Cilium | NetworkType::Calico);
         let plugins = plugins.into_iter().filter(|_| !by_chart);
         NodeUnit {
@@ -64,7 +64,7 @@ impl Context<'_> {
             }}},
         });
         if self.facts.container {
-            // Profiles belong to the kernel, which is not this machine's to change.
+            // AppArmor profiles are loaded into the host's kernel, which a container must not change.
             cri["disable_apparmor"] = true.into();
         }
         let config = |mirror_logins: Map<String, Value>| {
@@ -94,13 +94,13 @@ impl Context<'_> {
         };
         let env =
             flags! {"PATH": format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", paths::BIN)};
-        // Only the daemon is stopped, so containers run on through a restart.
+        // `KillMode=process` stops only the daemon, so containers keep running through a restart.
         let lines = ["Type=notify", "Delegate=yes", "KillMode=process", "TasksMax=infinity", "OOMScoreAdjust=-999"];
         let unit = UnitFile { description: "containerd, the container runtime", lines: &lines, ..UnitFile::default() };
         self.component(Component::Containerd, Defaults { service, flags, env, unit })
     }
 
-    /// The kubelet hands containerd the login of an image's own registry only, so those of mirrors go here.
+    /// The kubelet passes only the login of an image's own registry, so mirror logins go into containerd's file.
     fn mirror_logins(&self, show: impl Fn(&str) -> &str) -> Map<String, Value> {
         let mirrors: Vec<_> =
             self.spec.image_sources.iter().flat_map(|it| &it.mirrors).map(|it| split_repository(it).0).collect();
@@ -138,7 +138,7 @@ impl Context<'_> {
     }
 }
 
-/// Imports the bundled images, at each boot too, so that no loss of containerd's store is final.
+/// Returns the unit that imports the bundled images. It runs at each boot, in case containerd's store was lost.
 pub(crate) fn images() -> NodeUnit {
     let service = NodeUnit {
         artifacts: Artifact::IMAGES.map(|image| (image, format!("{}/{}", paths::IMAGES, image.file_name()))).into(),

@@ -23,7 +23,7 @@ pub const VOLUME_PENDING: &str = "seatrial/folder-pending";
 /// This annotation of a cloud's Node lists the volume folders on its disk that hold data.
 pub const NODE_FOLDERS: &str = "seatrial/volume-folders";
 pub const LOCAL_PROVISIONER: &str = Driver::Local.provisioner();
-/// The start of such a volume's name, which is also its folder's.
+/// The prefix of a node-local volume's name, which is also the name of its folder.
 pub const VOLUME_PREFIX: &str = "folder-";
 
 pub fn storage_class(class: &Class) -> Value {

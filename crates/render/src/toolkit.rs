@@ -1,4 +1,4 @@
-//! The GPU operator's toolkit edits containerd's configuration on each node. Undoing that would take the GPUs away.
+//! Keeps the GPU toolkit's edits to containerd's configuration, since undoing them would take the GPUs away from pods.
 
 use seatrial_base::digest;
 use seatrial_config::Path;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::File;
 use crate::context::Context;
 
-/// Holds the digest of our own configuration, which tells whether the edited one started from it.
+/// This file holds the digest of seatrial's own configuration, which tells whether the edited file is based on it.
 const MEANT: &str = "/etc/seatrial/containerd.sha256";
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
@@ -27,13 +27,13 @@ impl Context<'_> {
     }
 }
 
-/// What the file should be, given that the toolkit has been at it.
+/// Returns the configuration with the toolkit's edits kept, or `None` if the toolkit has not edited it.
 fn edited(ours: &str, found_text: &str, started_from_ours: bool) -> Option<String> {
     let (mut ours, found): (Value, Value) = (toml::from_str(ours).ok()?, toml::from_str(found_text).ok()?);
     if !found_text.contains("nvidia") && found["imports"] == ours["imports"] {
         return None;
     }
-    // Some releases write back all of `containerd config dump`, in the newest layout, where our keys have moved.
+    // Some toolkit versions write back all of `containerd config dump` in the newest format, where our keys have moved.
     let has_ours = Path::default().leaves(&ours).iter().all(|(path, value)| path.find(&found) == Some(value));
     if started_from_ours && (has_ours || found["version"] != ours["version"]) {
         return Some(found_text.into());

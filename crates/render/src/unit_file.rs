@@ -1,4 +1,4 @@
-//! systemd's unit and environment files, in which the user's text stays text.
+//! Renders systemd unit and environment files, escaping the user's text so that systemd does not interpret it.
 
 use seatrial_base::Unit;
 use std::fmt::Write;
@@ -18,7 +18,7 @@ pub struct Process {
 #[derive(Default)]
 pub(crate) struct UnitFile<'a> {
     pub description: &'a str,
-    /// It does its work and exits.
+    /// The process does its work and exits.
     pub one_shot: bool,
     /// Further lines for `[Service]`, which may override the defaults.
     pub lines: &'a [&'a str],
@@ -51,7 +51,7 @@ impl UnitFile<'_> {
     }
 }
 
-/// One argument of `ExecStart`, where `%` starts a specifier and `$` a variable even between quotes.
+/// Quotes one argument of `ExecStart`, where `%` starts a specifier and `$` a variable even between quotes.
 fn word(text: &str) -> String {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:".contains(c)) {
         return text.into();

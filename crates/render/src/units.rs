@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::{Blueprint, Facts, Node, NodeUnit, Role, runtime};
 
 impl Blueprint {
-    /// What the nodes need, with repeats.
+    /// Returns the artifacts that the nodes need. The list may have duplicates.
     pub fn artifacts(&self) -> Vec<(Artifact, Arch)> {
         let mut kinds: Vec<_> = self.layout.0.iter().collect();
         kinds.sort_by_key(|node| (node.role.name(), node.arch));
@@ -18,7 +18,7 @@ impl Blueprint {
         kinds.into_iter().flat_map(of_node).collect()
     }
 
-    /// The units of one node, each after those that it needs.
+    /// Returns a node's units in dependency order.
     pub fn units(&self, node: &Node, facts: &Facts) -> Vec<NodeUnit> {
         let mut units = Context { blueprint: self, spec: &self.spec, node, facts }.units();
         if !self.spec.secrets.is_empty() {

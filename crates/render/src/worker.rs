@@ -8,7 +8,7 @@ use crate::context::{Context, Defaults, flags};
 use crate::unit_file::UnitFile;
 use crate::{File, HealthCheck, NodeUnit, STARTUP_TAINT, paths, yaml};
 
-/// The default is under `/usr`, which is not ours to write to.
+/// The default folder is under `/usr`, which seatrial must not write to.
 pub(crate) const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
 
 impl Context<'_> {
@@ -16,7 +16,7 @@ impl Context<'_> {
         let kubeconfig = paths::KUBELET_KUBECONFIG;
         let mut files = Vec::from(self.kubeconfig(kubeconfig, "kubelet-client"));
         let resolv_conf = self.facts.resolv_conf.clone().unwrap_or_else(|| {
-            // CoreDNS needs some server to forward to, and a loopback one would be itself.
+            // CoreDNS needs an upstream server, and a loopback address would make it forward to itself.
             let path = format!("{}/resolv.conf", paths::CONFIG);
             files.push(File::public(&path, format!("nameserver {}\n", self.node.address)));
             path
@@ -26,7 +26,7 @@ impl Context<'_> {
             "resolvConf": resolv_conf,
             "volumePluginDir": VOLUME_PLUGINS,
             "registerWithTaints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}],
-            // The kubelet's own defaults. Written out, they survive a user's setting one of them.
+            // These are the kubelet's defaults. They are written out so that setting one does not drop the others.
             "evictionHard": {
                 "memory.available": "100Mi",
                 "nodefs.available": "10%",
@@ -36,7 +36,7 @@ impl Context<'_> {
             },
         });
         if self.facts.container {
-            // The disk and swap that it sees are the larger machine's, and no eviction here would free them.
+            // A container sees its host's disk and swap, which evicting pods here would not free.
             config["failSwapOn"] = false.into();
             config["imageGCHighThresholdPercent"] = 100.into();
             config["evictionHard"] =
@@ -75,7 +75,7 @@ impl Context<'_> {
             _ => config["detectLocalMode"] = "NodeCIDR".into(),
         }
         if self.facts.container {
-            // The size of the table is the whole kernel's.
+            // The conntrack table's size applies to the host's whole kernel, so a container must not set it.
             config["conntrack"] = json!({"maxPerCore": 0});
         }
         let config = yaml(&self.gated_config(Component::KubeProxy, config));

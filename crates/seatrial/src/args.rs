@@ -276,7 +276,7 @@ pub struct ChartFlags {
 }
 
 impl Args {
-    /// The commands that users have, for completions and man pages.
+    /// Returns the command tree without its hidden commands, for completions and man pages.
     pub fn visible() -> clap::Command {
         let all = Self::command();
         let commands = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
@@ -286,7 +286,7 @@ impl Args {
 }
 
 impl ChartFlags {
-    /// `None` without `--chart`.
+    /// Returns `None` if `--chart` was not given.
     pub fn into_values(self) -> Option<ValueFlags> {
         let kinds = [
             ("set-json", self.set_json),

@@ -1,4 +1,4 @@
-//! `check`, and the review that comes before every other command that reads the file.
+//! The `check` command, and the validation that runs before every other command that reads the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +14,7 @@ use seatrial_config::{Code, Severity, read_limited};
 use crate::args::{Check, CheckFormat};
 use crate::display::{eprint, print};
 
-/// One fix can bring a value to light that needs another.
+/// One fix can reveal another mistake, so `--fix` runs up to this many rounds.
 const FIX_ROUNDS: usize = 5;
 
 pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<ProcessExit> {
@@ -52,13 +52,13 @@ pub async fn run(options: Check, folder: &Folder, context: &Context) -> Result<P
 /// Counts the changes by file, and returns whether there were any.
 fn fix(validation: &Validation, changes: &mut BTreeMap<String, usize>) -> Result<bool> {
     let mut fixed = seatrial_check::fix::fixed_files(&validation.checked.document);
-    // Several sections may name one file. What the others ask of it comes up again in the next round.
+    // Several sections may name one file. It is fixed once per round, and the other fixes come up in the next.
     let mut seen = BTreeSet::new();
     fixed.retain(|file| Path::new(&file.source.name).canonicalize().map_or(true, |path| seen.insert(path)));
     for file in &fixed {
         let name = &file.source.name;
         ensure!(Path::new(name).is_file(), "cannot fix {name}, as it is no regular file");
-        // Through a link, it is the file that is meant.
+        // Symlinks are resolved, so that the target is rewritten and the link is kept.
         let path = Path::new(name).canonicalize()?;
         if read_limited(&path)? != file.source.text.as_bytes() {
             let failure =
@@ -73,7 +73,7 @@ fn fix(validation: &Validation, changes: &mut BTreeMap<String, usize>) -> Result
     Ok(!fixed.is_empty())
 }
 
-/// Findings that were made are worth more than the reason why no more could be.
+/// Validates a file. If validation fails after it has found errors, the findings are returned with a note.
 pub async fn validated(file: &Path, depth: Depth, purpose: Purpose, context: &Context) -> Result<Validation> {
     let mut validation = Validation::of_file(file, context)?;
     let outcome = validation.validate(depth, purpose).await;
@@ -89,7 +89,7 @@ pub async fn validated(file: &Path, depth: Depth, purpose: Purpose, context: &Co
     Ok(validation)
 }
 
-/// The folder's review, with its warnings shown. Errors are shown too, and end the command.
+/// Validates the folder's file and prints the findings. Any error ends the command.
 pub async fn passed(folder: &Folder, depth: Depth, purpose: Purpose, context: &Context) -> Result<Validation> {
     accepted(validated(&folder.config(), depth, purpose, context).await?)
 }
@@ -104,7 +104,7 @@ pub fn accepted(validation: Validation) -> Result<Validation> {
     let findings = report::findings(&validation.checked.document);
     eprint(&report::text(&findings, console::colors_enabled_stderr()));
     if errors(&findings) > 0 {
-        // A host that is away is no mistake in the file.
+        // An unreachable host is not a mistake in the file.
         let all = validation.checked.document.findings();
         let is_file_valid = all.iter().all(|it| it.severity != Severity::Error || it.code == Code::HostUnreachable);
         let stage = if is_file_valid { ExitCode::Infrastructure } else { ExitCode::Configuration };

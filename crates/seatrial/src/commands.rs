@@ -1,4 +1,4 @@
-//! Each command's course, and its result on standard output.
+//! Runs each command, and prints its result on standard output.
 
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
@@ -128,7 +128,7 @@ async fn apply(folder: &Folder, context: &Context, approvals: &Approvals) -> Res
     let mut cluster = open(folder, Purpose::Change, context).await?;
     let show = |plan: &Plan| {
         context.progress.clear();
-        // All of a new cluster is new, which needs no listing.
+        // A plan that only creates things, as for a new cluster, is not printed.
         if plan.changes().any(|change| change.action != Action::Create) {
             eprint(&context.secrets.redact(&plan_view::text(plan, console::colors_enabled_stderr())));
         }

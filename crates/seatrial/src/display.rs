@@ -1,4 +1,4 @@
-//! Standard error: live lines on a terminal, plain ones in a pipe. Nothing passes through here unredacted.
+//! Shows progress on standard error, with live lines on a terminal and plain ones in a pipe. Secrets are redacted.
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
@@ -37,7 +37,7 @@ pub fn print(text: &str) {
     }
 }
 
-/// There is nowhere to report that standard error is closed.
+/// Writes to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn eprint(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
@@ -51,7 +51,7 @@ pub struct Display {
 struct Board {
     level: LogLevel,
     began: Instant,
-    /// On a terminal.
+    /// The progress bars, which exist only on a terminal.
     bars: Option<MultiProgress>,
     groups: Mutex<BTreeMap<String, Group>>,
     finished: Mutex<Vec<Span>>,
@@ -76,7 +76,7 @@ impl Display {
     pub fn new(level: LogLevel) -> Self {
         let filter = [LevelFilter::ERROR, LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE]
             [level as usize];
-        // Only our own: a library's debug lines may hold a request's credentials.
+        // Only seatrial's own logs are shown, since a library's debug lines may hold a request's credentials.
         let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
         tracing_subscriber::registry().with(logs).with(Targets::new().with_target("seatrial", filter)).init();
         let bars = Some(MultiProgress::new()).filter(|bars| !bars.is_hidden() && level == LogLevel::Info);

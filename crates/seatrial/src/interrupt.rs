@@ -1,6 +1,6 @@
 //! SIGINT and SIGTERM end a command at once, whatever it is doing.
 //!
-//! All that a command has done is on record at every moment, so it can simply be dropped.
+//! A command's progress is recorded at every moment, so its future can simply be dropped.
 
 use std::io::IsTerminal;
 use std::mem::MaybeUninit;
@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::display::Display;
 
-/// How long a command gets to remove its temporary files. One that blocks in a system call never begins.
+/// The time that a command gets to remove its temporary files. A command blocked in a system call never starts to.
 const GRACE: Duration = Duration::from_millis(500);
 const BRIEFLY: Duration = Duration::from_millis(100);
 
@@ -57,7 +57,7 @@ fn watch(display: Arc<Display>) -> Result<tokio::sync::oneshot::Receiver<()>> {
         // The command may have ended already, and be blocked on its last message.
         let _ = sender.send(());
         thread::sleep(GRACE);
-        // Standard error may be what blocks.
+        // The message is printed on another thread, since a write to standard error may block.
         thread::spawn(move || {
             if let Some(terminal) = terminal {
                 terminal.restore();
@@ -70,7 +70,7 @@ fn watch(display: Arc<Display>) -> Result<tokio::sync::oneshot::Receiver<()>> {
     Ok(receiver)
 }
 
-/// A prompt that is cut short leaves the terminal in raw mode, with no cursor.
+/// The saved terminal modes. An interrupted prompt leaves the terminal in raw mode, with its cursor hidden.
 struct TerminalModes(libc::termios);
 
 impl TerminalModes {
@@ -83,7 +83,7 @@ impl TerminalModes {
     fn restore(&self) {
         // SAFETY: the one pointer is to a `termios` that outlives the call.
         unsafe {
-            // A job in the background would be stopped for changing them.
+            // A background job would be stopped for changing the terminal's modes.
             if libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() {
                 libc::tcsetattr(libc::STDERR_FILENO, libc::TCSANOW, &raw const self.0);
             }

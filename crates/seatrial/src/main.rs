@@ -27,7 +27,7 @@ fn main() -> ProcessExit {
     let args = Args::parse();
     let display = Arc::new(Display::new(args.log_level));
     let outcome = match args.command {
-        // These enter namespaces, which only a process with one thread can.
+        // These commands enter namespaces, which only a single-threaded process can do.
         Command::Local(command) => seatrial_local::run(command).map(|()| ProcessExit::SUCCESS),
         Command::TrialSandbox { programs } => seatrial_trial::sandbox::hold(&programs).map(|()| ProcessExit::SUCCESS),
         Command::Agent(command) => {
@@ -65,7 +65,7 @@ fn on_runtime<T>(work: impl Future<Output = Result<T>>, threads: usize) -> Resul
     outcome
 }
 
-/// A static glibc would load the system's other name-service modules, and those expect the shared one.
+/// A static glibc would load the system's other NSS modules, which expect the shared glibc.
 fn keep_to_built_in_resolvers() {
     #[cfg(target_env = "gnu")]
     {

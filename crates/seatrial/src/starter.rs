@@ -101,7 +101,7 @@ pub fn write(flags: &Answers, folder: &Folder, source: Option<ArtifactSource>) -
 struct Interview {
     is_terminal: bool,
     asks_all: bool,
-    /// What was answered last, by flag, which a second round offers again.
+    /// The previous answers by flag, which a second round offers as defaults.
     typed: HashMap<String, String>,
     chosen: usize,
 }
@@ -140,7 +140,7 @@ impl Interview {
     }
 }
 
-/// An answer as a YAML value that stays text.
+/// Formats an answer as a YAML string, quoted if needed.
 fn text(answer: &str) -> String {
     seatrial_render::yaml(&answer.trim().into()).trim_end().replace('\n', " ")
 }
@@ -224,7 +224,7 @@ impl Answers {
         Ok(format!("{section}    region: {}\n", text(&region)))
     }
 
-    /// Each flag that was read has been taken.
+    /// Refuses flags that this platform does not use. `compose` has taken each flag that it read, so only those remain.
     fn refuse_the_unused(&self) -> Result<(), Failure> {
         let flags = [
             ("control-planes", &self.control_planes),

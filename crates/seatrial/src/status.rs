@@ -1,4 +1,4 @@
-//! `status`: health, and then drift.
+//! The `status` command, which shows health and then drift.
 
 use anyhow::{Context as _, Result};
 use seatrial_base::{ExitCode, Failure};

@@ -1,8 +1,8 @@
-//! `--timings`.
+//! Prints the critical path for `--timings`.
 
 use std::time::Duration;
 
-/// A step that has finished, counted from the start of the command.
+/// A finished step. Its times are counted from the start of the command.
 #[derive(Clone)]
 pub struct Span {
     pub name: String,
@@ -10,8 +10,8 @@ pub struct Span {
     pub end: Duration,
 }
 
-/// A step starts as soon as the last of those that it waits for has ended. So, from the end backwards, the step that
-/// ended last before one began is the one that held it up.
+/// A step starts as soon as its last dependency ends. The path is therefore traced backwards, taking for each step the
+/// one that ended last before it began.
 pub fn critical_path(spans: &[Span]) -> String {
     let before = |format_time: Duration| {
         spans.iter().filter(|it| it.end <= format_time && it.start < format_time).max_by_key(|it| it.end)

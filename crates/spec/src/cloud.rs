@@ -5,7 +5,7 @@ use seatrial_base::Arch;
 use seatrial_config::model::{CloudKind, Vendor};
 use serde::{Deserialize, Serialize};
 
-/// All that it takes to find a cluster in its cloud. `metadata.json` keeps it, and the control planes have it.
+/// The settings needed to find a cluster in its cloud. They are stored in `metadata.json` and on the control planes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cloud {
@@ -38,7 +38,7 @@ impl Cloud {
         self.vendor.region()
     }
 
-    /// Where SSH may come from.
+    /// Returns the CIDRs from which SSH is allowed.
     pub fn ssh_sources(&self) -> Vec<String> {
         let allowed = self.vendor.allowed_cidrs();
         if allowed.is_empty() { self.api_sources() } else { allowed.iter().map(ToString::to_string).collect() }
@@ -56,7 +56,7 @@ impl Cloud {
         Some(endpoint.url.trim_end_matches('/'))
     }
 
-    /// `ID-what`, the name of most of what is made for the cluster.
+    /// Returns `ID-what`, which is how most of the cluster's cloud resources are named.
     pub fn name(&self, what: &str) -> String {
         format!("{}-{what}", self.cluster_id)
     }

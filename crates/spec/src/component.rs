@@ -49,12 +49,12 @@ impl Component {
         }
     }
 
-    /// The name of its program and of its unit.
+    /// Returns the name of the component's program, which is also the name of its unit.
     pub fn name(self) -> &'static str {
         self.program().file_name()
     }
 
-    /// Its section of the file.
+    /// Returns the path of the component's section in the file.
     pub fn path(self) -> Path {
         Path::of("kubernetes").key(match self {
             Self::ApiServer => "apiServer",

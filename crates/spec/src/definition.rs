@@ -11,29 +11,29 @@ use crate::storage::Driver;
 pub trait CloudDefinition: Sync {
     fn profile(&self) -> &'static CloudProfile;
 
-    /// Lays a pool's settings over `defaultMachinePlatform` and the cloud's defaults.
+    /// Applies a pool's settings on top of `defaultMachinePlatform` and the cloud's defaults.
     fn resolve_pool(&self, config: &InstallConfig, pool: &PoolAt<'_>) -> ResolvedPool;
 
-    /// Checks what is this cloud's own. The name, region, zones and endpoints have been checked already.
+    /// Runs this cloud's own checks. The name, region, zones and endpoints have been checked already.
     fn check(&self, config: &InstallConfig, document: &mut Document);
 
-    /// Checks a Machine's `providerSpec.value`, which stands at `path`.
+    /// Checks a Machine's `providerSpec.value`, which is at `path`.
     fn check_provider_spec(&self, spec: &ProviderSpec, path: &Path, document: &mut Document);
 
-    /// What the API server demands of a `providerSpec` on this cluster, besides the cluster's region.
+    /// Returns the admission rules for a `providerSpec` on this cluster, besides the rule for its region.
     fn admission_rules(&self, cloud: &Cloud) -> Vec<AdmissionRule>;
 
     /// The objects that serve Services of the type `LoadBalancer`. With `None`, the cluster refuses such Services.
     fn load_balancer_controller(&self, cloud: &Cloud) -> Option<Vec<Value>>;
 }
 
-/// A cloud's constants. The fields that they name are those of its section under `platform`.
+/// A cloud's constants. Field names in it refer to the cloud's section under `platform`.
 pub struct CloudProfile {
     pub storage_driver: Driver,
     pub has_arm64: bool,
     /// The names that `serviceEndpoints` takes.
     pub services: &'static [&'static str],
-    /// These fields borrow a network, so all or none of them must be set.
+    /// These fields select an existing network, so all or none of them must be set.
     pub network_fields: &'static [&'static str],
     /// These fields cannot change once the cluster exists.
     pub immutable_fields: &'static [&'static str],

@@ -1,4 +1,4 @@
-//! What later work must know about NVIDIA's GPU operator.
+//! Facts about NVIDIA's GPU operator that are needed after the check too.
 
 use seatrial_base::Version;
 use serde_json::Value;
@@ -7,9 +7,9 @@ use crate::release::ChartSource;
 use crate::spec::Spec;
 
 pub const NAME: &str = "gpu-operator";
-/// The first release that turns CDI on by default.
+/// The first operator version that turns CDI on by default.
 pub const WITH_CDI: Version = Version::new(25, 10, 0);
-/// The first release that has an NRI plugin.
+/// The first operator version that has an NRI plugin.
 pub const WITH_NRI: Version = Version::new(26, 3, 0);
 
 /// Whether the file installs the operator, under `gpuOperator` or as one of `charts`.
@@ -21,12 +21,12 @@ pub fn is_installed(spec: &Spec) -> bool {
     spec.releases.iter().any(|release| release.name == NAME || is_its_chart(&release.source))
 }
 
-/// Whether CDI is on, by these values or by this release's default.
+/// Whether CDI is on, according to `values` or else the default of this operator version.
 pub fn uses_cdi(version: Version, values: &Value) -> bool {
     values["cdi"]["enabled"].as_bool().unwrap_or(version >= WITH_CDI)
 }
 
-/// What it means for running pods when CDI is switched.
+/// Describes what turning CDI on or off does to running pods.
 pub fn cdi_consequence(is_on: bool) -> &'static str {
     if is_on {
         "turns CDI on, so `nvidia` stops being containerd's default runtime: pods that request nvidia.com/gpu go on, but \

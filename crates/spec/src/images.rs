@@ -18,7 +18,7 @@ pub fn logins(pull_secret: &SecretText) -> Vec<(String, String)> {
     parsed["auths"].as_object().into_iter().flatten().filter_map(login).collect()
 }
 
-/// A registry, and the repository path in it.
+/// Splits an image name into its registry and its repository path.
 pub fn split_repository(name: &str) -> (&str, &str) {
     name.split_once('/').unwrap_or((name, ""))
 }

@@ -15,7 +15,7 @@ const LABELS: &str = "set the pool's `labels` and `taints` instead";
 const SAFETY: &str = "remove it: seatrial keeps this protection on";
 const DISKS: &str = "remove it, and mount your disk at the usual place";
 
-/// Names separated by blanks, where a final `*` stands for any ending, and the help for them.
+/// Each row has space-separated names, in which a final `*` matches any ending, and the help for them.
 type Rows = &'static [(&'static str, &'static str)];
 
 fn flags(component: Component) -> Rows {
@@ -107,7 +107,7 @@ fn keys(component: Component) -> Rows {
     }
 }
 
-/// What seatrial writes for managed keys that are the same on every cluster. A user's file may say so too.
+/// Returns the managed keys that are the same on every cluster. The user's file may repeat these values.
 pub fn fixed_config(component: Component) -> Value {
     match component {
         Component::Scheduler => serde_json::json!({
@@ -147,12 +147,12 @@ fn lookup(rows: Rows, name: &str) -> Option<&'static str> {
     rows.iter().find(|(names, _)| names.split(' ').any(matches)).map(|(_, help)| *help)
 }
 
-/// What to do instead, if seatrial controls this flag.
+/// Returns what to do instead, if seatrial controls this flag.
 pub fn flag(component: Component, name: &str) -> Option<&'static str> {
     lookup(flags(component), name)
 }
 
-/// What to do instead, if seatrial controls this key of `config`.
+/// Returns what to do instead, if seatrial controls this key of `config`.
 pub fn key(component: Component, name: &str) -> Option<&'static str> {
     lookup(keys(component), name)
 }

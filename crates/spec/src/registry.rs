@@ -1,4 +1,4 @@
-//! How code below the clouds' crates reaches them.
+//! Gives access to the clouds and storage drivers without a dependency on their crates.
 
 use seatrial_config::model::CloudKind;
 

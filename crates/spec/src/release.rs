@@ -27,9 +27,9 @@ pub struct Release {
     pub privileged: bool,
     /// The values that seatrial gives.
     pub preset: FreeMap,
-    /// The user's, as written. Those that were reported are left out by [`Self::effective_values`].
+    /// The user's values as written. [`Self::effective_values`] leaves out those that were reported.
     pub values: Value,
-    /// Numbers that came from `--set`, which Helm holds as integers where a file gives it floats.
+    /// The paths of numbers from `--set`. Helm reads those as integers, but reads a values file's numbers as floats.
     pub integers: Vec<Path>,
     /// Where the file names the chart, and where it has the values.
     pub chart_path: Path,
@@ -37,7 +37,7 @@ pub struct Release {
 }
 
 impl ChartSource {
-    /// What is not a URL and has no repository is a path.
+    /// A chart that is not a URL and has no repository is a local path.
     pub fn of(chart: &str, repo: Option<&str>, folder: &std::path::Path) -> Self {
         if repo.is_some() || chart.contains("://") {
             return Self::Remote { chart: chart.into(), repo: repo.map(Into::into) };
@@ -64,7 +64,7 @@ impl Release {
         }
     }
 
-    /// A chart that seatrial itself asks for. Through a mirror, its repository is where the artifacts are.
+    /// Returns a release that seatrial adds itself. If there is an artifact mirror, the chart is fetched through it.
     pub fn built_in(
         name: &str,
         namespace: &str,
@@ -80,7 +80,7 @@ impl Release {
         Self { version: Some(version.into()), chart_path: Path::of(cause), ..release }
     }
 
-    /// The user's values over the preset. `is_out` names those to leave out, by their path in the file.
+    /// Merges the user's values over the preset. `is_out` selects values to leave out, by their path in the file.
     pub fn effective_values(&self, is_out: &dyn Fn(&Path) -> bool) -> Value {
         let mut values = pruned(&self.values_path, &self.values, is_out).unwrap_or_else(|| FreeMap::new().into());
         underlay(&mut values, &self.preset.clone().into());
@@ -88,7 +88,8 @@ impl Release {
     }
 }
 
-/// The preset fills in what the user has not set. Its list items come after the user's, but for those of the same name.
+/// Fills in what the user has not set from the preset. Preset list items are appended, unless the user's list has an
+/// equal item or one with the same name.
 fn underlay(values: &mut Value, preset: &Value) {
     match (values, preset) {
         (Value::Object(values), Value::Object(preset)) => {

@@ -18,20 +18,20 @@ use crate::cloud::Cloud;
 use crate::release::{ChartSource, Release};
 use crate::storage::Class;
 
-/// A cluster's state and its backups hold this, so a field that is added needs a default.
+/// A cluster's state and its backups store the spec, so every new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     pub name: String,
     pub platform: Platform,
     pub version: Version,
-    /// In seconds.
+    /// The lifetime of a certificate, in seconds.
     pub certificate_validity: i64,
     pub artifacts: ArtifactSettings,
     pub networking: Networking,
     /// Further names and addresses for the API's certificate.
     pub api_names: Vec<String>,
     pub feature_gates: IndexMap<String, bool>,
-    /// Each pool has the kubelet's.
+    /// The cluster-wide settings of each component. The kubelet's effective settings are in each pool.
     pub components: BTreeMap<Component, Settings>,
     /// The control plane comes first.
     pub pools: Vec<Pool>,
@@ -42,7 +42,7 @@ pub struct Spec {
     pub image_sources: Vec<ImageSource>,
     pub storage: Option<Class>,
 
-    /// In the order of their installation.
+    /// The Helm releases, in installation order.
     pub releases: Vec<Release>,
     pub secrets: Secrets,
 }
@@ -89,7 +89,7 @@ pub struct Pool {
     pub taints: Vec<Taint>,
     pub kubelet: Settings,
     pub max_unavailable: usize,
-    /// On a cloud, the pool's own settings over the defaults. Its type is always set.
+    /// On a cloud, the pool's settings merged over the defaults. The instance type is always set.
     pub hardware: Option<Hardware>,
 }
 
@@ -109,7 +109,7 @@ pub struct Login {
     pub user: Option<String>,
 }
 
-/// What the user asks of one component.
+/// The user's settings for one component.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub args: IndexMap<String, Vec<String>>,
@@ -135,7 +135,7 @@ impl Platform {
         }
     }
 
-    /// Its key in the file.
+    /// Returns the platform's key in the file.
     pub fn name(&self) -> &'static str {
         self.kind().name()
     }
@@ -173,7 +173,7 @@ impl Spec {
         Ipv4Addr::from_bits(self.service_network().network().to_bits() + 10)
     }
 
-    /// Differs for two specs that would give different clusters, wherever their folders are.
+    /// Returns a digest that differs for specs that give different clusters, and that ignores local file paths.
     pub fn digest(&self) -> String {
         let mut portable = self.clone();
         (portable.artifacts.agent, portable.artifacts.mirror, portable.artifacts.bundle) = (None, None, None);
@@ -190,7 +190,7 @@ impl Spec {
         seatrial_base::digest::of(serde_json::to_vec(&portable).expect("a spec without its file paths is valid JSON"))
     }
 
-    /// The same with each secret replaced, so that what is rendered from it can be shown.
+    /// Returns a copy with each secret masked, so that files rendered from it can be shown.
     #[must_use]
     pub fn masked(&self) -> Self {
         let mut masked = self.clone();

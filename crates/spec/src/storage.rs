@@ -36,7 +36,7 @@ impl Class {
 impl Driver {
     pub const ALL: [Self; 5] = [Self::Local, Self::AwsEbs, Self::GcePd, Self::Cinder, Self::IbmVpc];
 
-    /// Its short name, and its CSI name.
+    /// Returns the driver's short name and its CSI provisioner name.
     const fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Local => ("local", "seatrial/local"),

@@ -11,10 +11,10 @@ use crate::storage::Class;
 
 pub type Parameters = BTreeMap<String, String>;
 
-/// A driver's parameters and its installation. It is apart from its cloud's definition, since hosts on `ssh` and an
-/// `existing` cluster can use it too.
+/// A driver's parameters and its installation. This is separate from the cloud's definition, since hosts on `ssh` and
+/// an `existing` cluster can use the driver too.
 pub trait StorageDriver: Sync {
-    /// The parameters that it acts on, besides the file system.
+    /// Returns the parameters that the driver reads, besides the file system type.
     fn parameters(&self) -> &'static [&'static str];
 
     /// Whether it takes a parameter that is not in the list, such as one of a numbered series.
@@ -22,12 +22,12 @@ pub trait StorageDriver: Sync {
         false
     }
 
-    /// Whether it replaced an in-tree plugin. Those read keys in any case, and took `zone` and `zones` for topology.
+    /// Whether the driver replaced an in-tree plugin. Those ignored the case of keys, and took `zone` and `zones`.
     fn takes_in_tree_parameters(&self) -> bool {
         false
     }
 
-    /// The values that a parameter may have, where they are few.
+    /// Returns a parameter's allowed values, or an empty list if they are not a fixed set.
     fn choices(&self, _key: &str) -> &'static [&'static str] {
         &[]
     }
@@ -37,7 +37,7 @@ pub trait StorageDriver: Sync {
         Vec::new()
     }
 
-    /// On the user's own hosts, the error describes the credentials that it needs.
+    /// Checks the credentials for use on the user's own hosts. The error describes what the driver needs.
     fn check_credentials(&self, credentials: Option<&str>) -> Result<(), &'static str>;
 
     /// The repository, name and version of the chart that installs it, if a chart does.
@@ -49,7 +49,7 @@ pub trait StorageDriver: Sync {
         FreeMap::new()
     }
 
-    /// Its credentials, and the driver itself unless a chart installs it.
+    /// Returns the objects for the driver's credentials, and for the driver itself unless a chart installs it.
     fn objects(&self, class: &Class, cloud: Option<&Cloud>) -> Vec<Value>;
 }
 

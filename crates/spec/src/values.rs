@@ -4,7 +4,7 @@ use seatrial_config::Path;
 use seatrial_config::model::FreeMap;
 use serde_json::Value;
 
-/// Lays `over` on `base`. Mappings merge; anything else replaces.
+/// Merges `over` into `base`. Mappings merge, and any other value replaces the old one.
 pub fn merge(base: &mut FreeMap, over: &FreeMap) {
     for (key, value) in over {
         match (base.get_mut(key), value) {
@@ -14,17 +14,17 @@ pub fn merge(base: &mut FreeMap, over: &FreeMap) {
     }
 }
 
-/// The mapping at `path` without the parts that are out.
+/// Returns the mapping at `path` without the parts for which `is_out` is true.
 pub fn pruned_map(path: &Path, map: &FreeMap, is_out: &dyn Fn(&Path) -> bool) -> FreeMap {
     map.iter().filter_map(|(key, value)| Some((key.clone(), pruned(&path.key(key), value, is_out)?))).collect()
 }
 
-/// The value at `path` without the parts that are out.
+/// Returns the value at `path` without the parts for which `is_out` is true.
 pub(crate) fn pruned(path: &Path, value: &Value, is_out: &dyn Fn(&Path) -> bool) -> Option<Value> {
     match value {
         _ if is_out(path) => None,
         Value::Object(map) => Some(pruned_map(path, map, is_out).into()),
-        // An item that lost its name or key would be refused for that, so it goes whole.
+        // An item without its `name` or `key` would be refused, so the whole item is dropped.
         Value::Array(items) => {
             let is_whole = |item: &Path| ["name", "key"].iter().all(|key| !is_out(&item.key(key)));
             let items = items.iter().enumerate().filter(|(index, _)| is_whole(&path.index(*index)));

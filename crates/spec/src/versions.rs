@@ -1,18 +1,18 @@
-//! The Kubernetes releases that each artifact source has.
+//! The Kubernetes versions that each artifact source has.
 
 use seatrial_base::Version;
 use seatrial_config::model::ArtifactSource;
 
 pub const NEWEST_PACKAGE: Version = Version::new(1, 34, 3);
-/// The last release of each minor that the `packages` source has.
+/// The last patch version of each minor that the `packages` source has.
 pub const PACKAGES: [Version; 4] =
     [Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), NEWEST_PACKAGE];
 pub const UPSTREAM_DEFAULT: Version = Version::new(1, 36, 6);
-/// The release of each minor that an upgrade from upstream passes through.
+/// The version of each minor that an upgrade with the `upstream` source passes through.
 const INTERMEDIATE: [Version; 5] =
     [Version::new(1, 32, 9), Version::new(1, 33, 5), Version::new(1, 34, 11), Version::new(1, 35, 8), UPSTREAM_DEFAULT];
 
-/// One release of each minor that lies between two others.
+/// Returns one version of each minor strictly between `from` and `to`.
 pub fn releases_between(from: Version, to: Version, source: ArtifactSource) -> Vec<Version> {
     let known = if source == ArtifactSource::Packages { &PACKAGES[..] } else { &INTERMEDIATE };
     known.iter().copied().filter(|it| from.minor < it.minor && it.minor < to.minor).collect()

@@ -42,7 +42,8 @@ impl<'a> Bisector<'a> {
             let spec = self.spec(&[])?;
             let starts_containerd = (self.component, mode) == (Component::Containerd, Mode::Live);
             let Some((culprit, next)) = self.culprit(&complaint, mode).await? else {
-                // containerd asks much more of this computer's kernel than the others do.
+                // containerd needs much more from this computer's kernel than the others, so only
+                // it may fail on defaults.
                 ensure!(
                     starts_containerd,
                     "{} refuses even seatrial's own settings: {complaint}",
@@ -105,7 +106,7 @@ impl<'a> Bisector<'a> {
         Ok(None)
     }
 
-    /// Leaves out flags that need what the sandbox lacks: a file that is the host's own, or a key service.
+    /// Leaves out flags that need what the sandbox lacks: a file that exists only on the host, or a KMS plugin.
     fn withhold_untestable_flags(&mut self) -> Result<()> {
         let spec = self.spec(&[])?;
         for flag in self.suspects(&spec).into_iter().filter(|setting| setting.kind == Kind::Flag) {
@@ -138,7 +139,7 @@ impl<'a> Bisector<'a> {
     }
 }
 
-/// A live process must have let go of its port before the next one starts.
+/// A live process must release its port before the next one starts.
 async fn stop_then(outcome: Outcome, next: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     if let Some(mut running) = outcome.running {
         running.kill().await?;

@@ -31,13 +31,13 @@ const CRD_WAIT: Retry = Retry::polling(Duration::from_secs(6));
 /// The served kinds, by API version and kind.
 type Kinds = HashMap<(String, String), ServedKind>;
 
-/// What the cluster that the chart is meant for would refuse beyond the API's own rules.
+/// The target cluster's restrictions beyond the API server's own validation.
 #[derive(Default, Serialize)]
 pub(crate) struct ClusterPolicy {
     pub refuses_network_policies: bool,
     pub refuses_load_balancers: bool,
     pub has_default_class: bool,
-    /// Someone else's cluster may have kinds that the trial's lacks.
+    /// An `existing` cluster may have kinds that the trial's API server lacks.
     pub may_have_other_kinds: bool,
     pub other_api_versions: BTreeSet<String>,
     pub kubernetes_is_known: bool,
@@ -71,7 +71,7 @@ impl<'a> ChartValidator<'a> {
         self.kinds = kinds;
     }
 
-    /// Leaves on the server what validating the chart would have, for a chart that has passed before.
+    /// Installs the CRDs and prerequisites of a chart that has passed before, since later charts may need them.
     pub async fn install_for_later_charts(
         &mut self,
         release: &Release,
@@ -188,7 +188,7 @@ impl<'a> ChartValidator<'a> {
         Ok(objects)
     }
 
-    /// Returns the refusals of the CRDs.
+    /// Creates the CRDs and the `PREREQUISITES` objects, and returns the refusals of the CRDs.
     async fn install_prerequisites(&mut self, release: &Release, objects: &[Manifest]) -> Result<Vec<Problem>> {
         let problems = self.install_crds(release, objects).await?;
         let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: '{}'}}}}", release.namespace);
@@ -247,7 +247,8 @@ impl<'a> ChartValidator<'a> {
             .collect())
     }
 
-    /// A server-side apply names every undeclared field at once. Returns what is wrong with the object itself.
+    /// Returns what is wrong with the object itself. It uses server-side apply, which names all
+    /// undeclared fields at once.
     async fn send(&self, object: &Manifest, release: &Release, is_dry: bool) -> Result<Option<String>> {
         let Some(ServedKind { resource, is_namespaced }) = self.kinds.get(&key(object)) else { return Ok(None) };
         let root = if object.api_version.contains('/') { "apis" } else { "api" };
@@ -263,7 +264,7 @@ impl<'a> ChartValidator<'a> {
         } else {
             "fieldManager=helm&fieldValidation=Strict"
         }));
-        // The text goes as Helm rendered it, since a typed object would lose the mistakes that the trial looks for.
+        // The text is sent as Helm rendered it, since a typed object would lose the mistakes that the trial looks for.
         let (method, content_type) = if object.name.is_empty() {
             (Method::POST, "application/yaml")
         } else {
@@ -304,7 +305,7 @@ fn values(release: &Release, document: &Document, withheld: &[Path]) -> Value {
     release.effective_values(&|path| document.is_out(path, withheld))
 }
 
-/// Returns each key and each single item of the user's values that is still in force.
+/// Returns each key and each scalar list item of the user's values that has not been left out.
 fn settings(release: &Release, is_out: &dyn Fn(&Path) -> bool) -> Vec<Setting> {
     let mut all = Setting::inside(&release.values_path, &release.values);
     all.retain(|setting| !is_out(&setting.path));

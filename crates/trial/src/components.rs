@@ -12,11 +12,11 @@ use crate::bisect::Bisector;
 use crate::harness::{Harness, Mode};
 use crate::sample::{SERVERS, distinct_pools};
 
-/// The servers that passed. They run until this is dropped.
+/// The server processes that passed. They run until this is dropped.
 pub(crate) type Running = Vec<Child>;
 type Findings = BTreeMap<Component, Vec<Finding>>;
 
-/// Returns the findings of each of `components`, which must hold every one's prerequisites.
+/// Returns the findings of each of `components`, which must include their own prerequisites.
 pub(crate) async fn check(
     harness: &Harness,
     checked: &Checked,

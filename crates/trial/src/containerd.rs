@@ -12,7 +12,7 @@ use crate::sandbox::Sandbox;
 const CONFIG: &str = "/etc/containerd/config.toml";
 /// containerd creates this socket once it has tried to load every plugin.
 pub(crate) const SOCKET: &str = "/run/containerd/containerd.sock";
-/// containerd 2 has split the plugin, but this part still needs all the others.
+/// containerd 2 has split the CRI plugin, but this part still needs all the others.
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
 /// These are Go's texts for system errors. In the sandbox they say nothing about a node.
@@ -54,7 +54,7 @@ pub(crate) fn reason(complaint: &str) -> String {
     complaint.replace(&format!("load required plugin {CRI}: "), "CRI does not load: ")
 }
 
-/// Whether a node may have what containerd missed in the sandbox.
+/// Whether containerd failed for lack of something that a real node may have.
 pub(crate) fn may_work_on_a_node(complaint: &str, settings: &Settings) -> bool {
     let imports = settings.config.get("imports").map(|list| Path::default().leaves(list)).unwrap_or_default();
     let is_on_node = |name: &str| settings.files.iter().all(|file| file.path != name);

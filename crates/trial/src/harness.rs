@@ -23,7 +23,7 @@ use crate::{client, complaint, containerd, objects};
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
 const ETCD_PORT: u16 = 2379;
 const SCHEDULER_PORT: u16 = 10259;
-/// No file can be made here, so a program that is told to use it stops once it has checked all before.
+/// No file can be created at this path, so a program that is told to use it exits after its earlier checks.
 const STOP_PATH: &str = "/dev/null/stop";
 const EFFECTIVE_CONFIG: &str = "/tmp/effective";
 
@@ -67,14 +67,14 @@ impl Harness {
         let programs = try_join_all(verified).await?;
         let sandbox = Sandbox::start(&programs).await?;
         let harness = Self { sandbox, programs: programs.into_iter().collect(), blueprint };
-        // A component also reads files that belong to those before it.
+        // A component also reads the files of the components that start before it.
         for unit in harness.blueprint.units(&harness.blueprint.layout.0[0], &Facts::default()) {
             harness.write_files(&unit);
         }
         Ok(harness)
     }
 
-    /// A file that cannot be written lies in the host's part of the sandbox. The flag that names it is then left out.
+    /// A write fails only on the sandbox's read-only host mounts. The flag that names such a file is then left out.
     fn write_files(&self, unit: &NodeUnit) {
         for file in &unit.files {
             let _ = self.sandbox.write(&file.path, &file.content);
@@ -89,7 +89,7 @@ impl Harness {
         self.outside(path).exists()
     }
 
-    /// `pool` says whose kubelet is meant.
+    /// Runs one component. For the kubelet, `pool` selects the pool whose settings are used.
     pub async fn run(&self, spec: &Spec, component: Component, pool: usize, mode: Mode) -> Result<Outcome> {
         let blueprint = Blueprint { spec: spec.clone(), ..self.blueprint.clone() };
         let node = &blueprint.layout.0[pool];

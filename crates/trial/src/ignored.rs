@@ -114,7 +114,7 @@ pub(crate) async fn findings(
     Ok(findings)
 }
 
-/// containerd 1 drops unknown keys without a word, but then leaves them out of its dump. Version 2 names them itself.
+/// containerd 1 silently drops unknown keys, so they are missing from its dump. containerd 2 reports them itself.
 fn dropped_keys<'s>(output: &str, keys: impl Iterator<Item = &'s Setting>) -> Vec<&'s Setting> {
     let toml: String = output.lines().filter(|line| !line.starts_with("time=")).flat_map(|line| [line, "\n"]).collect();
     let Some(dump) = toml::from_str::<Value>(&toml).ok().filter(|dump| dump["version"] == 2) else { return Vec::new() };

@@ -1,4 +1,4 @@
-//! The names that a binary knows, learnt from the binary itself, and the findings that are worded with them.
+//! Learns the flags, gates and keys that a binary knows from the binary itself, and uses them in findings.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -151,7 +151,7 @@ impl<'c> KnownNames<'c> {
     }
 }
 
-/// A finding about a file points at its source, and into it where it is written in place.
+/// Points a finding about a file at its `from` or `content`, and at `key` itself if the content is inline.
 fn locate_in_file(mut finding: Finding, setting: &Setting, key: &str, document: &Document) -> Finding {
     if setting.kind != Kind::File {
         return finding;

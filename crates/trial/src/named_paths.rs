@@ -8,7 +8,7 @@ use seatrial_render::{NodeUnit, paths};
 
 #[derive(Default)]
 pub(crate) struct NamedPaths {
-    /// A relative path may start at any folder, so its last part alone counts too.
+    /// A relative path may start at any folder, so a matching file name alone counts too.
     file_names: HashSet<OsString>,
     absolute: HashSet<PathBuf>,
 }
@@ -35,7 +35,7 @@ impl NamedPaths {
         });
         for word in words.filter(|word| !word.is_empty()) {
             self.file_names.extend(Path::new(word).file_name().map(Into::into));
-            // A pattern counts as the folder in which it searches.
+            // A glob pattern counts as the folder in which it searches.
             let literal = match word.split_once(['*', '?']) {
                 Some((before, _)) => before.rfind('/').map(|end| &before[..=end]),
                 None => Some(word),
@@ -52,7 +52,7 @@ impl NamedPaths {
     }
 }
 
-/// The programs start in the root folder.
+/// Resolves a path against `/`, which is the programs' working directory.
 fn from_root(path: &str) -> PathBuf {
     let mut absolute = PathBuf::from("/");
     for part in Path::new(path).components() {

@@ -23,7 +23,7 @@ fn status(error: &anyhow::Error) -> Option<&Status> {
     }
 }
 
-/// The controller manager makes this account again, which shows that its controllers run.
+/// Deletes the default ServiceAccount. The controller manager recreates it, which shows that its controllers run.
 pub(crate) async fn delete_default_account(client: Client) -> Result<()> {
     match Api::<ServiceAccount>::namespaced(client, DEFAULT).delete(DEFAULT, &DeleteParams::default()).await {
         Ok(_) | Err(kube::Error::Api(_)) => Ok(()),

@@ -18,13 +18,13 @@ const ENCRYPTION: &str = "encryption-provider-config";
 /// What the API server has read.
 pub struct Proof {
     pub nodes: usize,
-    /// `None` where a key service of the user's holds their key. Then only etcd has read the snapshot.
+    /// `None` if the user's KMS plugin holds the encryption key. Then only etcd has read the snapshot.
     pub secrets: Option<usize>,
     /// This is the UID of the namespace `kube-system`, if an API server has read it.
     pub cluster_uid: Option<String>,
 }
 
-/// `restore` makes a member's data in a folder.
+/// `restore` restores the snapshot into the given member's data folder.
 pub async fn prove(
     spec: &Spec,
     keys: &Keyring,

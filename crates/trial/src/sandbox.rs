@@ -1,7 +1,7 @@
-//! A user, mount and network namespace with only a loopback, in which the node's files stand at their real paths.
+//! A user, mount and network namespace with only a loopback interface, which has the node's files at their real paths.
 //!
-//! Its root is a tmpfs and all of the host that it shows is read-only, so nothing is left however the trial ends.
-//! A holder process keeps it alive, and forwards Unix sockets to the ports inside.
+//! Its root is a tmpfs and every host mount is read-only, so nothing is left however the trial ends. A holder process
+//! keeps it alive, and forwards Unix sockets to the ports inside.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -103,7 +103,7 @@ pub fn hold(programs: &[PathBuf]) -> Result<()> {
 fn set_up_and_forward(programs: &[PathBuf]) -> Result<()> {
     let user = rustix::process::geteuid().as_raw();
     let group = rustix::process::getegid().as_raw();
-    // SAFETY: only sharing the table of file descriptors is unsafe to give up.
+    // SAFETY: `unshare` is only unsafe with `CLONE_FILES`, which is not passed here.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.context("cannot make a user namespace")?;
     for (file, text) in
         [("setgroups", "deny".into()), ("uid_map", format!("0 {user} 1")), ("gid_map", format!("0 {group} 1"))]
@@ -138,7 +138,7 @@ async fn forward(listener: UnixListener, port: u16) -> Result<()> {
 
 fn build_root(programs: &[PathBuf]) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    // The new root needs some folder to be mounted on, and a cache is never in this one.
+    // The new root needs a mount point, and this folder never holds the cache.
     let root = Path::new("/sys/fs/cgroup");
     let sources = HOST_PATHS.iter().chain(&["/dev/null"]).map(|path| (PathBuf::from(path), (*path).to_owned()));
     let programs = programs

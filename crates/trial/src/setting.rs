@@ -27,7 +27,7 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
-    /// Returns each key, and each single item of a list, in a mapping that stands at `base`.
+    /// Returns each key and each scalar list item in `mapping`, whose own path is `base`.
     pub fn inside(base: &Path, mapping: &Value) -> Vec<Self> {
         let mut open = Path::default().children(mapping);
         let mut settings = Vec::new();
@@ -45,7 +45,7 @@ impl Setting {
     }
 }
 
-/// `pool` says whose kubelet is meant.
+/// Returns a component's effective settings. For the kubelet, `pool` selects the pool.
 pub(crate) fn in_force(spec: &Spec, component: Component, pool: usize) -> &Settings {
     if component == Component::Kubelet { &spec.pools[pool].kubelet } else { &spec.components[&component] }
 }
@@ -101,7 +101,7 @@ pub(crate) fn suspicion(setting: &Setting, complaint: &str) -> (usize, usize) {
             .any(|item| mentions(item.split('=').next().unwrap_or(item))),
     );
     let score = match setting.kind {
-        // What is wrong with a file is in the file, though the complaint may name only its flag.
+        // A file ranks above its flag, since the mistake is in the file even if the complaint names only the flag.
         Kind::File if !complaint.contains("unknown flag") => 6 * named.max(valued),
         Kind::File => 0,
         Kind::Gate => 5 * named,

@@ -21,7 +21,7 @@ use crate::verdicts::{self, Key, Verdicts, prerequisite};
 
 /// Adds the binaries' findings to `checked`. Returns false if the file is too broken to be tried.
 ///
-/// `served` has the API versions of someone else's cluster.
+/// `served` has the API versions that an `existing` cluster serves.
 pub async fn run(
     checked: &mut Checked,
     served: BTreeSet<String>,
@@ -123,7 +123,7 @@ struct Trial<'t> {
     components: BTreeMap<Component, Key>,
     /// The charts are in the order of their installation.
     charts: Vec<(&'t Release, Chart, Key)>,
-    /// The components that had findings in this run, or ran on one that had.
+    /// The components that had findings in this run, or whose prerequisite had.
     unclean: BTreeSet<Component>,
 }
 
@@ -171,7 +171,7 @@ impl<'t> Trial<'t> {
         self.charts.iter().any(|(.., key)| !self.verdicts.has_passed(key))
     }
 
-    /// Returns the components that have no verdict, and all that those or the charts without one need running.
+    /// Returns the components without a verdict, plus the prerequisites of those and of charts without a verdict.
     fn pending(&self) -> BTreeSet<Component> {
         let without_verdict = self.components.iter().filter(|(_, key)| !self.verdicts.has_passed(key));
         let mut needed: Vec<_> = without_verdict.map(|(component, _)| *component).collect();
@@ -190,7 +190,8 @@ impl<'t> Trial<'t> {
         let outcome = components::check(harness, checked, &self.blueprint.spec, pending).await;
         let (findings, running) = outcome.context("the trial could not be held")?;
         for component in pending {
-            // A prerequisite with findings ran without the refused settings, which is not what the key stands for.
+            // A prerequisite with findings ran without its refused settings, so the run does not
+            // match the verdict's key.
             let has_unclean_prerequisite = prerequisite(*component).is_some_and(|other| self.unclean.contains(&other));
             if has_unclean_prerequisite || !findings[component].is_empty() {
                 self.unclean.insert(*component);

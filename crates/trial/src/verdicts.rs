@@ -78,9 +78,9 @@ pub(crate) async fn program_digests(components: &[Component], store: &Store) -> 
 struct RunInputs {
     args: Vec<String>,
     env: Vec<(String, String)>,
-    /// Each file has its path, the digest of its content, and for a certificate what it says.
+    /// Each file's path, the digest of its content, and its identity if it is a certificate.
     files: Vec<(String, String, Option<String>)>,
-    /// A finding needs a setting to point at, even one that only repeats a default.
+    /// The user's settings count too, since even one that only repeats a default can get a finding.
     settings: Vec<setting::Setting>,
 }
 
@@ -90,11 +90,11 @@ pub(crate) fn component_keys(
     blueprint: &Blueprint,
     programs: &BTreeMap<Component, String>,
 ) -> Result<BTreeMap<Component, Key>> {
-    // The trial's keys are new in each run, and any would do.
+    // The trial's private keys are new in each run and do not affect the verdict, so placeholders replace them.
     let blueprint = &Blueprint { keys: blueprint.keys.with_placeholders(), ..blueprint.clone() };
     let spec = &blueprint.spec;
     let nodes: Vec<_> = blueprint.layout.0.iter().map(|node| blueprint.units(node, &Facts::default())).collect();
-    // The user may put a file where a program reads it unasked, such as `/etc/hosts`, so each counts for all.
+    // A program may read a user's file that nothing names, such as `/etc/hosts`, so every key covers all user files.
     let all_settings = spec.components.values().chain(spec.pools.iter().map(|pool| &pool.kubelet));
     let user_files: BTreeSet<_> =
         all_settings.flat_map(|settings| &settings.files).map(|file| (&file.path, digest::of(&file.content))).collect();
@@ -190,7 +190,7 @@ mod tests {
             ("kubeProxy: {config: {mode: nftables}}", &[KubeProxy]),
             ("featureGates: {ImageVolume: true}", &[ApiServer, ControllerManager, Scheduler, Kubelet, KubeProxy]),
             ("kubelet: {files: [{path: /etc/mine, content: a}]}", &Component::ALL),
-            // This renders what seatrial would have, but now the user answers for it.
+            // This repeats seatrial's default, but as the user's setting it can now get a finding.
             ("apiServer: {args: {profiling: false}}", &[ApiServer, ControllerManager]),
         ] {
             assert_eq!(changed("", &format!("kubernetes: {{{setting}}}")), expected, "{setting}");

@@ -1,4 +1,4 @@
-//! NVIDIA's GPU operator: its values from a preset, and what its releases are known to ignore.
+//! Builds the release of NVIDIA's GPU operator from a preset, and reports values that its versions are known to ignore.
 
 use seatrial_base::Version;
 use seatrial_config::model::{ContainerdPreset, GpuOperator, PlatformKind};
@@ -13,7 +13,7 @@ use crate::Input;
 const REPOSITORY: &str = "https://helm.ngc.nvidia.com/nvidia";
 const DEFAULT_VERSION: &str = "v26.3.2";
 
-/// Each line of releases that these rules know, and the minors of Kubernetes that it supports.
+/// Each operator version (major, minor) that these rules know, with its oldest and newest supported Kubernetes minor.
 const LINES: [((u32, u32), u32, u32); 5] =
     [((24, 9), 24, 31), ((25, 3), 29, 33), ((25, 10), 30, 35), ((26, 3), 32, 36), ((26, 7), 33, 36)];
 
@@ -30,7 +30,7 @@ fn preset(containerd: ContainerdPreset, version: Version) -> Value {
         ContainerdPreset::Tkgi => {
             (Some("/var/vcap/jobs/containerd/config/config.toml"), "/var/vcap/sys/run/containerd/containerd.sock")
         }
-        // These write their configuration anew at each start, and find the runtime by themselves.
+        // K3s and RKE2 regenerate containerd's configuration at each start, and detect the NVIDIA runtime themselves.
         ContainerdPreset::K3s | ContainerdPreset::Rke2 => (None, "/run/k3s/containerd/containerd.sock"),
         ContainerdPreset::MicroK8s => (
             Some("/var/snap/microk8s/current/args/containerd-template.toml"),
@@ -69,9 +69,10 @@ pub(super) fn release(input: &Input, spec: &Spec) -> Option<Release> {
             (ChartSource::of(chart, None, &input.folder), Path::of("gpuOperator.chart"));
     }
     let mut preset = preset(operator.containerd, version);
-    // seatrial applies the CRDs before an upgrade, so the chart's own Job for that would only hold it up.
+    // seatrial applies the CRDs before an upgrade, so the chart's own CRD Job would only delay the upgrade.
     preset["operator"] = json!({"upgradeCRD": false});
-    // Any pool may hold GPUs, and the operator's pods go only where one is found. A list replaces the chart's own.
+    // Any pool may have GPUs, so every pool's taints are tolerated. The operator's pods still run only on GPU nodes. A
+    // list replaces the chart's default list, so the chart's own tolerations are repeated here.
     let taints = spec.pools[1..].iter().flat_map(|pool| &pool.taints).map(|taint| taint.key.as_str());
     let keys: indexmap::IndexSet<_> = ["nvidia.com/gpu"].into_iter().chain(taints).collect();
     let tolerate = |key: &&str| json!({"key": key, "operator": "Exists"});
@@ -132,7 +133,7 @@ pub(super) fn check_section(operator: &GpuOperator, input: &Input, document: &mu
     findings(&release, version, kubernetes).into_iter().for_each(|finding| document.report(finding));
 }
 
-/// What the chart passes on, but the operator or its toolkit then ignores.
+/// Reports values that the chart passes on, but that the operator or its toolkit then ignores.
 pub fn findings(release: &Release, version: Version, kubernetes: Option<Version>) -> Vec<Finding> {
     let (line, place) = ((version.major, version.minor), release.values_path.parent().key("version"));
     if line < LINES[0].0 {

@@ -6,12 +6,12 @@ use seatrial_spec::{ChartSource, Release, Spec};
 use super::{gpu, network, storage};
 use crate::Input;
 
-/// The names of the releases that seatrial asks for itself. A `charts` entry of such a name adjusts that release.
+/// Returns the names of the releases that seatrial adds. A `charts` entry with such a name adjusts that release.
 pub(crate) fn built_in_names(input: &Input) -> Vec<&'static str> {
     network::name(input.config.networking.network_type).into_iter().chain(storage::chart_name(input)).collect()
 }
 
-/// In the order of their installation.
+/// Returns all releases in installation order.
 pub(crate) fn releases(input: &Input, spec: &Spec, is_sound: &dyn Fn(&Path) -> bool) -> Vec<Release> {
     let mut releases: Vec<_> = network::release(spec).into_iter().chain(storage::release(input, spec)).collect();
     let built_in = releases.len();

@@ -1,4 +1,4 @@
-//! What can be said of charts without opening them.
+//! Checks the add-on sections without opening any chart.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use super::releases::built_in_names;
 use super::{gpu, storage};
 use crate::Input;
 
-/// Helm keeps ten characters of a label's length for itself.
+/// Helm reserves 10 of a label's 63 characters.
 const LONGEST_RELEASE_NAME: usize = 53;
 
 pub(crate) fn check(input: &Input, document: &mut Document) {

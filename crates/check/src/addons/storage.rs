@@ -1,4 +1,4 @@
-//! The default StorageClass. The API server checks neither its provisioner nor its parameters, so all of that is here.
+//! Checks the default StorageClass, since the API server validates neither its provisioner nor its parameters.
 
 use seatrial_base::one_of;
 use seatrial_config::model::{DefaultClass, PlatformKind};
@@ -27,7 +27,7 @@ fn driver(input: &Input) -> Option<Driver> {
     class.provisioner.as_deref().map_or_else(fallback, Driver::named).filter(|_| class.enabled)
 }
 
-/// Someone else's cluster brings its own driver.
+/// Returns the name of the storage driver's chart. An `existing` cluster brings its own driver, so it gets none.
 pub(super) fn chart_name(input: &Input) -> Option<&'static str> {
     let driver = driver(input).filter(|_| !input.is_on(PlatformKind::Existing))?;
     let [_, name, _] = input.registry.storage_driver(driver).chart()?;
@@ -118,7 +118,7 @@ fn provisioner(input: &Input, class: &DefaultClass, path: &Path) -> Option<Findi
             Some(Finding::error(Code::InvalidValue, path, format!("seatrial knows no provisioner `{name}`"), help))
         }
         Some(driver) if usable.contains(&driver.short_name()) || (is_unasked && driver != Driver::Local) => None,
-        // Nodes without a provider id say nothing against a driver, and the live check looks for that itself.
+        // Nodes without a provider ID do not rule out any driver. The live check looks for the driver instead.
         Some(driver) if input.is_on(PlatformKind::Existing) && fitting.is_none() && driver != Driver::Local => None,
         Some(_) => {
             let hint = if input.is_on(PlatformKind::Ssh) && fitting.is_none() {
@@ -147,7 +147,7 @@ fn credentials(input: &Input, class: &Class, path: &Path) -> Option<Finding> {
     Some(Finding::error(Code::MissingField, &place, message, help).given(path))
 }
 
-/// Does what Kubernetes does for a class that keeps an in-tree name, and fills in the defaults.
+/// Translates an in-tree class to its CSI form, as Kubernetes does, and fills in the defaults.
 fn translate(input: &Input, findings: &mut Vec<Finding>) -> Option<Class> {
     let written = &input.config.storage.default_class;
     let driver = driver(input)?;
@@ -174,7 +174,7 @@ fn translate(input: &Input, findings: &mut Vec<Finding>) -> Option<Class> {
     })
 }
 
-/// The written parameters that the driver takes, in its own spelling.
+/// Returns the user's parameters that the driver accepts, in the driver's spelling, and reports the others.
 fn known_parameters(
     written: &DefaultClass,
     driver: Driver,
@@ -200,7 +200,7 @@ fn known_parameters(
             findings.push(finding.at_key().fixed_by(certain(key, names.iter().copied())));
             continue;
         };
-        // The in-tree plugins took `True` too. A CSI driver would take it for false.
+        // The in-tree plugins also accepted `True`, which a CSI driver would read as false.
         let value = if name == "encrypted" { value.to_lowercase() } else { value.clone() };
         let choices = rules.choices(name);
         if !choices.is_empty() && !choices.contains(&value.as_str()) {

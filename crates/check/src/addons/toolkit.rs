@@ -1,4 +1,4 @@
-//! `toolkit.env` of the GPU operator. Nothing upstream checks these names.
+//! Checks the GPU operator's `toolkit.env`, since nothing upstream validates these names.
 
 use seatrial_base::Version;
 use seatrial_config::nearest::{certain, suggest};
@@ -10,13 +10,13 @@ use serde_json::Value;
 const ALWAYS: Version = Version::new(0, 0, 0);
 const NEVER: Version = Version::new(u32::MAX, 0, 0);
 
-/// Those that steer how containerd is configured.
+/// These variables control how the toolkit configures containerd.
 const CONFIGURING: &str =
     "CONTAINERD_CONFIG CONTAINERD_SOCKET CONTAINERD_SET_AS_DEFAULT NVIDIA_RUNTIME_NAME NVIDIA_RUNTIME_SET_AS_DEFAULT";
 const CONFIGURING_WITH_DROP_INS: &str =
     "RUNTIME_CONFIG RUNTIME_DROP_IN_CONFIG RUNTIME_CONFIG_SOURCE RUNTIME_CONFIG_SOURCES";
 
-/// Names that are read from the first release up to, but not in, the second.
+/// Each row has the first operator version that reads the names, the first that no longer does, and the names.
 const READ: &[(Version, Version, &str)] = &[
     (ALWAYS, NEVER, CONFIGURING),
     (WITH_CDI, NEVER, CONFIGURING_WITH_DROP_INS),
@@ -32,7 +32,7 @@ const READ: &[(Version, Version, &str)] = &[
          HOST_ROOT_MOUNT ROOT TOOLKIT_PID_FILE PID_FILE NO_DAEMON CRIO_HOOKS_DIR CRIO_HOOK_FILENAME CRIO_CONFIG_MODE CRIO_CONFIG \
          DOCKER_CONFIG DOCKER_SOCKET DOCKER_RUNTIME_NAME DOCKER_SET_AS_DEFAULT",
     ),
-    // What any process reads.
+    // Any process may read these variables.
     (
         ALWAYS,
         NEVER,

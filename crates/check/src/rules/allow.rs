@@ -1,4 +1,4 @@
-//! `allow`: the user's word against one of our own rules.
+//! Handles `allow` entries, with which the user overrules one of seatrial's rules.
 
 use seatrial_config::model::InstallConfig;
 use seatrial_config::nearest::suggest;

@@ -1,4 +1,4 @@
-//! What kube-apiserver accepts although it does nothing, or does harm.
+//! Reports settings that kube-apiserver accepts although they do nothing or do harm.
 
 use seatrial_config::model::{NetworkType, UnenforcedPolicies};
 use seatrial_config::nearest::{nearest, suggest};
@@ -63,7 +63,7 @@ pub(super) fn check(section: &Section<'_>, input: &Input, document: &mut Documen
     }
 }
 
-/// seatrial's own refusals are admission policies.
+/// Reports disabling `ValidatingAdmissionPolicy`, since seatrial enforces its own rules with admission policies.
 fn admission_policies(section: &Section<'_>, input: &Input, document: &mut Document) {
     if !section.flag_items(DISABLED).contains(&"ValidatingAdmissionPolicy") {
         return;
@@ -82,7 +82,7 @@ fn admission_policies(section: &Section<'_>, input: &Input, document: &mut Docum
     }
 }
 
-/// What cannot be carried over into seatrial's authentication file, which opens the health endpoints.
+/// Reports flags that cannot be carried over into seatrial's authentication file, which opens the health endpoints.
 fn authentication(section: &Section<'_>, input: &Input, document: &mut Document) {
     let is_gated_off = ["AnonymousAuthConfigurableEndpoints", "StructuredAuthenticationConfiguration"]
         .iter()
@@ -118,7 +118,7 @@ fn audit(section: &Section<'_>, document: &mut Document) {
         _ => None,
     };
     for name in section.process.args.keys() {
-        // A near miss is the trial's to report, as an unknown flag.
+        // If the needed flag is only misspelt, the trial reports it as an unknown flag.
         let is_misspelt = |needed: &str| {
             seatrial_config::nearest::certain(needed, section.process.args.keys().map(String::as_str)).is_some()
         };
@@ -132,7 +132,7 @@ fn audit(section: &Section<'_>, document: &mut Document) {
     }
 }
 
-/// The place and the content of the file that a flag names. The trial reports one that does not parse.
+/// Returns the path and parsed content of the `files` entry that a flag names. The trial reports parse errors.
 fn provided(section: &Section<'_>, flag: &str, input: &Input) -> Option<(Path, std::sync::Arc<Node>)> {
     let index = section.process.files.iter().position(|file| Some(file.path.as_str()) == section.flag(flag))?;
     let entry = section.path.key("files").index(index);

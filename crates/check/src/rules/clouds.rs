@@ -50,7 +50,7 @@ fn architectures(input: &Input, kind: CloudKind, document: &mut Document) {
     }
 }
 
-/// Fields of which all or none must be set.
+/// Reports if some but not all of `keys` are set.
 fn together(keys: &[&str], parent: &Path, document: &mut Document) {
     let (set, unset): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| document.has(&parent.key(key)));
     if let (Some(first), Some(missing)) = (set.first(), unset.first()) {

@@ -1,4 +1,4 @@
-//! What etcd, kube-controller-manager, kube-proxy and containerd let pass.
+//! Reports mistakes that etcd, kube-controller-manager, kube-proxy and containerd do not catch themselves.
 
 use seatrial_base::one_of;
 use seatrial_config::nearest::suggest;

@@ -22,7 +22,8 @@ pub(super) fn check(input: &Input, document: &mut Document) -> HashMap<Path, Cop
             let path = section.path.key("files").index(index);
             let target = path.key("path");
             target_path(&file.path, &target, document);
-            // A pool's kubelet may replace a file of the shared one; nothing else may share a path.
+            // A pool's kubelet file may replace a file of the cluster-wide kubelet section. No
+            // other files may share a path.
             if let Some((component, first)) = owners.insert(&file.path, (section.component, target.clone()))
                 && (component != section.component || first.starts_with(&section.path))
             {

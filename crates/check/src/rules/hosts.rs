@@ -97,7 +97,7 @@ fn user(user: Option<&str>, parent: &Path, document: &mut Document) {
     }
 }
 
-/// Nothing that `ssh` or a `ProxyCommand` could take for an option or for shell syntax.
+/// Whether `text` is free of anything that `ssh` or a `ProxyCommand` could read as an option or as shell syntax.
 fn is_plain_word(text: &str) -> bool {
     !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

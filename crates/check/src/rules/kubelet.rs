@@ -1,4 +1,4 @@
-//! What the kubelet judges only after the point where a rehearsal must stop it.
+//! Checks the settings that the kubelet validates only after the point at which the trial must stop it.
 
 use std::net::Ipv4Addr;
 
@@ -25,7 +25,7 @@ const RESERVABLE: &[&str] = &["cpu", "memory", "ephemeral-storage", "pid"];
 const NAMESPACED_SYSCTLS: &[&str] = &["kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue.", "net.", "net/"];
 const QUANTITY_HELP: &str = "write a quantity such as `400Mi`, `1G` or `500m`";
 
-/// One value of a setting, from a key of `config` or from the flag that stands for it.
+/// One value of a setting, from a key of `config` or from the equivalent flag.
 struct Item {
     path: Path,
     /// The key inside the setting, if that is a mapping.

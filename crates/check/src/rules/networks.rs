@@ -1,4 +1,4 @@
-//! Whether the networks are apart, and large enough.
+//! Checks that the networks do not overlap and are large enough.
 
 use std::net::Ipv4Addr;
 
@@ -19,7 +19,7 @@ const RESERVED: [Ipv4Net; 4] = [
 const MAX_RANGES: usize = 32;
 const DEFAULT_MAX_PODS: u64 = 110;
 
-/// The network's own address, its gateway and its broadcast address.
+/// Each network reserves its own address, its gateway and its broadcast address.
 const UNUSABLE_ADDRESSES: u64 = 3;
 
 pub(super) fn check(input: &Input, document: &mut Document) {
@@ -71,7 +71,7 @@ fn overlaps(input: &Input, document: &mut Document) {
     let machines = machines.map(|(index, cidr)| ("machine", cidr, list("machineNetwork").index(index).key("cidr")));
     let mut ranges: Vec<_> =
         pods.chain(services).chain(machines).filter(|it| !document.is_in_doubt(&it.2)).take(3 * MAX_RANGES).collect();
-    // The later of two gets the finding, and that should be one that the user wrote.
+    // Of two overlapping ranges the later one gets the finding, so defaults are sorted before the user's ranges.
     ranges.sort_by_key(|(_, _, path)| document.has(path));
 
     let overlap = |a: &Ipv4Net, b: &Ipv4Net| a.contains(b) || b.contains(a);

@@ -1,4 +1,4 @@
-//! Earlier rules put values in doubt, so the order runs from causes to effects.
+//! Runs the rules in order. A rule that reports a value silences later rules about it, so causes come before effects.
 
 use seatrial_config::Document;
 use seatrial_spec::Component;

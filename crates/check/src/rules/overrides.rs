@@ -47,7 +47,7 @@ const CONTAINERD: &[(&str, &str)] = &[("log-level", "debug.level")];
 pub(super) fn check(section: &Section<'_>, input: &Input, document: &mut Document) {
     let mut flags: Vec<_> = section.process.args.keys().map(|flag| (flag, section.flag_path(flag))).collect();
     if section.component == Component::Kubelet {
-        // A pool's kubelet gets the cluster's flags too, and they beat the pool's `config`.
+        // A pool's kubelet also gets the cluster-wide flags, which override the pool's `config`.
         let shared = Component::Kubelet.path().key("args");
         flags.extend(input.config.kubernetes.kubelet.process.args.keys().map(|flag| (flag, shared.key(flag))));
     }
@@ -64,7 +64,7 @@ pub(super) fn check(section: &Section<'_>, input: &Input, document: &mut Documen
     }
 }
 
-/// The key of this section's `config` that sets the same as `flag`.
+/// Returns the key in this section's `config` that `flag` overrides.
 fn overridden_key(section: &Section<'_>, flag: &str) -> Option<Path> {
     let pairs = match section.component {
         Component::Kubelet => [KUBELET, LOGGING].concat(),

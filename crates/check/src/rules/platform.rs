@@ -1,4 +1,4 @@
-//! The choice of platform, the cluster's name and its release.
+//! Checks the choice of platform, the cluster's name and its Kubernetes version.
 
 use std::io::Read;
 
@@ -13,7 +13,7 @@ use crate::Input;
 const OLDEST: Version = Version::new(1, 31, 0);
 const NEWEST_UPSTREAM: Version = Version::new(1, 37, u32::MAX);
 
-/// What only a cluster of our own making can honour.
+/// These fields apply only to a cluster that seatrial builds itself.
 const NODE_FIELDS: &[&str] = &[
     "baseDomain",
     "controlPlane",

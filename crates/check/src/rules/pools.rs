@@ -13,7 +13,7 @@ const VALUE_RULE: &str = "use at most 63 letters, digits, `-`, `_` and `.`, with
 const MANAGED_LABELS: &[&str] =
     &["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "node-role.kubernetes.io/control-plane"];
 
-/// What a cloud adds around the cluster's and the pool's name: the cluster's id, a zone, a serial, and hyphens.
+/// A cloud instance's name adds the cluster's id, a zone, a serial and hyphens to the cluster and pool names.
 const CLOUD_NAME_OVERHEAD: usize = "-xxxxxxxx--z-xxxxx".len();
 
 pub(super) fn check(input: &Input, document: &mut Document) {

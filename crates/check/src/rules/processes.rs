@@ -1,4 +1,4 @@
-//! What holds for the `args`, `env` and `config` of every component.
+//! The rules for the `args`, `env` and `config` of every component.
 
 use seatrial_config::{Code, Document, Finding, Path};
 use seatrial_spec::{Component, managed};
@@ -9,13 +9,13 @@ use crate::Input;
 /// The kernel's limit for one argument or variable is 128 KiB.
 const LONGEST_VALUE: usize = 100_000;
 
-/// Flags that make a program do something else than run.
+/// These flags make a program print something and exit.
 const ONE_SHOT_FLAGS: &[&str] = &["help", "h", "version"];
 
-/// Beside `--config`, kube-proxy obeys only these.
+/// With `--config`, kube-proxy ignores all flags but these.
 const KUBE_PROXY_FLAGS: &[&str] = &["v", "vmodule", "logging-format", "log-flush-frequency"];
 
-/// Beside `--config`, kube-scheduler ignores these, in favour of the key.
+/// With `--config`, kube-scheduler ignores these flags and reads the paired configuration key.
 const SCHEDULER_KEYS: &[(&str, &str)] = &[
     ("kube-api-qps", "clientConnection.qps"),
     ("kube-api-burst", "clientConnection.burst"),

@@ -1,4 +1,4 @@
-//! What kube-scheduler lets pass in its profiles.
+//! Reports mistakes in kube-scheduler's profiles that it does not catch itself.
 
 use seatrial_base::Version;
 use seatrial_config::nearest::{certain, suggest};
@@ -12,7 +12,7 @@ const PLUGINS: &str = "DefaultBinder DefaultPreemption DynamicResources ImageLoc
     PodTopologySpread PrioritySort SchedulingGates TaintToleration VolumeBinding VolumeRestrictions VolumeZone";
 const PLUGINS_UNTIL_1_31: &str = "AzureDiskLimits CinderLimits EBSLimits GCEPDLimits";
 
-/// The list above is complete up to this minor. A later release may have more.
+/// `PLUGINS` is complete up to this Kubernetes minor. Later versions may have more plugins.
 const LAST_KNOWN_MINOR: u32 = 34;
 
 const RESOURCES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];

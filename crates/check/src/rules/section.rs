@@ -24,12 +24,12 @@ impl Section<'_> {
         self.path.key("config")
     }
 
-    /// The value that counts for a flag that takes one.
+    /// Returns a single-valued flag's last value, which is the one that takes effect.
     pub fn flag(&self, name: &str) -> Option<&str> {
         self.process.args.get(name)?.last().map(String::as_str)
     }
 
-    /// The items of a flag that takes a list, however they are spread over repeats and commas.
+    /// Returns all items of a list flag, whether it is repeated or comma-separated.
     pub fn flag_items(&self, name: &str) -> Vec<&str> {
         self.process.args.get(name).into_iter().flatten().flat_map(|value| value.split(',')).map(str::trim).collect()
     }

@@ -18,7 +18,7 @@ pub enum Content {
     Machines(Vec<MachineDocument>),
 }
 
-/// Reads a file of either kind. What was reported is left at its default. `None` means that nothing could be read.
+/// Reads an install-config or Machines. Reported values keep their defaults. Returns `None` if nothing could be read.
 pub fn read_file(document: &mut Document, name: &str, bytes: Vec<u8>) -> Option<Content> {
     let roots = document.parse_all(name, bytes)?;
     if machines::are_machines(&roots) {
@@ -42,7 +42,7 @@ pub fn read_file(document: &mut Document, name: &str, bytes: Vec<u8>) -> Option<
     }
 }
 
-/// Reads a mapping that another program defines, such as Helm values, and files its places under `path`.
+/// Reads a mapping that another program defines, such as Helm values, and records its positions under `key`.
 pub fn read_values(document: &mut Document, name: &str, root: &Arc<Node>, key: &str) -> Option<Value> {
     let mut reader = Reader::new(document, name);
     let (value, origin) = reader.read(root, &Shape::Free, &Path::default().key(key));
@@ -52,7 +52,7 @@ pub fn read_values(document: &mut Document, name: &str, root: &Arc<Node>, key: &
     value
 }
 
-/// A file for a platform that we lack gets this one finding: its other mistakes are beside the point.
+/// A file for an unsupported platform gets only this finding, since its other mistakes do not matter.
 fn other_platform(root: &Node) -> Option<Finding> {
     let [entry] = root.get("platform")?.entries() else { return None };
     let path = Path::of("platform").key(&entry.key);

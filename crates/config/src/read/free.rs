@@ -52,7 +52,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads a record's `configFile` as if its content stood under `config`.
+    /// Reads a record's `configFile` as if its content were written under `config`.
     pub(super) fn config_file(&mut self, record: &mut Map<String, Value>, parent: &Path, origin: &mut Origin) {
         let Some(name) = record.get("configFile").and_then(Value::as_str) else { return };
         let (file_path, config_path) = (parent.key("configFile"), parent.key("config"));
@@ -99,13 +99,13 @@ impl Reader<'_> {
     }
 }
 
-/// Whatever the file is called, no YAML mapping is also valid TOML.
+/// No YAML mapping is also valid TOML, so the content decides if the extension is not `.toml`.
 fn is_toml(file: &std::path::Path, bytes: &[u8]) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
         || toml::from_slice::<toml::Table>(bytes).is_ok_and(|table| !table.is_empty())
 }
 
-/// Text that was pasted from a page or a chat brings mistakes that the parser's own words do not name.
+/// Explains mistakes in text pasted from a web page or chat, which the TOML parser's message does not name.
 fn toml_help(line: &str) -> String {
     match line.chars().find(|c| is_odd_space(*c)) {
         Some(space) => format!("this line holds {}; type an ordinary space", odd_space_name(space)),
@@ -114,7 +114,7 @@ fn toml_help(line: &str) -> String {
     }
 }
 
-/// The mapping as a whole cannot be text.
+/// Whether `path` is the root of a free-form mapping, which cannot be a `fromFile` or `fromEnv` reference.
 fn is_top(path: &Path) -> bool {
     path.0.len() == 1 || (path.0.len() <= 4 && matches!(path.last_key(), "config" | "values"))
 }

@@ -13,11 +13,11 @@ use crate::{Code, Document, Finding, Path, Step};
 
 /// One Machine, or one MachineSet's template.
 pub struct MachineDocument {
-    /// Where the Machine's `spec` stands.
+    /// The path of the Machine's `spec`.
     pub path: Path,
     pub spec: MachineSpec,
     pub provider: ProviderSpec,
-    /// Of a MachineSet: its selector, and its template's labels.
+    /// A MachineSet's selector and its template's labels. `None` for a Machine.
     pub selection: Option<(Selector, indexmap::IndexMap<String, String>)>,
 }
 

@@ -12,13 +12,13 @@ use crate::{Code, Document, Finding, Path, Step};
 
 pub(super) struct Reader<'d> {
     pub document: &'d mut Document,
-    /// Where relative paths start.
+    /// The folder that relative paths start from.
     pub folder: PathBuf,
-    /// Reported last, since a misplaced field further down may be the one that is missing.
+    /// Missing fields are reported last, since one may turn up misplaced further down.
     pub missing: Vec<Finding>,
-    /// Where the misplaced fields belong.
+    /// The paths at which the misplaced fields belong.
     pub strays: Vec<Path>,
-    /// False for Kubernetes objects, which know no `fromFile`.
+    /// False for Kubernetes objects, which do not support `fromFile` or `fromEnv`.
     pub is_install_config: bool,
 }
 
@@ -42,7 +42,7 @@ impl<'d> Reader<'d> {
         self.missing.into_iter().for_each(|finding| self.document.report(finding));
     }
 
-    /// The value, unless it is unset or was reported, and where it stands.
+    /// Returns the value and its position. The value is `None` if it is unset or was reported.
     pub(super) fn read(&mut self, node: &Node, shape: &Shape, path: &Path) -> (Option<Value>, Origin) {
         let mut origin = Origin::of(node);
         let value = match (shape, &node.kind) {
@@ -76,7 +76,7 @@ impl<'d> Reader<'d> {
         for (index, item) in items.iter().enumerate() {
             let (value, inner) = self.read(item, shape, &path.index(index));
             origin.inner.insert(Step::Index(index), inner);
-            // A stand-in keeps the later items at their positions.
+            // A placeholder keeps the later items at their indexes.
             list.push(value.unwrap_or_else(|| stand_in(shape)));
         }
         list.into()

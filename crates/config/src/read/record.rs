@@ -1,4 +1,4 @@
-//! Mappings with known fields, and what an unknown key was meant to be.
+//! Reads mappings with known fields, and works out what an unknown key was meant to be.
 
 use std::collections::VecDeque;
 
@@ -40,7 +40,7 @@ impl Reader<'_> {
         map.into()
     }
 
-    /// Reports an unknown key. Where it is plain which field was meant, returns it, so that its value is checked too.
+    /// Reports an unknown key. Returns the intended field if that is obvious, so that its value is checked too.
     fn unknown<'f>(&mut self, node: &Node, position: usize, fields: &'f [Field], parent: &Path) -> Option<&'f Field> {
         let entry = &node.entries()[position];
         let (key, path) = (entry.key.as_str(), parent.key(&entry.key));
@@ -110,7 +110,7 @@ pub(super) fn other_platform(path: &Path) -> Finding {
     Finding::error(Code::Unsupported, path, message, help)
 }
 
-/// Generated files write `null` or `""` for what is not set. Only `local:` and its kin mean something when bare.
+/// Generated files write `null` or `""` for unset fields. Only a platform key such as `local:` counts when empty.
 fn is_unset(value: &Node, field: &Field, parent: &Path) -> bool {
     match field.shape {
         Shape::Record(_) => value.is_null() && *parent != Path::of("platform"),
@@ -127,7 +127,8 @@ fn asks_for_nothing_new(entry: &Entry, accepted: &[&str]) -> bool {
     }
 }
 
-/// Where a field called `key` exists: under the key just above it, else further out, else at the nearest other place.
+/// Finds where a field called `key` belongs. The search tries the preceding key's section, then the enclosing sections,
+/// then the sections near those.
 fn home_of(key: &str, parent: &Path, above: Option<&str>) -> Option<Path> {
     let shape_at =
         |path: &Path| path.key_names().try_fold(&INSTALL_CONFIG.shape, |it, name| Some(&it.field(name)?.shape));

@@ -1,4 +1,4 @@
-//! Single values, YAML's traps among them, and values kept outside the file.
+//! Reads scalars and `fromFile` or `fromEnv` references, and reports scalars that YAML tools read ambiguously.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
@@ -14,18 +14,18 @@ use crate::shape::Shape;
 use crate::yaml::{Entry, Kind, Node};
 use crate::{Code, Finding, Fix, Path, openshift, read_limited};
 
-/// What YAML 1.1, which Kubernetes' own tools read, makes a number of.
+/// Matches what YAML 1.1, which Kubernetes' own tools use, reads as a number.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     seatrial_base::pattern(r"^[-+]?(0[xob][0-9a-fA-F_]+|([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?)$")
 });
 
-/// How an unquoted scalar reads.
+/// How YAML tools interpret an unquoted scalar.
 pub(super) enum Plain {
     /// Every YAML reader takes it for this value, and prints it the same way again.
     Clear(Value),
-    /// `no`, `on` and their like.
+    /// A YAML 1.1 boolean, such as `no` or `on`.
     OldBoolean(bool),
-    /// `0123`, `1.30` and their like.
+    /// A number that would be printed differently, such as `0123` or `1.30`.
     OddNumber,
 }
 
@@ -62,7 +62,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The text behind `{fromFile: …}` or `{fromEnv: …}`, which is secret from here on.
+    /// Reads the text that `{fromFile: …}` or `{fromEnv: …}` refers to, and records it as a secret.
     pub(super) fn referenced(&mut self, node: &Node, path: &Path) -> Option<String> {
         let entry = reference(node)?;
         let name = entry.value.text().unwrap_or_default();
@@ -88,7 +88,7 @@ impl Reader<'_> {
     }
 }
 
-/// An editor's byte order mark is no part of the value, nor is the end of its only line.
+/// Strips a byte order mark and, if the file has only one line, its line ending.
 fn as_value(file: &str) -> String {
     let text = file.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let line = text.trim_end_matches('\n');
@@ -136,7 +136,7 @@ fn convert(text: &str, plain: bool, shape: &Shape, path: &Path) -> Result<Value,
             } else {
                 let help = nearest(text, names())
                     .map_or(format!("write {}", one_of(names())), |it| format!("did you mean `{it}`?"));
-                // `v2` is one slip away from `v1`, but no slip.
+                // `v2` is one edit away from `v1` but is not a typo, so a value with digits is only fixed for case.
                 let fix = certain(text, names())
                     .filter(|it| it.eq_ignore_ascii_case(text) || !text.contains(char::is_numeric));
                 invalid(format!("`{text}` is not a value of `{}`", path.last_key()), help).fixed_by(fix)
