@@ -26,7 +26,8 @@ pub fn write_with(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Re
         inherit_owner(file.path())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
-        io::Result::Ok(())
+        // A later step, such as deleting the ledger's journal, must not reach the disk before the rename does.
+        File::open(parent(path))?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

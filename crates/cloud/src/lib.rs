@@ -29,3 +29,6 @@ pub use resources::{ExternalResource, instance_meta, route_meta};
 pub use sync::locked;
 pub use tags::{CLUSTER_TAG, InstanceTags, Purpose};
 pub use wait::poll;
+
+#[cfg(test)]
+mod tests;

@@ -28,7 +28,7 @@ struct Thing {
 }
 
 /// The operation that uses up the budget still takes effect, as when a reply is lost.
-async fn operate(world: &Shared, entry: String, disruption: impl FnOnce(&mut World)) -> Result<usize> {
+async fn operate(world: &Shared, entry: String, effect: impl FnOnce(&mut World)) -> Result<usize> {
     {
         let mut world = world.lock().unwrap();
         ensure!(world.budget != Some(0), "dead");
@@ -36,7 +36,7 @@ async fn operate(world: &Shared, entry: String, disruption: impl FnOnce(&mut Wor
         world.budget = world.budget.map(|left| left - 1);
         world.busy += 1;
         world.log.push(entry);
-        disruption(&mut world);
+        effect(&mut world);
     }
     tokio::task::yield_now().await;
     let mut world = world.lock().unwrap();

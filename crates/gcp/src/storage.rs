@@ -56,12 +56,12 @@ impl StorageDriver for PersistentDisk {
     }
 
     fn complete(&self, parameters: &mut Parameters, config: &InstallConfig) -> Vec<Finding> {
-        let families = families(config);
-        let refusing = |disk: &str| families.iter().find(|(_, family)| refuses_disk(family, disk));
+        let machine_types = machine_types(config);
+        let refusing = |disk: &str| machine_types.iter().find(|(_, machine_type)| refuses_disk(machine_type, disk));
         let default = ["pd-balanced", "hyperdisk-balanced"].into_iter().find(|disk| refusing(disk).is_none());
         let disk = parameters.entry("type".into()).or_insert(default.unwrap_or("pd-balanced").into());
-        let Some((pool, family)) = refusing(disk) else { return Vec::new() };
-        let message = format!("machines of the family `{family}` cannot attach the class's `{disk}` disks");
+        let Some((pool, machine_type)) = refusing(disk) else { return Vec::new() };
+        let message = format!("`{machine_type}` machines cannot attach the class's `{disk}` disks");
         let help = "set the class's `type` to one that every pool takes; if there is none, allow this and give that \
             pool a class of its own";
         let path = Path::of("storage.defaultClass.parameters.type");
@@ -111,16 +111,15 @@ impl StorageDriver for PersistentDisk {
     }
 }
 
-/// Returns the path of the machine type, and its family, for each pool that runs pods. It is empty on other platforms.
-fn families(config: &InstallConfig) -> Vec<(Path, String)> {
-    let mut families = Vec::new();
+/// Returns the machine type, and its path in the file, for each pool that runs pods. It is empty on other platforms.
+fn machine_types(config: &InstallConfig) -> Vec<(Path, String)> {
+    let mut machine_types = Vec::new();
     for at in config.pools() {
         let takes_pods = !at.is_control_plane || config.compute.is_empty();
         if takes_pods && config.platform.gcp.is_some() {
             let machine_type = resolve_pool(config, &at).r#type.unwrap_or_default();
-            let family = machine_type.split('-').next().unwrap_or_default();
-            families.push((at.path.keys("platform.gcp.type"), family.to_owned()));
+            machine_types.push((at.path.keys("platform.gcp.type"), machine_type));
         }
     }
-    families
+    machine_types
 }

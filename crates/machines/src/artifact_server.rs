@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use seatrial_base::retry::Retry;
 use seatrial_base::{digest, files};
 use seatrial_render::paths::{ARTIFACT_SERVER_PORT, STORE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -18,7 +19,9 @@ const TRANSFER: Duration = Duration::from_secs(300);
 pub(crate) async fn serve() -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, ARTIFACT_SERVER_PORT)).await?;
     loop {
-        let (mut client, _) = listener.accept().await?;
+        // An error here, such as too many open files, must not end the controllers that run beside this server.
+        let accept = async || Ok(listener.accept().await?);
+        let (mut client, _) = Retry::backoff(TRANSFER).run(accept).await?;
         tokio::spawn(timeout(TRANSFER, async move {
             let mut line = [0; 65];
             timeout(Duration::from_secs(5), client.read_exact(&mut line)).await??;

@@ -16,3 +16,6 @@ pub use node_host::{Artifacts, NodeHost};
 pub use platform::{Identities, Inventory, Platform, PlatformResources, Preflight, Prompt, Replace, lay_out_hosts};
 pub use staging::{Staging, preload_images};
 pub use unit::UnitResource;
+
+#[cfg(test)]
+mod tests;

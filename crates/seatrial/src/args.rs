@@ -102,7 +102,7 @@ pub enum UserCommand {
         #[command(flatten)]
         removals: Removals,
     },
-    /// List when each certificate ends, or renew them all
+    /// List when each certificate expires, or renew them all
     Certs {
         #[command(subcommand)]
         action: Option<Certs>,
@@ -252,7 +252,7 @@ pub struct ChartFlags {
     /// The release's namespace [default: default]
     #[arg(long, short)]
     namespace: Option<String>,
-    /// The release of Kubernetes that judges it
+    /// The Kubernetes version to check it against
     #[arg(long, value_name = "VERSION")]
     pub kube_version: Option<Version>,
     /// A file of values; a later one wins
@@ -313,7 +313,7 @@ impl ChartFlags {
 pub enum CheckDepth {
     /// Only read: no binary runs, and no network is used
     File,
-    /// Also have the real Kubernetes binaries judge it
+    /// Also have the real Kubernetes binaries check it
     Trial,
     /// Also ask the hosts or the cloud
     Live,

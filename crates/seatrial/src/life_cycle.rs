@@ -44,7 +44,7 @@ pub async fn restore(
 
 fn left(certificate: &Certificate) -> String {
     match certificate.expires - now() {
-        ..=0 => "ended".into(),
+        ..=0 => "expired".into(),
         seconds @ ..7200 => format!("{} min", seconds / 60),
         seconds @ ..172_800 => format!("{} h", seconds / 3600),
         seconds => format!("{} days", seconds / 86_400),
@@ -57,24 +57,24 @@ pub async fn certificates(folder: &Folder, context: &Context) -> Result<String> 
     all.unasked.iter().for_each(|reason| context.progress.note(&format!("not listed: {reason}")));
     warn_of_certificates(&all, context);
     let width = all.listed.iter().map(|it| it.holder.len()).max().unwrap_or(0).max("HOLDER".len());
-    let row = |[holder, name, ends, left, renewer]: [&str; 5]| {
-        format!("{holder:width$}  {name:27}  {ends:23}  {left:9}  {renewer}\n")
+    let row = |[holder, name, expires, left, renewer]: [&str; 5]| {
+        format!("{holder:width$}  {name:27}  {expires:23}  {left:9}  {renewer}\n")
     };
     let rows =
         all.listed.iter().map(|it| row([&it.holder, &it.name, &format_time(it.expires), &left(it), it.renewed_by]));
-    Ok([row(["HOLDER", "CERTIFICATE", "ENDS", "LEFT", "RENEWED BY"])].into_iter().chain(rows).collect())
+    Ok([row(["HOLDER", "CERTIFICATE", "EXPIRES", "LEFT", "RENEWED BY"])].into_iter().chain(rows).collect())
 }
 
 pub fn warn_of_certificates(all: &Certificates, context: &Context) {
     let overdue: Vec<_> = all.listed.iter().filter(|it| it.is_overdue).collect();
     let Some(first) = overdue.iter().min_by_key(|it| it.expires) else { return };
     let way_out = match first.renewed_by {
-        "nothing" => "an authority cannot be renewed, so move to a new cluster before then",
+        "nothing" => "a CA cannot be renewed, so move to a new cluster before then",
         _ => "`seatrial certs renew` replaces them",
     };
     let (number, when) = (count(overdue.len(), "certificate"), format_time(first.expires));
     context.progress.note(&format!(
-        "{number} past renewal; the first, {} on {}, lasts until {when}; {way_out}",
+        "{number} past renewal; the first, {} on {}, expires at {when}; {way_out}",
         first.name, first.holder
     ));
 }

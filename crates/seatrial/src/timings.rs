@@ -13,9 +13,8 @@ pub struct Span {
 /// A step starts as soon as its last dependency ends. The path is therefore traced backwards, taking for each step the
 /// one that ended last before it began.
 pub fn critical_path(spans: &[Span]) -> String {
-    let before = |format_time: Duration| {
-        spans.iter().filter(|it| it.end <= format_time && it.start < format_time).max_by_key(|it| it.end)
-    };
+    let before =
+        |moment: Duration| spans.iter().filter(|it| it.end <= moment && it.start < moment).max_by_key(|it| it.end);
     let mut chain: Vec<_> = std::iter::successors(before(Duration::MAX), |later| before(later.start)).collect();
     chain.reverse();
     let line = |start: Duration, end: Duration, name: &str| {

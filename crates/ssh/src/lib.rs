@@ -158,3 +158,6 @@ impl Resource for BorrowedHost {
         self.1.socket().await.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,6 +6,7 @@ use seatrial_config::{Code, Finding, Path};
 use seatrial_spec::{Component, Settings, Spec};
 use tokio::process::Child;
 
+use crate::encryption::uses_kms;
 use crate::harness::{Harness, Mode, Outcome};
 use crate::known_names::KnownNames;
 use crate::sample::sample;
@@ -111,8 +112,8 @@ impl<'a> Bisector<'a> {
         let spec = self.spec(&[])?;
         for flag in self.suspects(&spec).into_iter().filter(|setting| setting.kind == Kind::Flag) {
             let file = self.settings_in(&spec).files.iter().find(|file| flag.values.contains(&file.path));
-            let holds = |word: &str| file.is_some_and(|file| String::from_utf8_lossy(&file.content).contains(word));
-            let needs_kms = flag.name == "encryption-provider-config" && holds("kms");
+            let needs_kms =
+                flag.name == "encryption-provider-config" && file.is_some_and(|file| uses_kms(&file.content));
             let is_host_file =
                 |value: &String| seatrial_check::names_input_file(&flag.name, value) && !self.harness.has_file(value);
             let needs_host_file = file.is_none() && flag.values.iter().any(is_host_file);

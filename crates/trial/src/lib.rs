@@ -11,6 +11,7 @@ mod client;
 mod complaint;
 mod components;
 mod containerd;
+mod encryption;
 mod harness;
 mod ignored;
 mod known_names;

@@ -10,6 +10,7 @@ use seatrial_artifacts::Store;
 use seatrial_render::{Blueprint, Keyring, Layout, Node, paths};
 use seatrial_spec::{Component, Settings, Spec};
 
+use crate::encryption::uses_kms;
 use crate::harness::{Harness, Mode};
 use crate::sample::{SERVERS, sample};
 
@@ -35,8 +36,7 @@ pub async fn prove(
     let users = std::mem::take(spec.components.entry(Component::ApiServer).or_default());
     let own_keys =
         users.files.iter().find(|file| users.args.get(ENCRYPTION).is_some_and(|paths| paths.contains(&file.path)));
-    let is_readable = !users.args.contains_key(ENCRYPTION)
-        || own_keys.is_some_and(|it| !String::from_utf8_lossy(&it.content).contains("kms"));
+    let is_readable = !users.args.contains_key(ENCRYPTION) || own_keys.is_some_and(|file| !uses_kms(&file.content));
     // The user's other settings and the cluster's webhooks may call services that the sandbox lacks.
     let mut settings = Settings { files: Vec::from_iter(own_keys.cloned()), ..Settings::default() };
     settings.args.extend(own_keys.map(|file| (ENCRYPTION.into(), vec![file.path.clone()])));

@@ -223,10 +223,10 @@ fn short_lived_certificates_are_outlived_and_expired_ones_revived() {
     let two_lives = || std::thread::sleep(Duration::from_secs(130));
     two_lives();
     project.ok("verify");
-    assert!(!project.ok("certs").contains("ended"));
+    assert!(!project.ok("certs").contains("expired"));
 
     ["master-0", "worker-0"].iter().for_each(|node| drop(project.on(node, "systemctl stop seatrial-agent")));
-    eventually("the API's certificate has ended", || project.run("kubectl -- get nodes").stderr.contains("expired"));
+    eventually("the API's certificate has expired", || project.run("kubectl -- get nodes").stderr.contains("expired"));
     assert_has(&project.run("certs").stderr, &["past renewal", "certs renew"]);
     project.ok("certs renew");
     project.ok("verify");

@@ -9,8 +9,8 @@ pub(super) type Revision = PartialObjectMeta;
 
 /// The oldest revision comes first.
 pub(super) async fn history(api: &Api, namespace: &str, name: &str) -> Result<Vec<Revision>> {
-    let of_version = ListParams::default().labels(&format!("owner=helm,name={name}"));
-    let mut revisions = api.namespaced::<Secret>(namespace).list_metadata(&of_version).await?;
+    let of_release = ListParams::default().labels(&format!("owner=helm,name={name}"));
+    let mut revisions = api.namespaced::<Secret>(namespace).list_metadata(&of_release).await?;
     revisions.sort_by_key(number);
     Ok(revisions)
 }

@@ -198,14 +198,14 @@ impl ReleaseResource {
         body["metadata"]["labels"][OWNER] = self.addons.cluster_id.as_str().into();
         body["metadata"]["annotations"][RELEASES] = leftovers::listing(releases).into();
         self.addons.api.collection_of(&body).apply(&crd.name, &body).await?;
-        let is_bootstrapped = async || {
+        let is_established = async || {
             let conditions = crds.get(&crd.name).await?.and_then(|live| live.status?.conditions).unwrap_or_default();
             let is_met =
                 conditions.iter().any(|condition| condition.type_ == "Established" && condition.status == "True");
             ensure!(is_met, "{} is not served", crd.name);
             Ok(())
         };
-        until(SHORT, is_bootstrapped).await
+        until(SHORT, is_established).await
     }
 
     /// The release's fields according to Helm's records, or `None` if there is no such release.
