@@ -59,3 +59,13 @@ pullSecret: '{"auths": {"example.com": {"username": "me", "password": "hunter2"}
     assert!(serde_json::to_string(&spec).unwrap().contains("hunter2"));
     assert!(!format!("{spec:?}").contains("hunter2"));
 }
+
+#[test]
+fn gcps_default_class_has_a_disk_that_the_workers_can_attach() {
+    let disk = |machine_type: &str| {
+        let pool = format!("compute: [{{platform: {{gcp: {{type: {machine_type}}}}}}}]");
+        let spec = spec_of(&format!("platform: {{gcp: {{projectID: my-project, region: us-central1}}}}\n{pool}"));
+        spec.storage.unwrap().parameters["type"].clone()
+    };
+    assert_eq!([disk("a3-highgpu-8g"), disk("a3-ultragpu-8g")], ["pd-balanced", "hyperdisk-balanced"]);
+}
