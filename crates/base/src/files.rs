@@ -26,10 +26,16 @@ pub fn write_with(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Re
         inherit_owner(file.path())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
-        // A later step, such as deleting the ledger's journal, must not reach the disk before the rename does.
-        File::open(parent(path))?.sync_all()
+        io::Result::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Waits until the rename that made this file has reached the disk.
+pub fn sync_parent(path: &Path) -> Result<()> {
+    File::open(parent(path))
+        .and_then(|folder| folder.sync_all())
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A path by which this process and its children can open a file that has no name.

@@ -120,6 +120,8 @@ impl Ledger {
     pub fn compact(&self) -> Result<()> {
         let entries = self.lock();
         files::write_json(&self.snapshot, &*entries, 0o600)?;
+        // After a power cut, the journal must not be gone while the old snapshot is still there.
+        files::sync_parent(&self.snapshot)?;
         files::remove(&self.journal)
     }
 
