@@ -8,7 +8,8 @@ use crate::layout::{Set, arrange};
 use crate::{Instance, InstanceTags, Purpose, State};
 
 const CONFIG: &str =
-    "apiVersion: v1\nmetadata: {name: test}\nplatform: {gcp: {projectID: example-project, region: us-central1}}\n";
+    "apiVersion: v1\nmetadata: {name: test}\nplatform: {gcp: {projectID: example-project, region: us-central1}}
+compute: [{name: worker}]\n";
 
 fn spec() -> Spec {
     Checked::text("test", CONFIG.into(), Options::default(), seatrial_platforms::REGISTRY).spec().unwrap()
