@@ -78,7 +78,7 @@ impl Cluster {
         }
         volumes.require_consent(approvals.delete_volumes)?;
         if self.spec.cloud().is_some() && plan.deletions().next().is_some() {
-            machine_sets::require_no_objection(&graph.api, &self.spec, &self.leaving_nodes()).await?;
+            machine_sets::require_no_objection(&graph.api, &self.spec, &nodes).await?;
         }
         graph.addons.forbid_planned_losses(plan, approvals.delete_volumes).await
     }

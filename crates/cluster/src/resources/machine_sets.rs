@@ -10,7 +10,7 @@ use seatrial_base::{ExitCode, Failure};
 use seatrial_engine::{Field, Fields, Found, Resource, ResourceId, ResourceMeta, Scope};
 use seatrial_render::machine_api::{NAMESPACE, SET_LABEL, user_data_secret_names, without_blanks};
 use seatrial_render::machine_types::{self, Machine};
-use seatrial_render::{Node, yaml};
+use seatrial_render::yaml;
 use seatrial_spec::Spec;
 use serde_json::json;
 
@@ -57,14 +57,14 @@ async fn members(api: &Api, set: &str) -> Result<Vec<Machine>> {
 }
 
 /// Fails if `apply` would remove a Machine that has a lifecycle hook, or the user-data Secret of a user's MachineSet.
-pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[Node]) -> Result<()> {
+pub(crate) async fn require_no_objection(api: &Api, spec: &Spec, leaving: &[String]) -> Result<()> {
     let refuse = |message: String, help: &str| {
         Err(Failure::new(ExitCode::Other, format!("nothing was changed: {message}")).help(help).into())
     };
     for machine in unless_unserved(machines(api).list().await)? {
         let hooks = &machine.spec.lifecycle_hooks;
         if let Some(hook) = hooks.pre_drain.first().or(hooks.pre_terminate.first())
-            && leaving.iter().any(|node| node.name == machine.name())
+            && leaving.iter().any(|name| name == machine.name())
         {
             let message = format!("the Machine {} would go, and has the hook \"{}\"", machine.name(), hook.name);
             return refuse(message, "apply again once the hook's owner has removed it");
