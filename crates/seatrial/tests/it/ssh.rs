@@ -135,6 +135,8 @@ fn a_client_rides_out_every_change(project: &Project, hosts: &Hosts, all: &str) 
     project.run("apply").fails(4, &["host-unreachable", &address(1).to_string()]);
     hosts.power_on(1);
     project.ok("apply");
+    // With nothing to change, `apply` waits for some API server, and host1's may still be starting.
+    eventually("host1's API server is ready", || project.run("status").stdout.contains("is healthy"));
 }
 
 fn hand_edits_are_shown_restored_and_kept(project: &Project, hosts: &Hosts) {
